@@ -1,0 +1,31 @@
+//! Embeds `hooks/` in the binary, and makes the binary find the libLLVM that it was linked with.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo:rerun-if-changed=hooks");
+    let root = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo sets it")).join("hooks");
+    let mut files = Vec::new();
+    collect(&root, &mut files)?;
+    files.sort();
+    let entry = |path: &PathBuf| {
+        format!("({:?}, include_str!({path:?})),\n", path.strip_prefix(&root).expect("found below it"))
+    };
+    let list = format!("&[{}]", files.iter().map(entry).collect::<String>());
+    fs::write(Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("hook_sources.rs"), list)?;
+
+    // An LLVM from conda or from source is not on the loader's path.
+    if let Ok(directory) = env::var("DEP_LLVM_22_LIBDIR") {
+        println!("cargo:rustc-link-arg=-Wl,-rpath,{directory}");
+    }
+    Ok(())
+}
+
+fn collect(directory: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.is_dir() { collect(&path, files)? } else { files.push(path) }
+    }
+    Ok(())
+}

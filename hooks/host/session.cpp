@@ -1,0 +1,219 @@
+// Sets up recording on each device that the program uses.
+#include "session.h"
+#include "fatbin.h"
+
+#include <chrono>
+#include <climits>
+#include <cstdio>
+#include <future>
+#include <memory>
+#include <sys/mman.h>
+#include <thread>
+#include <unistd.h>
+#include <utility>
+
+namespace cudainstr {
+
+// A program may exit while its kernels run. They are slower when traced, so they get this long to end.
+constexpr std::chrono::seconds kWaitAtExit(10);
+
+void *find_in_runtime(const char *name) {
+  if (void *function = dlsym(RTLD_NEXT, name)) return function;
+  // A library that was opened with RTLD_LOCAL keeps its runtime out of the global scope.
+  std::string library = "libcudart.so." + std::to_string(CUDART_VERSION / 1000);
+  if (void *runtime = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD))
+    if (void *function = dlsym(runtime, name)) return function;
+  fprintf(stderr, "cudainstr: %s lacks %s; run with the toolkit that built the program\n", library.c_str(), name);
+  _exit(125);
+}
+
+int current_device() {
+  int device = 0;
+  REAL(cudaGetDevice)(&device);
+  return device;
+}
+
+namespace {
+
+// Lets the shim call CUDA while another stream is being captured, and hides its errors from the program.
+class Unnoticed {
+public:
+  Unnoticed() { REAL(cudaThreadExchangeStreamCaptureMode)(&mode_); }
+  ~Unnoticed() {
+    REAL(cudaThreadExchangeStreamCaptureMode)(&mode_);
+    if (error_before_ == cudaSuccess) REAL(cudaGetLastError)();
+  }
+
+private:
+  cudaError_t error_before_ = REAL(cudaPeekAtLastError)();
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+cudaError_t copy_now(const Context &context, void *to, const void *from, size_t bytes) {
+  cudaError_t status = REAL(cudaMemcpyAsync)(to, from, bytes, cudaMemcpyDefault, context.stream);
+  return status ? status : REAL(cudaStreamSynchronize)(context.stream);
+}
+
+std::string describe_fault(cudaError_t status) {
+  return std::string("the GPU stopped with a fault (") + REAL(cudaGetErrorString)(status) +
+         "), so its last kernel was cut short";
+}
+
+} // namespace
+
+Session &Session::get() {
+  static Session *session = new Session;
+  return *session;
+}
+
+void Session::add_module(void **handle, const void *wrapper) {
+  auto *code = modules[handle] = new DeviceCode{wrapper, units_in(wrapper)};
+  if (code->units.empty()) return;
+  static char variable[] = "__cudainstr_module", kernel[] = "__cudainstr_mark_grid";
+  REAL(__cudaRegisterVar)(handle, (char *)&code->shadow, variable, variable, 0, sizeof(Module), 0, 0);
+  REAL(__cudaRegisterFunction)(handle, &code->mark_grid_stub, kernel, kernel, -1, 0, 0, 0, 0, 0);
+}
+
+// The DeviceCode stays allocated, so that its address never stands for another module.
+void Session::remove_module(void **handle) { modules.erase(handle); }
+
+bool Session::check(cudaError_t status, const char *doing) {
+  if (status) collector.tell(kGap, {}, std::string("cannot ") + doing + ": " + REAL(cudaGetErrorString)(status));
+  return status == cudaSuccess;
+}
+
+Context &Session::attach() {
+  auto [entry, is_new] = contexts_.try_emplace(current_device());
+  Context &context = entry->second;
+  if (is_new) open(context);
+  for (auto [handle, code] : modules)
+    if (context.recorder && !code->units.empty() && !std::count(context.attached.begin(), context.attached.end(), code))
+      attach_module(context, *code);
+  return context;
+}
+
+void Session::open(Context &context) {
+  Unnoticed unnoticed;
+  context.id = next_context_++;
+  int processors = 0;
+  if (!check(REAL(cudaDeviceGetAttribute)(&processors, cudaDevAttrMultiProcessorCount, current_device()), "use the GPU") ||
+      !check(REAL(cudaStreamCreateWithFlags)(&context.stream, cudaStreamNonBlocking), "use the GPU"))
+    return;
+  // Exit handlers run last to first, so this one runs while the runtime, which is up by now, still works.
+  if (context.id == 0) atexit([] { Session::get().finish(); });
+
+  const Collector::Settings &settings = collector.settings;
+  u32 rings = std::min<u32>(processors, kMaxRings);
+  int memory = -1;
+  collector.ask(kOpen, {context.id, rings}, {}, &memory);
+  size_t bytes = kRingsOffset + rings * settings.ring_slots * sizeof(Slot);
+  // The descriptor stays open: it is how the CPU device finds the memory.
+  void *shared = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+  if (shared == MAP_FAILED) return collector.tell(kGap, {}, "cannot map the trace buffer; try a smaller --ring-size");
+  context.control = (Control *)shared;
+  context.shared_bytes = bytes;
+  collector.stop_on_hangup(context.control);
+
+  char *mapped = nullptr;
+  Recorder *on_device = nullptr;
+  if (!check(REAL(cudaHostRegister)(shared, bytes, cudaHostRegisterMapped), "pin the trace buffer") ||
+      !check(REAL(cudaHostGetDevicePointer)((void **)&mapped, shared, 0), "map the trace buffer") ||
+      !check(REAL(cudaMalloc)((void **)&on_device, sizeof(Recorder)), "allocate the recorder"))
+    return;
+  auto recorder = std::make_unique<Recorder>();
+  recorder->rings = (Slot *)(mapped + kRingsOffset);
+  recorder->control = (Control *)mapped;
+  recorder->last_ring = rings - 1;
+  recorder->ring_slots = settings.ring_slots;
+  recorder->spaces = settings.spaces;
+  recorder->first_block = settings.first_block;
+  recorder->last_block = settings.last_block;
+  context.window_opened = launches_ >= settings.first_launch;
+  recorder->first_grid = context.window_opened ? LLONG_MIN : LLONG_MAX;
+  recorder->last_grid = LLONG_MAX;
+  for (Cursor &cursor : recorder->cursors) cursor.limit = settings.ring_slots;
+  if (check(copy_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder"))
+    context.recorder = on_device;
+}
+
+void Session::attach_module(Context &context, const DeviceCode &code) {
+  Unnoticed unnoticed;
+  context.attached.push_back(&code);
+  std::string_view units((const char *)code.units.data(), code.units.size() * sizeof(u64));
+  std::vector<u64> reply = collector.ask(kModule, {u64(code.fatbin)}, units);
+  if (reply.empty()) return;
+  Module module = {context.recorder, nullptr, u32(reply.size() - 1), 0}, before = {};
+  if (reply[0]) {
+    u64 *list = nullptr;
+    if (!check(REAL(cudaMalloc)((void **)&list, reply.size() * sizeof(u64)), "allocate the kernel filter") ||
+        !check(copy_now(context, list, reply.data(), reply.size() * sizeof(u64)), "set the kernel filter"))
+      return;
+    module.kernels = list + 1;
+  }
+  void *variable = nullptr;
+  if (!check(REAL(cudaGetSymbolAddress)(&variable, &code.shadow), "load the instrumented code")) return;
+  check(copy_now(context, &before, variable, sizeof before), "read the hooks' state");
+  check(copy_now(context, variable, &module, sizeof module), "switch the hooks on");
+  if (before.missed_grids)
+    collector.tell(kGap, {}, std::to_string(before.missed_grids) + " launches ran before cudainstr saw any CUDA call");
+}
+
+void Session::mark_grid(Context &context, long long *bound) {
+  Unnoticed unnoticed;
+  void *arguments[] = {&bound};
+  const char *stub = &context.attached.back()->mark_grid_stub;
+  check(REAL(cudaLaunchKernel)(stub, dim3(1), dim3(1), arguments, 0, context.stream), "apply --launch");
+  REAL(cudaStreamSynchronize)(context.stream);
+}
+
+void Session::before_launch(Context &context) {
+  if (context.attached.empty()) return;
+  if (launches_ >= collector.settings.first_launch && !std::exchange(context.window_opened, true))
+    mark_grid(context, &context.recorder->first_grid);
+  if (launches_ > collector.settings.last_launch && !std::exchange(context.window_closed, true))
+    mark_grid(context, &context.recorder->last_grid);
+}
+
+void Session::after_launch(const Context &context, const void *stub, dim3 grid, dim3 block, size_t shared,
+ u64 stream) {
+  launches_++;
+  auto kernel = kernels.find(stub);
+  bool known = kernel != kernels.end(), instrumented = known && !kernel->second.code->units.empty();
+  collector.tell_with_caller(kLaunch,
+                             {context.id, u64(current_device()), instrumented, grid.x, grid.y, grid.z, block.x, block.y,
+                              block.z, shared, stream},
+                             known ? kernel->second.symbol : "<loaded at run time>");
+  if (u64(grid.x) * grid.y * grid.z > 1ull << 32)
+    collector.tell(kGap, {}, "a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
+}
+
+Context Session::detach_for_reset() {
+  int device = current_device();
+  auto entry = contexts_.extract(device);
+  if (!entry) return {};
+  if (cudaError_t status = REAL(cudaDeviceSynchronize)()) collector.tell(kGap, {}, describe_fault(status));
+  collector.forget(entry.mapped().control);
+  collector.tell(kClose, {entry.mapped().id, u64(device)});
+  return entry.mapped();
+}
+
+void Session::finish() {
+  std::lock_guard lock(mutex);
+  if (!collector.is_listening()) return;
+  for (auto &entry : contexts_) {
+    if (!entry.second.recorder) continue;
+    std::packaged_task<cudaError_t()> synchronize([device = entry.first] {
+      cudaError_t status = REAL(cudaSetDevice)(device);
+      return status ? status : REAL(cudaDeviceSynchronize)();
+    });
+    std::future<cudaError_t> status = synchronize.get_future();
+    std::thread(std::move(synchronize)).detach();
+    if (status.wait_for(kWaitAtExit) != std::future_status::ready)
+      collector.tell(kGap, {}, "the program exited while a kernel was still running; synchronise before exiting");
+    else if (cudaError_t error = status.get(); error && error != cudaErrorCudartUnloading)
+      collector.tell(kGap, {}, describe_fault(error));
+  }
+  collector.tell(kGoodbye, {});
+}
+
+} // namespace cudainstr

@@ -1,0 +1,111 @@
+// The shim's state: its link to the collector, the program's modules, and a recorder per device.
+//
+// `cudainstr run` preloads the shim, which stands between the program and the CUDA runtime. It makes no
+// CUDA call of its own until the program needs a context, and none at all without a collector.
+#pragma once
+
+#include "protocol.h"
+#include "runtime.h"
+
+#include <initializer_list>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+namespace cudainstr {
+
+class Collector {
+public:
+  // Connects on first use. False if there is no collector, or it has gone.
+  bool is_listening();
+  void tell(MessageKind, std::initializer_list<u64> values, std::string_view text = {});
+  // The same, with the program's call stack, from which the collector finds the source line.
+  void tell_with_caller(MessageKind, std::initializer_list<u64> values, std::string_view text = {});
+  // Empty if the collector has gone.
+  std::vector<u64> ask(MessageKind, std::initializer_list<u64> values, std::string_view text = {},
+                       int *passed_fd = nullptr);
+  // Sets `stopped` there if the collector dies, so that no warp waits for it.
+  void stop_on_hangup(Control *);
+  void forget(Control *);
+
+  struct Settings {
+    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots;
+  } settings = {};
+
+private:
+  void send(MessageKind, std::initializer_list<u64> values, std::string_view text, void *const *frames, u32 count);
+  void report_new_images();
+  void watch();
+
+  int socket_ = -1;
+  bool tried_ = false;
+  u64 images_loaded_ = 0;
+  std::mutex controls_mutex_;
+  std::vector<Control *> controls_;
+};
+
+// A fat binary that the program registered.
+struct DeviceCode {
+  const void *fatbin = nullptr;
+  std::vector<u64> units; // empty if cudainstr did not build it
+  Module shadow = {};     // the host address by which the runtime knows __cudainstr_module
+  char mark_grid_stub = 0;
+};
+
+struct Kernel {
+  DeviceCode *code;
+  std::string symbol;
+};
+
+// A CUDA context that is being recorded.
+struct Context {
+  u32 id = 0;
+  Recorder *recorder = nullptr; // null if attaching failed
+  Control *control = nullptr;
+  size_t shared_bytes = 0;
+  cudaStream_t stream = nullptr; // the shim's own, so that it never waits for the program's work
+  std::vector<const DeviceCode *> attached;
+  std::unordered_set<const void *> known_variables;
+  bool window_opened = false, window_closed = false;
+};
+
+class Session {
+public:
+  // Never destroyed: the program may call CUDA from its own static destructors.
+  static Session &get();
+
+  std::recursive_mutex mutex;
+  Collector collector;
+  std::map<void **, DeviceCode *> modules;
+  std::unordered_map<const void *, Kernel> kernels;
+  std::unordered_map<const void *, std::string> variables;
+
+  void add_module(void **handle, const void *wrapper);
+  void remove_module(void **handle);
+
+  // Makes the current device ready to record, and returns its context.
+  Context &attach();
+  void before_launch(Context &);
+  void after_launch(const Context &, const void *stub, dim3 grid, dim3 block, size_t shared, u64 stream);
+  // Call before the current device is reset. Returns what to unmap afterwards.
+  Context detach_for_reset();
+  void finish();
+
+private:
+  void open(Context &);
+  void attach_module(Context &, const DeviceCode &);
+  void mark_grid(Context &, long long *bound);
+  bool check(cudaError_t, const char *doing);
+
+  std::map<int, Context> contexts_;
+  u32 next_context_ = 0;
+  u64 launches_ = 0;
+};
+
+int current_device();
+
+} // namespace cudainstr

@@ -1,0 +1,5 @@
+// The shim as one translation unit, which compiles in a third of the time of its parts.
+#include "collector.cpp"
+#include "launches.cpp"
+#include "memory.cpp"
+#include "session.cpp"

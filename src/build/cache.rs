@@ -1,0 +1,162 @@
+//! Keeps the results of build steps, by the content of everything that went into them.
+//!
+//! A step's key covers what is known before it runs. The key names a manifest: the files that the step
+//! turned out to read. The key and those files' contents together name the directory of results, which never
+//! changes once it is there, so any number of commands can share the cache.
+
+use anyhow::Result;
+use std::ffi::OsStr;
+use std::hash::{Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+const MAX_BYTES: u64 = 2 << 30;
+/// Results this fresh may be in use by another command, and are never evicted.
+const GRACE: Duration = Duration::from_secs(3600);
+
+pub struct Cache {
+    root: PathBuf,
+}
+
+/// Feeds `Hash` values to a hash that is strong enough to stand for them.
+struct Digest(blake3::Hasher);
+
+impl Hasher for Digest {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.finalize().as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
+    }
+}
+
+pub fn digest(value: impl Hash) -> String {
+    let mut digest = Digest(blake3::Hasher::new());
+    value.hash(&mut digest);
+    digest.0.finalize().to_hex()[..32].to_owned()
+}
+
+/// Stands for a tool that is too large to read on every run.
+pub fn stamp(tool: &Path) -> impl Hash + use<> {
+    (tool.to_owned(), tool.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
+}
+
+impl Cache {
+    pub fn open() -> Result<Cache> {
+        let root = crate::toolchain::cache_directory()?.join("builds");
+        fs_err::create_dir_all(&root)?;
+        Ok(Cache { root })
+    }
+
+    /// The directory of a step's results. On a miss, `make` fills an empty directory, and returns the files
+    /// whose content, or absence, the results depend on.
+    pub fn step(&self, key: impl Hash, make: impl FnOnce(&Path) -> Result<Vec<PathBuf>>) -> Result<PathBuf> {
+        let key = digest(key);
+        let manifest = self.root.join(format!("{key}.inputs"));
+        if let Ok(list) = std::fs::read(&manifest) {
+            let inputs: Vec<_> =
+                list.split(|&byte| byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
+            let results = self.results_of(&key, &inputs);
+            if let Ok(directory) = std::fs::File::open(&results) {
+                _ = directory.set_modified(SystemTime::now());
+                return Ok(results);
+            }
+        }
+        let staging = tempfile::tempdir_in(&self.root)?;
+        let started = staging.path().metadata()?.modified()?;
+        let mut inputs = make(staging.path())?;
+        inputs.retain(|input| !input.starts_with(staging.path()));
+        inputs.sort();
+        inputs.dedup();
+        let mut results = self.results_of(&key, &inputs);
+        // A file that was saved during the step may have been read before that, so nothing may find these results.
+        let saved_meanwhile = |input: &PathBuf| {
+            input
+                .metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|time| time > started && time <= SystemTime::now())
+        };
+        if inputs.iter().any(saved_meanwhile) {
+            results = self.root.join(digest(staging.path()));
+        }
+        if let Err(error) = fs_err::rename(staging.path(), &results)
+            && !results.is_dir()
+        {
+            return Err(error.into());
+        }
+        let list = inputs.iter().map(|input| input.as_os_str().as_bytes()).collect::<Vec<_>>().join(&0);
+        crate::output::replace_file(&manifest, |file| Ok(file.write_all(&list)?))?;
+        self.evict();
+        Ok(results)
+    }
+
+    fn results_of(&self, key: &str, inputs: &[PathBuf]) -> PathBuf {
+        let content = |path| {
+            Some(
+                *blake3::Hasher::new()
+                    .update_reader(std::fs::File::open(path).ok()?)
+                    .ok()?
+                    .finalize()
+                    .as_bytes(),
+            )
+        };
+        let contents: Vec<_> = inputs
+            .iter()
+            .filter(|path| !path.as_os_str().is_empty())
+            .map(|path| (path, content(path)))
+            .collect();
+        self.root.join(digest((key, contents)))
+    }
+
+    /// Removes what was used longest ago, until the rest fits.
+    fn evict(&self) {
+        let children = |directory: &Path| std::fs::read_dir(directory).into_iter().flatten().flatten();
+        let describe = |entry: std::fs::DirEntry| {
+            let own = entry.metadata().ok()?;
+            let bytes = own.len()
+                + children(&entry.path()).filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>();
+            Some((own.modified().ok()?.elapsed().unwrap_or_default(), bytes, entry.path()))
+        };
+        let mut entries: Vec<_> = children(&self.root).filter_map(describe).collect();
+        entries.sort();
+        let mut total = 0;
+        for (age, bytes, path) in entries {
+            total += bytes;
+            // Renaming first means that no command sees a half-removed directory of results.
+            let doomed = path.with_extension("evicted");
+            if total > MAX_BYTES && age > GRACE && std::fs::rename(&path, &doomed).is_ok() {
+                _ = std::fs::remove_dir_all(&doomed).or_else(|_| std::fs::remove_file(&doomed));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_runs_again_only_when_an_input_changes_or_appears() {
+        let (root, sources) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let cache = Cache { root: root.path().into() };
+        let (header, absent) = (sources.path().join("a.h"), sources.path().join("b.h"));
+        let ran_after_writing = |path: &Path, text: &str| {
+            std::fs::write(path, text).unwrap();
+            let mut ran = false;
+            let make = |_: &Path| {
+                ran = true;
+                Ok(vec![header.clone(), absent.clone()])
+            };
+            assert!(cache.step("key", make).unwrap().is_dir());
+            ran
+        };
+        assert!(ran_after_writing(&header, "one"));
+        assert!(!ran_after_writing(&header, "one"));
+        assert!(ran_after_writing(&header, "two"));
+        assert!(!ran_after_writing(&header, "one"));
+        assert!(ran_after_writing(&absent, ""));
+    }
+}

@@ -1,0 +1,205 @@
+//! From one source file to one object file.
+
+use super::flags::{Language, joined};
+use super::jobs::{CudaJobs, Job};
+use super::{Builder, cache, dependencies};
+use crate::embedded;
+use crate::instrument;
+use crate::llvm::{Context, Module};
+use crate::model::Unit;
+use anyhow::{Context as _, Result};
+use std::io::IsTerminal;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const OBJECT: &str = "unit.o";
+
+/// Larger sources are generated ones, and their text is not kept for reports.
+const MAX_SOURCE_TEXT_BYTES: u64 = 8 << 20;
+
+impl Builder {
+    pub(super) fn compile(&self, source: &Path, language: Language) -> Result<PathBuf> {
+        let key = (
+            &self.tools_key,
+            cache::stamp(&std::env::current_exe()?),
+            self.target,
+            &self.flags.compile,
+            std::env::current_dir()?,
+            source,
+            language,
+        );
+        let environment = ["CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"].map(std::env::var_os);
+        let results = self.cache.step((&key, environment), |out| {
+            self.check_tools()?;
+            let task = self.progress.task(format!("compiling {}", source.display()));
+            let headers = match language {
+                Language::Cuda => self.compile_cuda(source, &cache::digest(&key), out, |phase| {
+                    task.set_message(format!("({phase})"))
+                }),
+                _ => self.compile_host(source, language, out),
+            };
+            let headers = headers.with_context(|| format!("cannot compile {}", source.display()))?;
+            let searched: Vec<_> = source
+                .parent()
+                .into_iter()
+                .chain(self.flags.compile.include_directories.iter().map(PathBuf::as_path))
+                .collect();
+            Ok([dependencies::shadowing(&headers, &searched), headers].concat())
+        })?;
+        Ok(results.join(OBJECT))
+    }
+
+    fn compile_host(&self, source: &Path, language: Language, out: &Path) -> Result<Vec<PathBuf>> {
+        let (flags, headers) = (&self.flags.compile, out.join("host.d"));
+        let mut clang = self.clang.command();
+        self.add_common_flags(&mut clang, language);
+        clang
+            .arg(flags.optimisation.clone().unwrap_or(if flags.device_debug { "-O0" } else { "-O2" }.into()));
+        clang.args(flags.defines.iter().map(|definition| joined("-D", definition))).args(&flags.host);
+        clang.arg(joined("-isystem", self.toolkit.root.join("include")));
+        self.progress
+            .run(clang.arg("-MD").arg("-MF").arg(&headers).arg(source).arg("-o").arg(out.join(OBJECT)))?;
+        dependencies::from_compiler(&headers)
+    }
+
+    fn add_common_flags(&self, clang: &mut Command, language: Language) {
+        let flags = &self.flags.compile;
+        // A tail call would hide the line that allocated or launched.
+        clang.args(["-c", "-g", "-fPIC", "-fno-optimize-sibling-calls", "-x"]).arg(match language {
+            Language::Cuda => "cuda",
+            Language::Cxx => "c++",
+            Language::C => "c",
+        });
+        clang.args(std::io::stderr().is_terminal().then_some("-fcolor-diagnostics"));
+        clang.args(flags.include_directories.iter().map(|directory| joined("-I", directory)));
+        clang.args(
+            flags
+                .common
+                .iter()
+                .filter(|flag| language != Language::C || !flag.as_bytes().starts_with(b"-std=c++")),
+        );
+        clang.arg(joined("-isystem", self.toolkit.root.join("include/cccl")));
+    }
+
+    fn cuda_jobs(&self, source: &Path, unit_name: &str, out: &Path) -> Result<CudaJobs> {
+        let flags = &self.flags.compile;
+        let mut clang = self.cuda_driver();
+        let level = flags
+            .optimisation
+            .clone()
+            .filter(|level| level != "-O0" || flags.device_debug)
+            .unwrap_or("-O2".into());
+        clang.arg(if flags.device_debug { "-O0".into() } else { level });
+        self.add_common_flags(&mut clang, Language::Cuda);
+        clang
+            .arg(format!("-cuid={unit_name}"))
+            .args(flags.relocatable.then_some("-fgpu-rdc"))
+            .args(&flags.cuda);
+        // Two merged instructions then keep one of their lines, rather than none.
+        clang.args(["-mllvm", "-pick-merged-source-locations"]);
+        clang.args(flags.defines.iter().map(|definition| joined("-D", definition)));
+        clang.args(flags.host.iter().flat_map(|flag| ["-Xarch_host".as_ref(), flag.as_os_str()]));
+        CudaJobs::ask(clang.arg(source).arg("-o").arg(out.join(OBJECT)), &self.progress)
+    }
+
+    fn compile_cuda(
+        &self,
+        source: &Path,
+        unit_name: &str,
+        out: &Path,
+        phase: impl Fn(&str),
+    ) -> Result<Vec<PathBuf>> {
+        let scratch = tempfile::tempdir_in(out)?;
+        let file = |name: &str| scratch.path().join(name);
+        let CudaJobs { device, ptxas, host } = self.cuda_jobs(source, unit_name, out)?;
+        let clangs_ptx = device.value_of("-o").context("clang's device job has no output")?.to_owned();
+
+        phase("device code");
+        let front_end = device
+            .clone()
+            .replace("-S", "-emit-llvm-bc")
+            .set("-o", file("device.bc"))
+            .listing_headers(&file("device.d"));
+        self.progress.run(&mut front_end.command())?;
+
+        phase("instrumenting");
+        let (unit, register_limit) = self.instrument(&file("device.bc"), &file("hooked.bc"))?;
+        let back_end = device
+            .without("-mlink-builtin-bitcode")
+            .set("-o", file("device.ptx"))
+            .reading_ir(&file("hooked.bc"));
+        self.progress.run(&mut back_end.with(["-disable-llvm-passes"]).command())?;
+
+        phase("assembling");
+        let ptx = String::from_utf8_lossy(&fs_err::read(file("device.ptx"))?).into_owned();
+        self.assemble(ptxas.replace(clangs_ptx, file("device.ptx")), register_limit, &file("device.cubin"))?;
+        if self.flags.compile.relocatable {
+            self.pack_fatbin(&file("device.cubin"), &file("device.fatbin"))?;
+        } else {
+            self.link_unit_with_hooks(&file("device.cubin"), &file("linked.cubin"))?;
+            self.pack_fatbin(&file("linked.cubin"), &file("device.fatbin"))?;
+        }
+
+        phase("host code");
+        let entry = embedded::Entry { unit, architecture: self.target.machine.to_string(), ptx };
+        fs_err::write(file("entry"), entry.to_bytes()?)?;
+        fs_err::write(file("embed.h"), embedding_header(&file("entry")))?;
+        let host = host
+            .set("-fcuda-include-gpubinary", file("device.fatbin"))
+            .with(["-include"])
+            .with([file("embed.h")]);
+        self.progress.run(&mut host.listing_headers(&file("host.d")).command())?;
+        Ok([dependencies::from_compiler(&file("device.d"))?, dependencies::from_compiler(&file("host.d"))?]
+            .concat())
+    }
+
+    /// Returns the unit, and the most registers that its device functions may use.
+    fn instrument(&self, input: &Path, output: &Path) -> Result<(Unit, u32)> {
+        let flags = &self.flags.compile;
+        let context = Context::create();
+        let module = Module::read(&context, input)?;
+        let fast_hooks =
+            (!flags.device_debug).then(|| Module::read(&context, &self.device_hooks()?.fast)).transpose()?;
+        let options = instrument::Options {
+            optimised: !flags.device_debug,
+            stack_slots: flags.stack_slots,
+            library_directories: &self.library_directories(),
+            limit_registers: flags.max_registers.is_none(),
+        };
+        let mut unit = instrument::instrument(&module, fast_hooks, &options)?;
+        fs_err::write(output, module.bitcode())?;
+        attach_source_text(&mut unit);
+        Ok((unit, flags.max_registers.unwrap_or_else(|| instrument::register_limit(&module))))
+    }
+
+    fn assemble(&self, ptxas: Job, register_limit: u32, cubin: &Path) -> Result<()> {
+        let ptxas = ptxas.set("--gpu-name", self.target.machine.to_string()).set("--output-file", cubin);
+        let mut command = ptxas.with((!self.flags.compile.relocatable).then_some("-c")).command();
+        self.progress
+            .run(command.arg(format!("-maxrregcount={register_limit}")).args(&self.flags.compile.ptxas))
+    }
+}
+
+fn attach_source_text(unit: &mut Unit) {
+    let reported: std::collections::BTreeSet<_> =
+        unit.sites.iter().map(|site| unit.reported_frame(site).file as usize).collect();
+    for index in reported {
+        let file = &mut unit.files[index];
+        let is_modest = std::fs::metadata(&file.path)
+            .is_ok_and(|source| source.is_file() && source.len() <= MAX_SOURCE_TEXT_BYTES);
+        file.text = is_modest
+            .then(|| std::fs::read(&file.path).ok())
+            .flatten()
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    }
+}
+
+/// A header that puts a file's bytes into cudainstr's section of the host object.
+fn embedding_header(file: &Path) -> String {
+    let path: String = file.as_os_str().as_bytes().iter().map(|byte| format!("\\\\{byte:03o}")).collect();
+    format!(
+        r#"__asm__(".pushsection {},\"\",@progbits\n.incbin \"{path}\"\n.popsection");"#,
+        embedded::SECTION
+    ) + "\n"
+}

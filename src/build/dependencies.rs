@@ -1,0 +1,71 @@
+//! The files that a compilation or a link read, from the Makefile rules that the tools write.
+
+use anyhow::Result;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+/// The prerequisites in a compiler's dependency file.
+pub fn from_compiler(file: &Path) -> Result<Vec<PathBuf>> {
+    Ok(prerequisites(&fs_err::read(file)?))
+}
+
+/// The prerequisites in a linker's dependency file, which ends with an empty rule for each.
+pub fn from_linker(file: &Path) -> Result<Vec<PathBuf>> {
+    let rules = fs_err::read(file)?;
+    let targets = rules.split(|&byte| byte == b'\n').filter_map(|line| line.strip_suffix(b":"));
+    // GNU ld writes names as they are, and lld escapes them.
+    let both_readings = |name: &[u8]| {
+        prerequisites(&[b"_: ", name].concat()).into_iter().chain([OsString::from_vec(name.into()).into()])
+    };
+    Ok(targets.flat_map(both_readings).collect())
+}
+
+/// Where a new file would be found before one of `headers`, and so change the build.
+pub fn shadowing(headers: &[PathBuf], searched: &[&Path]) -> Vec<PathBuf> {
+    searched
+        .iter()
+        .flat_map(|directory| headers.iter().filter_map(|header| Some(directory.join(header.file_name()?))))
+        .collect()
+}
+
+fn prerequisites(mut rule: &[u8]) -> Vec<PathBuf> {
+    let mut words = vec![Vec::new()];
+    while !rule.is_empty() {
+        let (byte, rest) = match rule {
+            [b'\\', escaped @ (b' ' | b'#'), rest @ ..] | [b'$', escaped @ b'$', rest @ ..] => {
+                (Some(*escaped), rest)
+            }
+            [b'\\', b'\n', rest @ ..] | [b' ' | b'\n', rest @ ..] => (None, rest),
+            _ => (Some(rule[0]), &rule[1..]),
+        };
+        match (byte, words.last_mut()) {
+            (Some(byte), Some(word)) => word.push(byte),
+            _ => words.push(Vec::new()),
+        }
+        rule = rest;
+    }
+    words
+        .into_iter()
+        .filter(|word| !word.is_empty())
+        .skip(1)
+        .map(|word| OsString::from_vec(word).into())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn names_survive_the_compilers_escaping(names in proptest::collection::vec("[a-cé/ #$:.]{1,12}", 0..6)) {
+            let escaped: Vec<_> = names.iter().map(|name| name.replace(' ', "\\ ").replace('#', "\\#").replace('$', "$$")).collect();
+            let rule = format!("unit: {}\n", escaped.join(" \\\n  "));
+            prop_assert_eq!(prerequisites(rule.as_bytes()), names.iter().map(PathBuf::from).collect::<Vec<_>>());
+        }
+    }
+}

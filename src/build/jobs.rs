@@ -1,0 +1,93 @@
+//! The command lines that clang's driver would run, which the pipeline edits and runs itself.
+
+use super::progress::{Progress, capture};
+use anyhow::{Context, Result, bail};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::process::Command;
+
+#[derive(Clone)]
+pub struct Job(Vec<OsString>);
+
+/// The jobs that compile one CUDA source for one architecture.
+pub struct CudaJobs {
+    pub device: Job,
+    pub ptxas: Job,
+    pub host: Job,
+}
+
+impl CudaJobs {
+    pub fn ask(driver: &mut Command, progress: &Progress) -> Result<CudaJobs> {
+        let output = capture(driver.arg("-###"))?;
+        let (jobs, messages): (Vec<_>, Vec<_>) =
+            output.stderr.split_inclusive(|&byte| byte == b'\n').partition(|line| line.starts_with(b" \""));
+        let is_diagnostic = |line: &&[u8]| {
+            ["error: ", "warning: "].iter().any(|word| String::from_utf8_lossy(line).contains(word))
+        };
+        progress.show(&messages.into_iter().filter(is_diagnostic).collect::<Vec<_>>().concat());
+        if !output.status.success() {
+            bail!("clang refused the flags");
+        }
+        let parse =
+            |line| Some(Job(shlex::bytes::split(line)?.into_iter().map(OsString::from_vec).collect()));
+        let jobs: Option<[Job; 4]> =
+            jobs.into_iter().map(parse).collect::<Option<Vec<_>>>().and_then(|jobs| jobs.try_into().ok());
+        let [device, ptxas, _fatbinary, host] = jobs.context("a flag makes clang compile in a way that cudainstr cannot follow; leave out flags that change its steps")?;
+        Ok(CudaJobs { device, ptxas, host })
+    }
+}
+
+impl Job {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.0[0]);
+        command.args(&self.0[1..]);
+        command
+    }
+
+    pub fn value_of(&self, flag: &str) -> Option<&OsStr> {
+        Some(self.0.get(self.position(flag)? + 1)?)
+    }
+
+    /// Replaces each occurrence of a word.
+    pub fn replace(mut self, old: impl AsRef<OsStr>, new: impl AsRef<OsStr>) -> Job {
+        self.0.iter_mut().filter(|word| *word == old.as_ref()).for_each(|word| *word = new.as_ref().into());
+        self
+    }
+
+    /// Replaces the word after `flag`.
+    pub fn set(mut self, flag: &str, value: impl AsRef<OsStr>) -> Job {
+        if let Some(word) = self.position(flag).and_then(|index| self.0.get_mut(index + 1)) {
+            *word = value.as_ref().into();
+        }
+        self
+    }
+
+    /// Removes `flag` and the word after it, wherever they occur.
+    pub fn without(mut self, flag: &str) -> Job {
+        while let Some(index) = self.position(flag) {
+            self.0.drain(index..(index + 2).min(self.0.len()));
+        }
+        self
+    }
+
+    pub fn with(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Job {
+        self.0.extend(words.into_iter().map(Into::into));
+        self
+    }
+
+    /// For a `-cc1` job, which ends with `-x LANGUAGE INPUT`.
+    pub fn reading_ir(mut self, input: &Path) -> Job {
+        self.0.truncate(self.0.len().saturating_sub(3));
+        self.with([OsStr::new("-x"), OsStr::new("ir"), input.as_os_str()])
+    }
+
+    /// For a `-cc1` job.
+    pub fn listing_headers(self, file: &Path) -> Job {
+        self.with(["-MT", "unit", "-sys-header-deps", "-dependency-file"]).with([file])
+    }
+
+    fn position(&self, flag: &str) -> Option<usize> {
+        self.0.iter().position(|word| word == flag)
+    }
+}

@@ -1,0 +1,126 @@
+//! Joining device code with the hook library, and objects into a program.
+
+use super::flags::{Input, joined};
+use super::{Builder, dependencies, link_errors};
+use anyhow::{Context, Result};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+impl Builder {
+    /// Links the program. `objects` has one entry per source, in order.
+    pub(super) fn link(&self, objects: &[PathBuf], name: &OsStr) -> Result<PathBuf> {
+        let mut objects = objects.iter();
+        let words: Vec<OsString> = (self.flags.inputs.iter())
+            .filter_map(|input| match input {
+                Input::Source(..) => objects.next().map(Into::into),
+                Input::Binary(path) => Some(path.into()),
+                Input::LinkerFlag(flag) => Some(flag.clone()),
+            })
+            .collect();
+        let key = (
+            &self.tools_key,
+            self.target,
+            &self.flags.compile,
+            std::env::current_dir()?,
+            &words,
+            name,
+            std::env::var_os("LIBRARY_PATH"),
+        );
+        let results = self.cache.step(key, |out| {
+            let _task = self.progress.task(format!("linking {}", name.display()));
+            let scratch = tempfile::tempdir_in(out)?;
+            let device_code = self
+                .flags
+                .compile
+                .relocatable
+                .then(|| self.link_device_code(&words, scratch.path()))
+                .transpose()?;
+            let (libraries, inputs) = (self.toolkit.libraries(), scratch.path().join("inputs.d"));
+            let mut clang = self.clang.command();
+            clang.args(device_code).args(&words).arg("-o").arg(out.join(name));
+            // The shared runtime is what lets `run` put the shim in front of it.
+            clang
+                .arg(joined("-L", &libraries))
+                .arg(self.toolkit.runtime())
+                .args(["-pthread", "-ldl", "-lrt"]);
+            clang.args(["-Xlinker", "--enable-new-dtags", "-Xlinker"]).arg(joined("-rpath=", &libraries));
+            self.progress
+                .run(clang.arg("-Xlinker").arg(joined("--dependency-file=", &inputs)))
+                .context("cannot link the program")?;
+            dependencies::from_linker(&inputs)
+        })?;
+        Ok(results.join(name))
+    }
+
+    /// Without relocatable device code, each unit gets its own copy of the hooks, so its object is complete.
+    pub(super) fn link_unit_with_hooks(&self, cubin: &Path, linked: &Path) -> Result<()> {
+        self.run_nvlink(self.nvlink(linked)?.arg(cubin))
+    }
+
+    pub(super) fn pack_fatbin(&self, cubin: &Path, fatbin: &Path) -> Result<()> {
+        self.progress
+            .run(self.fatbinary(cubin).arg(joined("--create=", fatbin.file_name().unwrap_or_default())))
+    }
+
+    /// Links the relocatable device code in `inputs` as nvcc does, and returns the object that registers it.
+    fn link_device_code(&self, inputs: &[OsString], scratch: &Path) -> Result<PathBuf> {
+        let (cubin, object) = (scratch.join("linked.cubin"), scratch.join("device-link.o"));
+        let mut nvlink = self.nvlink(&cubin)?;
+        nvlink
+            .arg("--register-link-binaries")
+            .arg(scratch.join("registrations.c"))
+            .arg(joined("-L", self.toolkit.libraries()));
+        self.run_nvlink(
+            nvlink.args(inputs.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-W"))),
+        )?;
+        self.progress.run(self.fatbinary(&cubin).args(["-link", "--embedded-fatbin=fatbin.c"]))?;
+        let mut clang = self.clang.command();
+        clang.args([
+            "-c",
+            "-w",
+            "-fPIC",
+            "-x",
+            "c++",
+            r#"-DFATBINFILE="fatbin.c""#,
+            r#"-DREGISTERLINKBINARYFILE="registrations.c""#,
+        ]);
+        clang.args([
+            "-D__NV_EXTRA_INITIALIZATION=",
+            "-D__NV_EXTRA_FINALIZATION=",
+            "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__",
+        ]);
+        clang.arg(joined("-I", scratch)).arg(joined("-I", self.toolkit.root.join("include")));
+        self.progress.run(clang.arg(self.toolkit.tool("crt/link.stub")).arg("-o").arg(&object))?;
+        Ok(object)
+    }
+
+    fn nvlink(&self, output: &Path) -> Result<Command> {
+        let mut nvlink = Command::new(self.toolkit.tool("nvlink"));
+        nvlink
+            .args(["-m64", "-cpu-arch=X86_64", "-arch", &self.target.machine.to_string()])
+            .args(self.flags.compile.device_debug.then_some("-g"));
+        nvlink.arg(self.device_hooks()?.library).arg("-o").arg(output);
+        Ok(nvlink)
+    }
+
+    fn run_nvlink(&self, nvlink: &mut Command) -> Result<()> {
+        self.progress
+            .run_explained(nvlink, |messages| link_errors::explain(messages, self.flags.compile.relocatable))
+    }
+
+    /// fatbinary splits its arguments at commas, so it runs where the files are and is given bare names.
+    fn fatbinary(&self, cubin: &Path) -> Command {
+        let machine = self.target.machine.to_string();
+        let mut fatbinary = Command::new(self.toolkit.tool("fatbinary"));
+        fatbinary
+            .current_dir(cubin.parent().unwrap_or(cubin))
+            .args(["-64", "--compress=false"])
+            .args(self.flags.compile.device_debug.then_some("-g"));
+        fatbinary.arg(joined(
+            &format!("--image3=kind=elf,sm={},file=", machine.trim_start_matches("sm_")),
+            cubin.file_name().unwrap_or_default(),
+        ));
+        fatbinary
+    }
+}

@@ -1,0 +1,33 @@
+//! Turns nvlink's undefined references into their likely causes.
+
+use crate::model::demangle;
+use std::collections::BTreeSet;
+
+pub fn explain(messages: &str, relocatable: bool) -> Option<String> {
+    let symbols: BTreeSet<_> = messages
+        .split("Undefined reference to '")
+        .skip(1)
+        .filter_map(|rest| rest.split('\'').next())
+        .collect();
+    let sentences: Vec<_> = symbols
+        .iter()
+        .map(|symbol| demangle(symbol))
+        .map(|name| format!("device code uses `{name}`, which {}", cause(&name, relocatable)))
+        .collect();
+    (!sentences.is_empty()).then(|| sentences.join("\n"))
+}
+
+fn cause(name: &str, relocatable: bool) -> &'static str {
+    let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    if is(&["cublas", "cufft", "cusparse", "cusolver", "cudnn", "nccl"]) {
+        "is in a library that runs on the host only; call it from host code"
+    } else if is(&["std::", "__cxa_", "__gxx_"]) {
+        "is in the C++ library and runs on the host only; use cuda::std or plain arrays in device code"
+    } else if is(&["cuda", "__cudaCDP"]) {
+        "is in the device runtime; build with -rdc=true -lcudadevrt"
+    } else if relocatable {
+        "no input defines for the device; add the file that defines it, and check that it is marked __device__ there"
+    } else {
+        "this file does not define; if another file does, build both with -rdc=true"
+    }
+}

@@ -1,0 +1,33 @@
+use crate::report::export::{self, Format};
+use crate::trace::Recording;
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+/// Write out everything in a recording, one object per warp request
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A recording made by `run`
+    trace: PathBuf,
+    /// Default: what the output's name ends in, else jsonl
+    #[arg(long)]
+    format: Option<Format>,
+    /// Write here instead of to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+/// The format that a file's extension names.
+pub fn named_by<F: clap::ValueEnum>(path: Option<&Path>) -> Option<F> {
+    F::from_str(path?.extension()?.to_str()?, true).ok()
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let (recording, output) = (Recording::open(&arguments.trace)?, arguments.output.as_deref());
+    let format = arguments.format.or(named_by(output)).unwrap_or(Format::Jsonl);
+    crate::output::write_to(output, |out| Ok(export::write(&recording, format, out)?))?;
+    recording
+        .gaps()
+        .iter()
+        .for_each(|reason| eprintln!("cudainstr: incomplete: {}", reason.replace(char::is_control, " ")));
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Arguments, exit codes and printing, with a file per command.
+
+mod build;
+mod doctor;
+mod export;
+mod report;
+mod run;
+mod values;
+mod words;
+
+use crate::toolchain::Toolkit;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::process::ExitCode;
+
+const USAGE_ERROR: u8 = 2;
+const COULD_NOT_DO_THE_JOB: u8 = 125;
+
+/// Shows what each line of a CUDA program does to memory
+#[derive(Parser)]
+#[command(name = "cudainstr", version, after_help = "To begin: cudainstr run a.cu")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Arguments),
+    Build(build::Arguments),
+    Report(report::Arguments),
+    Export(export::Arguments),
+    /// Check the compiler, the toolkit and the GPU, and trace a small kernel
+    Doctor,
+    /// Fetch NVIDIA's compiler tools through pip, if there is no CUDA toolkit
+    Setup,
+}
+
+/// A mistake in the command line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+pub fn main() -> ExitCode {
+    let words = words::Words::sort(std::env::args_os(), &Cli::command());
+    match dispatch(Cli::parse_from(&words.own).command, words) {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => {
+            eprintln!("cudainstr: error: {error:#}");
+            ExitCode::from(if error.is::<Usage>() { USAGE_ERROR } else { COULD_NOT_DO_THE_JOB })
+        }
+    }
+}
+
+fn dispatch(command: Command, words: words::Words) -> Result<u8> {
+    match command {
+        Command::Run(arguments) => return run::run(arguments, words),
+        Command::Build(arguments) => build::run(arguments, words)?,
+        Command::Report(arguments) => report::run(arguments)?,
+        Command::Export(arguments) => export::run(arguments)?,
+        Command::Doctor => doctor::run()?,
+        Command::Setup => {
+            let toolkit = Toolkit::find(None).or_else(|_| Toolkit::fetch())?;
+            eprintln!("cudainstr: CUDA {} is at {}", toolkit.version, toolkit.root.display());
+            if let Err(error) = Toolkit::find(None) {
+                eprintln!(
+                    "cudainstr: warning: unset CUDA_PATH and CUDA_HOME to use it, since they name one that does not work: {error}"
+                );
+            }
+        }
+    }
+    Ok(0)
+}

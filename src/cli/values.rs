@@ -1,0 +1,66 @@
+//! Parsers for options' values.
+
+use std::ops::RangeInclusive;
+
+/// `7`, `2-9` or `5-`.
+pub fn range(text: &str) -> Result<RangeInclusive<u64>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let last = if last.is_empty() { Ok(u64::MAX) } else { last.parse() };
+    match (first.parse(), last) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("write a number such as 7, or a rising range such as 2-9 or 5-".into()),
+    }
+}
+
+pub fn show_range(range: &RangeInclusive<u64>) -> String {
+    match (*range.start(), *range.end()) {
+        (first, u64::MAX) => format!("{first}-"),
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    }
+}
+
+/// Bytes, with an optional K, M, G or T, each 1024 times the last.
+pub fn size(text: &str, allowed: RangeInclusive<u64>) -> Result<u64, String> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[digits.len()..].to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|letter| ["", "B", "IB"].iter().any(|ending| unit == format!("{letter}{ending}")));
+    let bytes = digits
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
+    let bytes = bytes.ok_or("write a size such as 500M or 2G")?;
+    match bytes {
+        _ if bytes < *allowed.start() => {
+            Err(format!("the least is {}", indicatif::BinaryBytes(*allowed.start())))
+        }
+        _ if bytes > *allowed.end() => Err(format!("the most is {}", indicatif::BinaryBytes(*allowed.end()))),
+        _ => Ok(bytes),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_range_reads_back_as_it_is_shown(first in 0..9u64, last in prop_oneof![0..9u64, Just(u64::MAX)]) {
+            prop_assert_eq!(range(&show_range(&(first..=last))).ok(), (first <= last).then_some(first..=last));
+        }
+    }
+
+    #[test]
+    fn sizes_take_binary_units() {
+        let parse = |text| size(text, 1..=1 << 40).ok();
+        assert_eq!(["7", "4k", "1.5MiB", "2 GB"].map(parse), [7, 4096, 3 << 19, 2 << 30].map(Some));
+        assert_eq!(["", "G", "-1", "2T", "3 parsecs"].map(parse), [None; 5]);
+    }
+}

@@ -1,0 +1,168 @@
+//! Finds the operations in a function that touch memory, and describes them all in one way.
+
+use super::Options;
+use super::pointer::{Resolver, Target};
+use super::widths::{self, Piece};
+use crate::llvm::{Module, Opcode, Value};
+use crate::model::Op;
+
+pub struct Operation<'c> {
+    pub instruction: Value<'c>,
+    pub effect: Effect<'c>,
+}
+
+pub enum Effect<'c> {
+    Access(Access<'c>),
+    Unknown { reason: String },
+}
+
+pub struct Access<'c> {
+    pub op: Op,
+    pub pointer: Value<'c>,
+    pub target: Target,
+    pub offset: i64,
+    pub size: u32,
+    /// Makes this a loop of accesses of `size` that covers so many bytes.
+    pub length: Option<Value<'c>>,
+}
+
+/// Intrinsics that LLVM says have side effects, but that access no memory of the program's.
+const WITHOUT_ACCESS: &[&str] = &[
+    "llvm.nvvm.activemask",
+    "llvm.nvvm.bar",
+    "llvm.nvvm.cp.async.commit",
+    "llvm.nvvm.cp.async.wait",
+    "llvm.nvvm.cp.async.bulk.commit",
+    "llvm.nvvm.cp.async.bulk.wait",
+    "llvm.nvvm.elect",
+    "llvm.nvvm.exit",
+    "llvm.nvvm.fence",
+    "llvm.nvvm.griddepcontrol",
+    "llvm.nvvm.match",
+    "llvm.nvvm.membar",
+    "llvm.nvvm.nanosleep",
+    "llvm.nvvm.pm.event",
+    "llvm.nvvm.prefetch",
+    "llvm.nvvm.read.ptx.sreg",
+    "llvm.nvvm.redux",
+    "llvm.nvvm.setmaxnreg",
+    "llvm.nvvm.shfl",
+    "llvm.nvvm.vote",
+    "llvm.nvvm.wgmma",
+];
+
+pub fn collect<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) -> Vec<Operation<'c>> {
+    let resolver = Resolver::new(options.optimised || options.stack_slots);
+    let mut finder = Finder { module, resolver, optimised: options.optimised, found: Vec::new() };
+    for instruction in function.instructions() {
+        finder.visit(instruction);
+    }
+    finder.found
+}
+
+struct Finder<'m, 'c> {
+    module: &'m Module<'c>,
+    resolver: Resolver<'c>,
+    optimised: bool,
+    found: Vec<Operation<'c>>,
+}
+
+impl<'c> Finder<'_, 'c> {
+    fn visit(&mut self, instruction: Value<'c>) {
+        let module = self.module;
+        match instruction.opcode() {
+            // The back end drops a load that nothing uses, even when it does not optimise.
+            Some(Opcode::LLVMLoad) if instruction.is_plain() && instruction.users().next().is_none() => {}
+            Some(Opcode::LLVMLoad) => {
+                let pieces = match self.optimised {
+                    true => widths::of_load(module, instruction),
+                    false => widths::of_value(module, instruction.ty(), instruction.alignment()),
+                };
+                self.add_pieces(instruction, Op::Load, instruction.operand(0), &pieces);
+            }
+            Some(Opcode::LLVMStore) => {
+                let pieces = widths::of_value(module, instruction.operand(0).ty(), instruction.alignment());
+                self.add_pieces(instruction, Op::Store, instruction.operand(1), &pieces);
+            }
+            Some(Opcode::LLVMAtomicRMW | Opcode::LLVMAtomicCmpXchg) => {
+                self.add_whole(instruction, Op::Atomic, module.size_of(instruction.operand(1).ty()));
+            }
+            Some(Opcode::LLVMVAArg) => self.add_unknown(instruction, "a read of a variadic argument".into()),
+            _ => {
+                if let Some(callee) = instruction.callee() {
+                    self.visit_call(instruction, callee);
+                }
+            }
+        }
+    }
+
+    fn visit_call(&mut self, call: Value<'c>, callee: Value<'c>) {
+        if let Some((text, _)) = callee.as_assembly() {
+            // Every PTX instruction that touches memory writes its address in brackets.
+            if text.contains('[') {
+                self.add_unknown(call, "inline PTX that accesses memory".into());
+            }
+            return;
+        }
+        let name = callee.name();
+        let is = |prefix: &str| name.starts_with(prefix);
+        if !callee.is_function() || !is("llvm.") || callee.touches_no_memory() {
+            return;
+        }
+        if is("llvm.memcpy") || is("llvm.memmove") {
+            self.add_copy(call, &[(Op::Load, 1), (Op::Store, 0)]);
+        } else if is("llvm.memset") {
+            self.add_copy(call, &[(Op::Store, 0)]);
+        } else if is("llvm.nvvm.atomic.") {
+            self.add_whole(call, Op::Atomic, self.module.size_of(call.ty()));
+        } else if is("llvm.nvvm.ldu.") {
+            self.add_whole(call, Op::Load, self.module.size_of(call.ty()));
+        } else if is("llvm.masked.") || is("llvm.nvvm.") && !WITHOUT_ACCESS.iter().any(|prefix| is(prefix)) {
+            self.add_unknown(call, format!("the intrinsic {name}"));
+        }
+    }
+
+    /// `sides` pairs each operation with the argument that holds its pointer.
+    fn add_copy(&mut self, call: Value<'c>, sides: &[(Op, u32)]) {
+        let length = call.operand(2);
+        let alignment = sides.iter().map(|&(_, index)| call.argument_alignment(index)).min().unwrap_or(1);
+        for &(op, index) in sides {
+            let pointer = call.operand(index);
+            match length.as_integer().filter(|&bytes| bytes < widths::COPY_LOOP_THRESHOLD) {
+                Some(bytes) => self.add_pieces(call, op, pointer, &widths::of_copy(bytes, alignment)),
+                None => self.add(call, op, pointer, Piece { offset: 0, size: 1 }, Some(length)),
+            }
+        }
+    }
+
+    /// One access through the instruction's first operand.
+    fn add_whole(&mut self, instruction: Value<'c>, op: Op, size: u64) {
+        self.add(instruction, op, instruction.operand(0), Piece { offset: 0, size }, None);
+    }
+
+    fn add_pieces(&mut self, instruction: Value<'c>, op: Op, pointer: Value<'c>, pieces: &[Piece]) {
+        for &piece in pieces {
+            self.add(instruction, op, pointer, piece, None);
+        }
+    }
+
+    fn add(
+        &mut self,
+        instruction: Value<'c>,
+        op: Op,
+        pointer: Value<'c>,
+        piece: Piece,
+        length: Option<Value<'c>>,
+    ) {
+        let target = self.resolver.target(pointer);
+        if target != Target::NotRecorded {
+            let access =
+                Access { op, pointer, target, offset: piece.offset as i64, size: piece.size as u32, length };
+            self.found.push(Operation { instruction, effect: Effect::Access(access) });
+        }
+    }
+
+    fn add_unknown(&mut self, instruction: Value<'c>, reason: String) {
+        self.found.push(Operation { instruction, effect: Effect::Unknown { reason } });
+    }
+}

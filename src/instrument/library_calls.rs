@@ -1,0 +1,70 @@
+//! Inlines the library functions that access memory into the user's code.
+//!
+//! Under `-G`, `atomicAdd` is a real call, and a site inside it would not know the user's line. Inlined, the
+//! site's chain ends there, as it does in an optimised build.
+
+use super::{Options, access};
+use crate::llvm::{Module, Value};
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+/// Bounds the work on a recursive library function. What is left is reported at the library's line.
+const MAX_DEPTH: usize = 24;
+
+pub fn inline_into_users_code(module: &Module, options: &Options) -> Result<()> {
+    for _ in 0..MAX_DEPTH {
+        let is_users = |function: &Value| {
+            let frame = function.declared_at().and_then(|location| location.frames().next());
+            frame.is_some_and(|frame| options.is_users(&frame.path))
+        };
+        let (users, library): (Vec<_>, Vec<_>) = module.defined_functions().into_iter().partition(is_users);
+        let accessing = accessing_functions(module, &library, options);
+        let calls: Vec<_> = users
+            .iter()
+            .flat_map(|function| function.instructions())
+            .filter(|call| call.callee().is_some_and(|callee| accessing.contains(&callee)))
+            .collect();
+        if calls.is_empty() {
+            break;
+        }
+        for call in calls {
+            call.remove_attribute("noinline");
+            call.add_attribute("alwaysinline");
+        }
+        module.run_passes("always-inline")?;
+    }
+    Ok(())
+}
+
+/// The functions of `library` that access memory, themselves or through others of it.
+fn accessing_functions<'c>(
+    module: &Module<'c>,
+    library: &[Value<'c>],
+    options: &Options,
+) -> FxHashSet<Value<'c>> {
+    let candidates: FxHashSet<_> = library
+        .iter()
+        .copied()
+        .filter(|&function| !function.is_kernel() && !calls_itself(function))
+        .collect();
+    let mut pending: Vec<_> = candidates
+        .iter()
+        .copied()
+        .filter(|&function| !access::collect(module, function, options).is_empty())
+        .collect();
+    let mut accessing = FxHashSet::default();
+    while let Some(function) = pending.pop() {
+        if accessing.insert(function) {
+            pending.extend(callers(function).filter(|caller| candidates.contains(caller)));
+        }
+    }
+    accessing
+}
+
+fn callers(function: Value) -> impl Iterator<Item = Value> {
+    function.users().filter(move |user| user.callee() == Some(function)).map(Value::function)
+}
+
+fn calls_itself(function: Value) -> bool {
+    callers(function).any(|caller| caller == function)
+}

@@ -1,0 +1,113 @@
+//! The pass: finds the memory operations in device bitcode and puts a hook before each.
+//!
+//! It first brings the module into the shape that the back end would give it, then collects every
+//! operation, and only then inserts anything.
+
+mod access;
+mod emit;
+mod fusion;
+mod library_calls;
+mod pointer;
+mod sites;
+mod variables;
+mod widths;
+
+use crate::llvm::Module;
+use crate::model::{ID_BITS, Unit};
+use anyhow::{Context, Result, bail};
+use std::path::{Path, PathBuf};
+
+/// Starts the name of the variable that marks a module as instrumented. The unit's id follows in hex.
+pub const UNIT_MARKER: &str = "__cudainstr_unit_";
+
+/// The back end's own passes that merge neighbouring accesses and resolve address spaces. Hooks between the
+/// accesses would stop them, so they run first.
+const BACK_END_PREVIEW: &str = "function(nvptx-lower-args,sroa,infer-address-spaces,separate-const-offset-from-gep,\
+                                early-cse,load-store-vectorizer,dce)";
+
+/// A block of 1024 threads launches only if each needs at most this many registers.
+pub const MAX_REGISTERS: u32 = 64;
+
+pub struct Options<'a> {
+    /// Whether the back end will optimise this module.
+    pub optimised: bool,
+    /// Also record the stack slots that exist only because the code is not optimised.
+    pub stack_slots: bool,
+    /// Files below these are not the user's own.
+    pub library_directories: &'a [PathBuf],
+    /// Whether kernels without launch bounds get `MAX_REGISTERS` as their limit.
+    pub limit_registers: bool,
+}
+
+impl Options<'_> {
+    fn is_users(&self, path: &Path) -> bool {
+        !self.library_directories.iter().any(|directory| path.starts_with(directory))
+    }
+}
+
+/// Instruments `module`. With `fast_hooks`, the hooks' common paths are inlined from there.
+pub fn instrument<'c>(
+    module: &Module<'c>,
+    fast_hooks: Option<Module<'c>>,
+    options: &Options,
+) -> Result<Unit> {
+    check_input(module)?;
+    let id = unit_id(module);
+    library_calls::inline_into_users_code(module, options)?;
+    if options.optimised {
+        module.run_passes(BACK_END_PREVIEW)?;
+        fusion::fuse_multiply_adds(module);
+    }
+    let functions = module.defined_functions();
+    let operations: Vec<_> =
+        functions.iter().map(|&function| access::collect(module, function, options)).collect();
+
+    let mut emitter = emit::Emitter::new(module, id, fast_hooks, options)?;
+    for (&function, operations) in functions.iter().zip(&operations) {
+        emitter.hook_function(function, operations);
+    }
+    let unit = emitter.finish()?;
+    module.add_global(&format!("{UNIT_MARKER}{id:011x}"), module.int(8).constant(1));
+    module.verify().context("the instrumented module does not verify; this is a bug in cudainstr")?;
+    Ok(unit)
+}
+
+/// The most registers that a device function may use, so that every kernel here can call it.
+pub fn register_limit(module: &Module) -> u32 {
+    const REGISTERS_PER_SM: u32 = 65536;
+    const FEWEST_THAT_PTXAS_TAKES: u32 = 24;
+    let limit_of = |kernel: crate::llvm::Value| {
+        let number = |name| {
+            kernel
+                .string_attribute(name)
+                .map(|list| list.split(',').filter_map(|n| n.parse::<u32>().ok()).product::<u32>())
+        };
+        let threads =
+            number("nvvm.maxntid").unwrap_or(32).next_multiple_of(32) * number("nvvm.minctasm").unwrap_or(1);
+        (REGISTERS_PER_SM / threads.max(1) / 8 * 8).min(number("nvvm.maxnreg").unwrap_or(u32::MAX))
+    };
+    module.functions().map(limit_of).fold(MAX_REGISTERS, u32::min).max(FEWEST_THAT_PTXAS_TAKES)
+}
+
+fn check_input(module: &Module) -> Result<()> {
+    if !module.triple().starts_with("nvptx64") {
+        bail!(
+            "this is bitcode for the host ({}), not for the GPU; make it with clang's --cuda-device-only",
+            module.triple()
+        );
+    }
+    if module.globals().any(|global| global.name().starts_with(UNIT_MARKER)) {
+        bail!("this bitcode is instrumented already; give the one that clang wrote");
+    }
+    module.verify().context("the bitcode is not valid")
+}
+
+fn unit_id(module: &Module) -> u64 {
+    let hash = blake3::hash(&module.bitcode());
+    let word = hash.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes);
+    // One bit is spare, so that adding a site's index cannot overflow.
+    word >> (64 - ID_BITS + 1)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,111 @@
+//! What a pointer can be shown to point into.
+
+use crate::llvm::{Opcode, Value};
+use crate::model::Space;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub const GENERIC: u32 = 0;
+const KERNEL_PARAMETERS: u32 = 101;
+
+/// NVPTX's number for an address space.
+pub fn address_space(space: Space) -> u32 {
+    match space {
+        Space::Global | Space::Texture => 1,
+        Space::Shared => 3,
+        Space::Constant => 4,
+        Space::Local => 5,
+    }
+}
+
+pub fn space_of(pointer: Value) -> Option<Space> {
+    let number = pointer.ty().address_space()?;
+    Space::ALL.into_iter().find(|&space| address_space(space) == number)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Known(Space),
+    /// Resolved at run time. If that finds a stack slot, it is recorded only if `record_local`.
+    Generic {
+        record_local: bool,
+    },
+    /// An argument passed by value, or a stack slot that optimisation would remove.
+    NotRecorded,
+}
+
+pub struct Resolver<'c> {
+    keep_stack_slots: bool,
+    real_stack_slots: FxHashMap<Value<'c>, bool>,
+}
+
+impl<'c> Resolver<'c> {
+    pub fn new(keep_stack_slots: bool) -> Self {
+        Resolver { keep_stack_slots, real_stack_slots: FxHashMap::default() }
+    }
+
+    pub fn target(&mut self, pointer: Value<'c>) -> Target {
+        let mut indexed = false;
+        let mut root = pointer;
+        loop {
+            if root.ty().address_space() == Some(KERNEL_PARAMETERS) {
+                return Target::NotRecorded;
+            }
+            match (space_of(root), root.opcode()) {
+                (_, Some(Opcode::LLVMAlloca)) => return self.stack_slot(root),
+                (Some(space), _) => return Target::Known(space),
+                (_, Some(Opcode::LLVMGetElementPtr)) => indexed |= has_variable_index(root),
+                (_, Some(Opcode::LLVMAddrSpaceCast | Opcode::LLVMBitCast)) => {}
+                _ => break,
+            }
+            root = root.operand(0);
+        }
+        match root.as_parameter() {
+            Some((function, index)) if function.parameter_has(index, "byval") => Target::NotRecorded,
+            Some((function, _)) if function.is_kernel() => Target::Known(Space::Global),
+            _ => Target::Generic { record_local: self.keep_stack_slots || indexed },
+        }
+    }
+
+    fn stack_slot(&mut self, alloca: Value<'c>) -> Target {
+        let real = self.keep_stack_slots
+            || *self.real_stack_slots.entry(alloca).or_insert_with(|| needs_memory(alloca));
+        if real { Target::Known(Space::Local) } else { Target::NotRecorded }
+    }
+}
+
+fn has_variable_index(element_pointer: Value) -> bool {
+    element_pointer.operands().skip(1).any(|index| !index.is_constant())
+}
+
+/// Whether an optimiser would have to keep a slot in memory: it is indexed at run time, or is an array whose
+/// address leaves the function's sight.
+fn needs_memory(alloca: Value) -> bool {
+    let is_array = alloca.allocated_type().is_array();
+    let mut pending = vec![alloca];
+    let mut seen = FxHashSet::default();
+    while let Some(pointer) = pending.pop() {
+        for user in pointer.users().filter(|&user| seen.insert(user)) {
+            let escapes = match user.opcode() {
+                Some(Opcode::LLVMGetElementPtr) if has_variable_index(user) => return true,
+                Some(
+                    Opcode::LLVMGetElementPtr
+                    | Opcode::LLVMAddrSpaceCast
+                    | Opcode::LLVMPHI
+                    | Opcode::LLVMSelect,
+                ) => {
+                    pending.push(user);
+                    false
+                }
+                Some(Opcode::LLVMStore) => user.operand(0) == pointer,
+                Some(Opcode::LLVMCall) => {
+                    user.callee().is_some_and(|callee| !callee.name().starts_with("llvm."))
+                }
+                _ => false,
+            };
+            if escapes && is_array {
+                return true;
+            }
+        }
+    }
+    false
+}

@@ -1,0 +1,70 @@
+use super::*;
+use crate::llvm::Context;
+use crate::model::{Op, SiteKind};
+
+const OPTIONS: Options =
+    Options { optimised: true, stack_slots: false, library_directories: &[], limit_registers: true };
+
+/// A kernel declared on line 3, in which `!5` is line 7.
+fn kernel<'c>(context: &'c Context, body: &str) -> Module<'c> {
+    let text = format!(
+        r#"target triple = "nvptx64-nvidia-cuda"
+        define ptx_kernel void @k(ptr %p, ptr %q) !dbg !3 {{
+          {body}
+          ret void
+        }}
+        !llvm.dbg.cu = !{{!0}}
+        !llvm.module.flags = !{{!2}}
+        !0 = distinct !DICompileUnit(language: DW_LANG_C_plus_plus, file: !1, emissionKind: LineTablesOnly)
+        !1 = !DIFile(filename: "a.cu", directory: "/src")
+        !2 = !{{i32 2, !"Debug Info Version", i32 3}}
+        !3 = distinct !DISubprogram(name: "k", file: !1, line: 3, type: !4, spFlags: DISPFlagDefinition, unit: !0)
+        !4 = !DISubroutineType(types: !{{}})
+        !5 = !DILocation(line: 7, scope: !3)"#
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    Module::read(context, file.path()).unwrap()
+}
+
+fn sites_of(body: &str) -> Vec<(SiteKind, u32, bool)> {
+    let context = Context::create();
+    let unit = instrument(&kernel(&context, body), None, &OPTIONS).unwrap();
+    unit.sites.into_iter().map(|site| (site.kind, site.frames[0].line, site.approximate)).collect()
+}
+
+fn access(op: Op, size: u32) -> SiteKind {
+    SiteKind::Access { op, size }
+}
+
+#[test]
+fn an_access_without_a_line_takes_its_users() {
+    let sites = sites_of("%v = load i32, ptr %p\n store i32 %v, ptr %q, !dbg !5");
+    assert_eq!(sites, [(access(Op::Load, 4), 7, true), (access(Op::Store, 4), 7, false)]);
+}
+
+#[test]
+fn every_hook_call_has_a_location() {
+    let context = Context::create();
+    let module =
+        kernel(&context, "store i32 1, ptr %p\n %old = cmpxchg ptr %q, i64 0, i64 1 monotonic monotonic");
+    instrument(&module, None, &OPTIONS).unwrap();
+    let calls = module.function("k").unwrap().instructions().filter(|call| call.callee().is_some());
+    assert_eq!(
+        calls.map(|call| call.location().map(|location| location.line())).collect::<Vec<_>>(),
+        [Some(3); 3]
+    );
+}
+
+#[test]
+fn an_underaligned_store_is_split() {
+    assert_eq!(sites_of("store i64 1, ptr %p, align 4, !dbg !5"), vec![(access(Op::Store, 4), 7, false); 2]);
+}
+
+#[test]
+fn instrumenting_twice_is_refused() {
+    let context = Context::create();
+    let module = kernel(&context, "store i32 1, ptr %p");
+    instrument(&module, None, &OPTIONS).unwrap();
+    assert!(instrument(&module, None, &OPTIONS).unwrap_err().to_string().contains("instrumented already"));
+}

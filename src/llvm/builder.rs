@@ -1,0 +1,71 @@
+//! Inserting instructions.
+
+use super::{Location, Module, Type, Value};
+use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::prelude::*;
+use std::ffi::c_char;
+
+const UNNAMED: *const c_char = c"".as_ptr();
+
+pub struct Builder<'m, 'c> {
+    raw: LLVMBuilderRef,
+    module: &'m Module<'c>,
+}
+
+impl<'m, 'c> Builder<'m, 'c> {
+    /// Inserts before `instruction`, and gives what it inserts `location`.
+    pub fn before(module: &'m Module<'c>, instruction: Value<'c>, location: Option<Location<'c>>) -> Self {
+        unsafe {
+            let raw = LLVMCreateBuilderInContext(module.context.raw());
+            LLVMPositionBuilderBefore(raw, instruction.raw);
+            LLVMSetCurrentDebugLocation2(raw, location.map_or(std::ptr::null_mut(), |location| location.raw));
+            Builder { raw, module }
+        }
+    }
+
+    pub fn call(&self, function: Value<'c>, arguments: &[Value<'c>]) -> Value<'c> {
+        let mut arguments: Vec<_> = arguments.iter().map(|argument| argument.raw).collect();
+        let (signature, count) = (function.value_type().raw, arguments.len() as u32);
+        Value::wrap(unsafe {
+            LLVMBuildCall2(self.raw, signature, function.raw, arguments.as_mut_ptr(), count, UNNAMED)
+        })
+    }
+
+    /// A pointer or an unsigned integer as an integer of `bits`.
+    pub fn to_integer(&self, value: Value<'c>, bits: u32) -> Value<'c> {
+        let ty = self.module.int(bits).raw;
+        Value::wrap(unsafe {
+            match value.ty().address_space() {
+                Some(_) => LLVMBuildPtrToInt(self.raw, value.raw, ty, UNNAMED),
+                None => LLVMBuildIntCast2(self.raw, value.raw, ty, 0, UNNAMED),
+            }
+        })
+    }
+
+    /// A pointer in another address space, or an integer as a pointer.
+    pub fn to_pointer(&self, value: Value<'c>, ty: Type<'c>) -> Value<'c> {
+        let cast = if value.ty().is_integer() { LLVMBuildIntToPtr } else { LLVMBuildPointerCast };
+        Value::wrap(unsafe { cast(self.raw, value.raw, ty.raw, UNNAMED) })
+    }
+
+    /// A pointer moved by a number of bytes.
+    pub fn offset(&self, pointer: Value<'c>, bytes: i64) -> Value<'c> {
+        if bytes == 0 {
+            return pointer;
+        }
+        let mut index = self.module.int(64).constant(bytes as u64).raw;
+        Value::wrap(unsafe {
+            LLVMBuildGEP2(self.raw, self.module.int(8).raw, pointer.raw, &mut index, 1, UNNAMED)
+        })
+    }
+
+    pub fn negate(&self, float: Value<'c>) -> Value<'c> {
+        Value::wrap(unsafe { LLVMBuildFNeg(self.raw, float.raw, UNNAMED) })
+    }
+}
+
+impl Drop for Builder<'_, '_> {
+    fn drop(&mut self) {
+        unsafe { LLVMDisposeBuilder(self.raw) }
+    }
+}

@@ -1,0 +1,203 @@
+//! The boundary to LLVM. Raw handles do not leave this module.
+//!
+//! inkwell owns contexts and modules. The pass treats all values alike and reads debug metadata, neither of
+//! which inkwell's typed wrappers allow, so [`Value`] and [`Type`] wrap the C API beneath it.
+//!
+//! Safety, for every `unsafe` block here: a handle comes from a live module and carries its context's
+//! lifetime, and a method that needs a certain kind of value says so and is called only on that kind.
+
+mod builder;
+mod debug;
+mod types;
+mod value;
+
+pub use builder::Builder;
+pub use debug::{Location, SourceFrame};
+pub use inkwell::context::Context;
+pub use inkwell::llvm_sys::LLVMOpcode as Opcode;
+pub use types::Type;
+pub use value::Value;
+
+use anyhow::{Result, anyhow, bail};
+use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::prelude::*;
+use inkwell::llvm_sys::{LLVMDiagnosticSeverity, target};
+use inkwell::memory_buffer::MemoryBuffer;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{CodeModel, InitializationConfig, RelocMode, Target, TargetMachine};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::Path;
+
+pub struct Module<'c> {
+    inner: inkwell::module::Module<'c>,
+    context: &'c Context,
+}
+
+/// The version of the LLVM library in this process.
+pub fn version() -> (u32, u32, u32) {
+    inkwell::support::get_llvm_version()
+}
+
+/// The path of the LLVM library in this process.
+pub fn library_path() -> Option<std::path::PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    // SAFETY: dladdr only fills `info`, and a name that it returns lives as long as the library.
+    unsafe {
+        let mut info = std::mem::zeroed::<libc::Dl_info>();
+        (libc::dladdr(LLVMContextCreate as *const c_void, &mut info) != 0)
+            .then(|| std::ffi::OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+    }
+}
+
+impl<'c> Module<'c> {
+    /// Reads bitcode or textual IR.
+    pub fn read(context: &'c Context, path: &Path) -> Result<Self> {
+        // The default handler ends the process on an error.
+        unsafe { LLVMContextSetDiagnosticHandler(context.raw(), Some(print_error), std::ptr::null_mut()) };
+        let bytes = fs_err::read(path)?;
+        let buffer = MemoryBuffer::create_from_memory_range_copy(&bytes, "input");
+        let inner =
+            context.create_module_from_ir(buffer).map_err(|error| unreadable(path, &error.to_string()))?;
+        Ok(Module { inner, context })
+    }
+
+    pub fn bitcode(&self) -> Vec<u8> {
+        let buffer = self.inner.write_bitcode_to_memory();
+        let raw = buffer.as_mut_ptr();
+        unsafe { std::slice::from_raw_parts(LLVMGetBufferStart(raw).cast(), LLVMGetBufferSize(raw)).to_vec() }
+    }
+
+    pub fn triple(&self) -> String {
+        self.inner.get_triple().as_str().to_string_lossy().into_owned()
+    }
+
+    pub fn verify(&self) -> Result<()> {
+        self.inner.verify().map_err(|error| anyhow!("{}", error.to_string().trim_end()))
+    }
+
+    pub fn link_in(&self, other: Module<'c>) -> Result<()> {
+        self.inner.link_in_module(other.inner).map_err(|error| anyhow!("{error}"))
+    }
+
+    /// Runs a pipeline, written as for `opt -passes`.
+    pub fn run_passes(&self, pipeline: &str) -> Result<()> {
+        let machine = self.target_machine()?;
+        self.inner
+            .run_passes(pipeline, &machine, PassBuilderOptions::create())
+            .map_err(|error| anyhow!("{error}"))
+    }
+
+    fn target_machine(&self) -> Result<TargetMachine> {
+        Target::initialize_nvptx(&InitializationConfig::default());
+        let triple = self.inner.get_triple();
+        let Ok(target) = Target::from_triple(&triple) else {
+            bail!(
+                "this LLVM was built without the NVPTX target; install one that has it, such as Debian's llvm-22"
+            )
+        };
+        let attribute =
+            |name| self.functions().find_map(|function| function.string_attribute(name)).unwrap_or_default();
+        let (cpu, features) = (attribute("target-cpu"), attribute("target-features"));
+        let level = inkwell::OptimizationLevel::Default;
+        target
+            .create_target_machine(&triple, &cpu, &features, level, RelocMode::Default, CodeModel::Default)
+            .ok_or_else(|| anyhow!("LLVM has no back end for {cpu}"))
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Value<'c>> + use<'c> {
+        Value::chain(unsafe { LLVMGetFirstFunction(self.raw()) }, LLVMGetNextFunction)
+    }
+
+    pub fn defined_functions(&self) -> Vec<Value<'c>> {
+        self.functions().filter(|function| !function.is_declaration()).collect()
+    }
+
+    pub fn function(&self, name: &str) -> Option<Value<'c>> {
+        Value::new(unsafe { LLVMGetNamedFunctionWithLength(self.raw(), name.as_ptr().cast(), name.len()) })
+    }
+
+    pub fn globals(&self) -> impl Iterator<Item = Value<'c>> + use<'c> {
+        Value::chain(unsafe { LLVMGetFirstGlobal(self.raw()) }, LLVMGetNextGlobal)
+    }
+
+    /// The function of this name, declared first if need be.
+    pub fn declare(&self, name: &str, result: Type<'c>, parameters: &[Type<'c>]) -> Value<'c> {
+        self.function(name).unwrap_or_else(|| {
+            let mut parameters: Vec<_> = parameters.iter().map(|parameter| parameter.raw).collect();
+            Value::wrap(unsafe {
+                let signature =
+                    LLVMFunctionType(result.raw, parameters.as_mut_ptr(), parameters.len() as u32, 0);
+                LLVMAddFunction(self.raw(), c_string(name).as_ptr(), signature)
+            })
+        })
+    }
+
+    /// Adds a variable in global memory.
+    pub fn add_global(&self, name: &str, initial: Value<'c>) -> Value<'c> {
+        Value::wrap(unsafe {
+            let global =
+                LLVMAddGlobalInAddressSpace(self.raw(), initial.ty().raw, c_string(name).as_ptr(), 1);
+            LLVMSetInitializer(global, initial.raw);
+            global
+        })
+    }
+
+    fn raw(&self) -> LLVMModuleRef {
+        self.inner.as_mut_ptr()
+    }
+
+    fn layout(&self) -> target::LLVMTargetDataRef {
+        unsafe { target::LLVMGetModuleDataLayout(self.raw()) }
+    }
+}
+
+fn unreadable(path: &Path, message: &str) -> anyhow::Error {
+    let (path, major) = (path.display(), version().0);
+    let producer =
+        message.split("Producer: 'LLVM").nth(1).and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+    match producer {
+        Some(newer) if newer > major => anyhow!(
+            "{path} is bitcode from LLVM {newer}, which this cudainstr's LLVM {major} cannot read; make it with clang {major}"
+        ),
+        _ => anyhow!(
+            "{path} is not whole LLVM {major} bitcode or IR; make it again with clang {major} ({})",
+            message.lines().next().unwrap_or_default()
+        ),
+    }
+}
+
+extern "C" fn print_error(diagnostic: LLVMDiagnosticInfoRef, _: *mut c_void) {
+    unsafe {
+        if LLVMGetDiagInfoSeverity(diagnostic) == LLVMDiagnosticSeverity::LLVMDSError {
+            let message = LLVMGetDiagInfoDescription(diagnostic);
+            eprintln!("cudainstr: LLVM: {}", CStr::from_ptr(message).to_string_lossy());
+            LLVMDisposeMessage(message);
+        }
+    }
+}
+
+fn c_string(text: &str) -> CString {
+    CString::new(text).unwrap_or_default()
+}
+
+/// Copies a string that LLVM returns as a pointer and a length.
+fn text_from<Length: Default + TryInto<usize>>(get: impl FnOnce(*mut Length) -> *const c_char) -> String {
+    let mut length = Length::default();
+    let start = get(&mut length);
+    if start.is_null() {
+        return String::new();
+    }
+    let bytes = unsafe { std::slice::from_raw_parts(start.cast(), length.try_into().unwrap_or(0)) };
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bitcode_from_a_newer_llvm_is_named() {
+        let message = "Unknown attribute kind (120) (Producer: 'LLVM24.0.1' Reader: 'LLVM 22.1.8')";
+        assert!(unreadable(Path::new("a.bc"), message).to_string().contains("a.bc is bitcode from LLVM 24"));
+    }
+}

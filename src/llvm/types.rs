@@ -1,0 +1,102 @@
+//! Types and their layout.
+
+use super::{Module, Value};
+use inkwell::llvm_sys::LLVMTypeKind::*;
+use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::prelude::*;
+use inkwell::llvm_sys::target::*;
+use std::marker::PhantomData;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Type<'c> {
+    pub(super) raw: LLVMTypeRef,
+    context: PhantomData<&'c ()>,
+}
+
+impl<'c> Type<'c> {
+    pub(super) fn wrap(raw: LLVMTypeRef) -> Self {
+        Type { raw, context: PhantomData }
+    }
+
+    /// The address space, if this is a pointer.
+    pub fn address_space(self) -> Option<u32> {
+        unsafe {
+            (LLVMGetTypeKind(self.raw) == LLVMPointerTypeKind).then(|| LLVMGetPointerAddressSpace(self.raw))
+        }
+    }
+
+    pub fn is_array(self) -> bool {
+        unsafe { LLVMGetTypeKind(self.raw) == LLVMArrayTypeKind }
+    }
+
+    pub fn is_integer(self) -> bool {
+        unsafe { LLVMGetTypeKind(self.raw) == LLVMIntegerTypeKind }
+    }
+
+    /// The suffix that names a floating-point type, or a vector of one, in an intrinsic.
+    pub fn float_suffix(self) -> Option<String> {
+        let scalar = match unsafe { LLVMGetTypeKind(self.raw) } {
+            LLVMHalfTypeKind => "f16",
+            LLVMBFloatTypeKind => "bf16",
+            LLVMFloatTypeKind => "f32",
+            LLVMDoubleTypeKind => "f64",
+            LLVMVectorTypeKind => {
+                let (count, element) = unsafe { (LLVMGetVectorSize(self.raw), LLVMGetElementType(self.raw)) };
+                return Some(format!("v{count}{}", Type::wrap(element).float_suffix()?));
+            }
+            _ => return None,
+        };
+        Some(scalar.to_owned())
+    }
+
+    /// An integer of this type.
+    pub fn constant(self, value: u64) -> Value<'c> {
+        Value::wrap(unsafe { LLVMConstInt(self.raw, value, 0) })
+    }
+}
+
+impl<'c> Module<'c> {
+    pub fn void(&self) -> Type<'c> {
+        Type::wrap(unsafe { LLVMVoidTypeInContext(self.context.raw()) })
+    }
+
+    pub fn int(&self, bits: u32) -> Type<'c> {
+        Type::wrap(unsafe { LLVMIntTypeInContext(self.context.raw(), bits) })
+    }
+
+    pub fn pointer(&self, address_space: u32) -> Type<'c> {
+        Type::wrap(unsafe { LLVMPointerTypeInContext(self.context.raw(), address_space) })
+    }
+
+    /// The bytes that a store of this type writes.
+    pub fn size_of(&self, ty: Type<'c>) -> u64 {
+        unsafe { if LLVMTypeIsSized(ty.raw) != 0 { LLVMStoreSizeOfType(self.layout(), ty.raw) } else { 0 } }
+    }
+
+    /// The members of a struct or array with their offsets, or None for any other type.
+    pub fn members(&self, ty: Type<'c>) -> Option<Vec<(u64, Type<'c>)>> {
+        unsafe {
+            match LLVMGetTypeKind(ty.raw) {
+                LLVMStructTypeKind => {
+                    let member = |index| {
+                        (
+                            LLVMOffsetOfElement(self.layout(), ty.raw, index),
+                            Type::wrap(LLVMStructGetTypeAtIndex(ty.raw, index)),
+                        )
+                    };
+                    Some((0..LLVMCountStructElementTypes(ty.raw)).map(member).collect())
+                }
+                LLVMArrayTypeKind => {
+                    let element = LLVMGetElementType(ty.raw);
+                    let step = LLVMABISizeOfType(self.layout(), element);
+                    Some(
+                        (0..LLVMGetArrayLength2(ty.raw))
+                            .map(|index| (index * step, Type::wrap(element)))
+                            .collect(),
+                    )
+                }
+                _ => None,
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Everything in a recording that is not a request.
+
+use super::{Space, Unit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Start(RunInfo),
+    Unit(Unit),
+    Launch(HostLaunch),
+    GridStart(GridStart),
+    Variable(VariablePlace),
+    Allocation(NewAllocation),
+    Free {
+        address: u64,
+        at: Option<HostLine>,
+    },
+    /// `cudaDeviceReset` freed everything on this device.
+    Reset {
+        device: u32,
+    },
+    Copy(Transfer),
+    /// Something is missing from the recording.
+    Gap {
+        reason: String,
+    },
+    /// The last event of a recording that was closed in order.
+    End {
+        requests: u64,
+    },
+}
+
+/// The run that a recording holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunInfo {
+    pub device: DeviceInfo,
+    /// The working directory. Paths below it are shown relative to it.
+    pub directory: String,
+    /// The options that limited what was recorded, as they were typed.
+    pub filters: Vec<String>,
+}
+
+/// What the program ran on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    pub name: String,
+    pub simulated: bool,
+}
+
+/// A line of host code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HostLine {
+    pub file: String,
+    pub line: u32,
+}
+
+/// A launch as the host asked for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostLaunch {
+    pub context: u32,
+    pub device: u32,
+    pub symbol: String,
+    pub instrumented: bool,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u64,
+    pub stream: u64,
+    pub at: Option<HostLine>,
+}
+
+/// A launch as the device saw it begin.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GridStart {
+    pub context: u32,
+    /// The key that the grid's requests carry. Keys rise in the order of the host's launch calls.
+    pub key: u32,
+    pub kernel: u64,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// False if a filter left the grid out.
+    pub recorded: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VariablePlace {
+    pub context: u32,
+    pub key: u32,
+    pub variable: u64,
+    pub space: Space,
+    pub address: u64,
+}
+
+/// How memory was allocated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum AllocationKind {
+    Device,
+    Managed,
+    Pinned,
+    Registered,
+    Pitched,
+    StreamOrdered,
+    /// A `__device__` variable whose address the host asked for.
+    Variable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewAllocation {
+    pub device: u32,
+    pub address: u64,
+    pub size: u64,
+    pub kind: AllocationKind,
+    /// The variable's symbol, for that kind.
+    pub symbol: Option<String>,
+    pub at: Option<HostLine>,
+}
+
+/// Which way a copy went, as the program declared it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Direction {
+    HostToHost,
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    /// `cudaMemcpyDefault`.
+    Inferred,
+    /// `cudaMemset`, which has no source.
+    Fill,
+}
+
+/// A copy or fill made by the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Transfer {
+    pub direction: Direction,
+    /// None for a CUDA array, which has no address.
+    pub destination: Option<u64>,
+    /// None for a CUDA array or a fill.
+    pub source: Option<u64>,
+    pub bytes: u64,
+    pub stream: u64,
+    pub at: Option<HostLine>,
+}

@@ -1,0 +1,43 @@
+//! The vocabulary that every other module shares. No I/O.
+
+mod event;
+mod request;
+mod unit;
+
+pub use event::*;
+pub use request::*;
+pub use unit::*;
+
+/// A C++ symbol as its author would write it, with its parameter types. Other symbols are unchanged.
+pub fn demangle(symbol: &str) -> String {
+    demangle_with(symbol, &cpp_demangle::DemangleOptions::new())
+}
+
+/// A C++ symbol's name alone, without return and parameter types.
+pub fn short_name(symbol: &str) -> String {
+    demangle_with(symbol, &cpp_demangle::DemangleOptions::new().no_params().no_return_type())
+}
+
+fn demangle_with(symbol: &str, options: &cpp_demangle::DemangleOptions) -> String {
+    // clang makes a file-local name unique under -rdc by adding one of these and a hash.
+    let mangled = ["__intern__", "__static__"]
+        .iter()
+        .fold(symbol, |name, suffix| name.split(suffix).next().unwrap_or(name));
+    // Without the prefix check, a C function named `f` would be read as the type `float`.
+    let parsed = mangled.starts_with("_Z").then(|| cpp_demangle::Symbol::new(mangled).ok()).flatten();
+    parsed.and_then(|name| name.demangle_with_options(options).ok()).unwrap_or_else(|| symbol.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_read_as_in_the_source() {
+        assert_eq!(short_name("_Z4axpyfPf"), "axpy");
+        assert_eq!(short_name("_Z4fillIiEvPT_"), "fill<int>");
+        assert_eq!(short_name("_ZL4axpyPf__intern__ab12"), "axpy");
+        assert_eq!(short_name("f"), "f");
+        assert_eq!(demangle("_Z4axpyfPf"), "axpy(float, float*)");
+    }
+}

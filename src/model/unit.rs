@@ -1,0 +1,134 @@
+//! What the pass learns about one translation unit.
+
+use serde::{Deserialize, Serialize};
+
+/// Sites, kernels and variables are numbered from their unit's `id`, within this many bits.
+pub const ID_BITS: u32 = 44;
+
+/// A kind of GPU memory. The numbers are part of the hook ABI.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Space {
+    Global,
+    Shared,
+    Local,
+    Constant,
+    Texture,
+}
+
+impl Space {
+    pub(crate) const ALL: [Space; 5] =
+        [Space::Global, Space::Shared, Space::Local, Space::Constant, Space::Texture];
+
+    pub(crate) fn from_number(number: u64) -> Option<Space> {
+        Space::ALL.get(number as usize).copied()
+    }
+
+    pub(crate) fn bit(self) -> u32 {
+        1 << self as u32
+    }
+
+    /// The name that reports use.
+    pub fn name(self) -> &'static str {
+        ["global", "shared", "local", "constant", "texture"][self as usize]
+    }
+}
+
+/// What an access does. The numbers are part of the hook ABI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Op {
+    Load,
+    Store,
+    Atomic,
+}
+
+impl Op {
+    /// The name that reports use.
+    pub fn name(self) -> &'static str {
+        ["load", "store", "atomic"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Unit {
+    /// A hash of the unit, so that separately compiled units get different numbers without a link step.
+    pub id: u64,
+    pub files: Vec<SourceFile>,
+    /// Function names, which `Frame::function` indexes.
+    pub functions: Vec<String>,
+    pub sites: Vec<Site>,
+    /// The kernels' symbols.
+    pub kernels: Vec<String>,
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceFile {
+    pub path: String,
+    /// False for the toolkit's, the compiler's and the system's headers.
+    pub is_users: bool,
+    /// Kept for the files that sites are reported in.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub file: u32,
+    pub line: u32,
+    pub column: u32,
+    pub function: u32,
+}
+
+/// One operation in the code that touches memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    #[serde(flatten)]
+    pub kind: SiteKind,
+    /// The inline chain, innermost first. Never empty.
+    pub frames: Vec<Frame>,
+    /// The optimiser dropped the operation's own line, and this is a neighbour's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approximate: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum SiteKind {
+    Access {
+        op: Op,
+        size: u32,
+    },
+    /// The pass cannot tell what this touches. Its executions are still counted.
+    Uninstrumented {
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    /// None for `extern __shared__`, which each launch sizes.
+    pub size: Option<u64>,
+}
+
+impl Unit {
+    /// The frame that a site is reported at: the innermost in the user's code, else the innermost.
+    pub fn reported_frame(&self, site: &Site) -> Frame {
+        let in_users_code = |frame: &&Frame| self.files[frame.file as usize].is_users;
+        *site.frames.iter().find(in_users_code).unwrap_or(&site.frames[0])
+    }
+
+    /// Whether every index points at something. Units from a file are checked before use.
+    pub fn is_consistent(&self) -> bool {
+        let exists = |frame: &Frame| {
+            (frame.file as usize) < self.files.len() && (frame.function as usize) < self.functions.len()
+        };
+        self.id >> ID_BITS == 0
+            && self.sites.iter().all(|site| !site.frames.is_empty() && site.frames.iter().all(exists))
+    }
+}

@@ -1,0 +1,56 @@
+//! Writing results so that a failure leaves an existing file as it was.
+
+use anyhow::{Context, Result};
+use std::fs::Permissions;
+use std::io::{BufWriter, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+const BUFFER_BYTES: usize = 1 << 20;
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Writes to the file, or to stdout. A reader that has closed its pipe has what it wanted, which is no error.
+pub fn write_to(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let result = match path.filter(|&path| path != Path::new("-")) {
+        Some(path) => replace_file(path, write),
+        None => buffered(std::io::stdout().lock(), write),
+    };
+    let closed_pipe = |error: &anyhow::Error| {
+        error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    };
+    result.or_else(|error| if closed_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
+pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    replace(path, 0o666, write)
+}
+
+/// Copies a file with its permissions. A program that is running from `to` is not disturbed.
+pub fn copy_file(from: &Path, to: &Path) -> Result<()> {
+    let mut source = fs_err::File::open(from)?;
+    replace(to, source.metadata()?.permissions().mode(), |out| Ok(std::io::copy(&mut source, out).map(drop)?))
+}
+
+fn replace(path: &Path, mode: u32, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let attempt = || {
+        // A device, a pipe or a link such as /dev/stdout must stay what it is.
+        if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
+            return buffered(std::fs::File::create(path)?, write);
+        }
+        let staging = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder_of(path))?;
+        buffered(staging.as_file(), write)?;
+        Ok(staging.persist(path).map(drop)?)
+    };
+    attempt().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn buffered(sink: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(BUFFER_BYTES, sink);
+    write(&mut out)?;
+    Ok(out.flush()?)
+}

@@ -1,0 +1,135 @@
+//! The threads that empty a context's rings into the recording. They make no CUDA call.
+
+use super::ring::{Channel, Record, Ring};
+use crate::model::Event;
+use crate::trace::codec::{Encoder, FRAME_REQUESTS};
+use crate::trace::writer::Writer;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+const MAX_THREADS: usize = 16;
+/// Records taken from one ring before the next has its turn.
+const BATCH: usize = 8192;
+/// What is drained reaches the file within this time, in case cudainstr itself is killed.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+
+/// Drains until it is dropped, which must be after the device has stopped writing.
+pub struct Drain {
+    pub channel: Arc<Channel>,
+    closing: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Drain {
+    pub fn start(channel: Channel, writer: &Arc<Writer>) -> Drain {
+        // One core is left to the program, whose thread spins while it waits for the GPU.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let count = (cores - 1).clamp(1, MAX_THREADS.min(channel.rings));
+        let (channel, closing) = (Arc::new(channel), Arc::new(AtomicBool::new(false)));
+        let spawn = |first| {
+            let (channel, closing, writer) = (channel.clone(), closing.clone(), writer.clone());
+            std::thread::spawn(move || {
+                let rings = (first..channel.rings).step_by(count).map(|index| channel.ring(index)).collect();
+                drain_until_closed(&channel, rings, &closing, &writer);
+            })
+        };
+        let threads = (0..count).map(spawn).collect();
+        Drain { channel, closing, threads }
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        // A kernel can outlive its process by a moment, and must not wait for room then.
+        self.channel.stop();
+        self.closing.store(true, Ordering::Release);
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+fn drain_until_closed(channel: &Channel, mut rings: Vec<Ring>, closing: &AtomicBool, writer: &Writer) {
+    let mut batch = Batch {
+        context: channel.context,
+        writer,
+        encoder: Encoder::new(channel.context),
+        events: Vec::new(),
+        flushed: Instant::now(),
+    };
+    let mut nap = SHORTEST_NAP;
+    while !writer.is_stopped() {
+        let last_round = closing.load(Ordering::Acquire);
+        let mut taken = 0;
+        for ring in &mut rings {
+            match ring.drain(BATCH, |record| batch.add(record)) {
+                Ok(count) => taken += count,
+                Err(_) => {
+                    batch.flush();
+                    writer.stop(
+                        "recording stopped, because a stray store by the program hit the trace buffer".into(),
+                    );
+                }
+            }
+        }
+        if batch.flushed.elapsed() > FLUSH_INTERVAL {
+            batch.flush();
+        }
+        if taken > 0 {
+            nap = SHORTEST_NAP;
+        } else if last_round {
+            break;
+        } else {
+            std::thread::sleep(nap);
+            nap = (nap * 2).min(LONGEST_NAP);
+        }
+    }
+    if writer.is_stopped() {
+        channel.stop();
+    } else if rings
+        .iter_mut()
+        .map(|ring| ring.salvage(|record| batch.add(record)))
+        .filter(|&found| found)
+        .count()
+        > 0
+    {
+        batch.events.push(Event::Gap {
+            reason: "some warps were stopped in the middle of recording a request".into(),
+        });
+    }
+    batch.flush();
+}
+
+struct Batch<'w> {
+    context: u32,
+    writer: &'w Writer,
+    encoder: Encoder,
+    events: Vec<Event>,
+    flushed: Instant,
+}
+
+impl Batch<'_> {
+    #[inline(always)]
+    fn add(&mut self, record: Record) {
+        match record {
+            Record::Event(event) => self.events.push(event),
+            Record::Request(request) => {
+                self.encoder.push(&request);
+                if self.encoder.requests() == FRAME_REQUESTS {
+                    self.flush();
+                }
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        self.writer.write_events(&std::mem::take(&mut self.events));
+        if self.encoder.requests() > 0 {
+            let full = std::mem::replace(&mut self.encoder, Encoder::new(self.context));
+            full.with_parts(|parts| self.writer.write_requests(full.requests(), parts));
+        }
+        self.flushed = Instant::now();
+    }
+}

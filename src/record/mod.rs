@@ -1,0 +1,130 @@
+//! Starts a program and collects a recording from each of its processes that uses CUDA.
+
+mod drain;
+mod images;
+mod ring;
+mod session;
+mod signals;
+mod wire;
+
+pub use wire::SLOT_BYTES;
+
+use crate::listener::Listener;
+use crate::model::{Event, RunInfo};
+use crate::trace::writer::Writer;
+use anyhow::{Context, Result};
+use std::ops::RangeInclusive;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub struct Filters {
+    pub kernel: Option<regex::Regex>,
+    pub launches: RangeInclusive<u64>,
+    pub blocks: RangeInclusive<u64>,
+    /// A bit per space.
+    pub spaces: u32,
+}
+
+pub struct Settings {
+    pub output: PathBuf,
+    pub max_bytes: u64,
+    /// Per multiprocessor; a power of two.
+    pub ring_slots: u32,
+    pub filters: Filters,
+    pub info: RunInfo,
+    /// Host code below these is not the user's own.
+    pub library_directories: Vec<PathBuf>,
+}
+
+pub struct Recorded {
+    pub path: PathBuf,
+    /// What `with_label` put into the name, for any process but the first outside MPI.
+    pub label: Option<String>,
+    /// Why the recording stopped, if there was no room to say so in it.
+    pub unwritten_gap: Option<String>,
+}
+
+/// `a.citrace` with the label `rank1` is `a.rank1.citrace`.
+pub fn with_label(path: &Path, label: Option<&str>) -> PathBuf {
+    let Some(label) = label else { return path.to_owned() };
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!(".{label}"));
+    path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
+}
+
+/// Runs `program`, which must have the shim preloaded. There is always at least one recording.
+pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, Vec<Recorded>)> {
+    let folder = crate::output::folder_of(&settings.output);
+    tempfile::tempfile_in(folder)
+        .with_context(|| format!("cannot write {}; name another place with -o", settings.output.display()))?;
+    let listener = Listener::new().context("cannot open the collector's socket")?;
+    let mut child = program
+        .env(wire::SOCKET_VARIABLE, &listener.name)
+        .spawn()
+        .with_context(|| format!("cannot start {}", program.get_program().display()))?;
+    let labels = Mutex::new(Vec::new());
+    let (status, served) = std::thread::scope(|scope| {
+        let sessions = scope.spawn(|| {
+            let (labels, start) = (&labels, |work| scope.spawn(work));
+            listener
+                .connections()
+                .map(|(socket, process)| start(move || serve(&socket, process, settings, labels)))
+                .collect::<Vec<_>>()
+        });
+        let forwarding = signals::Forwarding::to(child.id());
+        let status = child.wait();
+        listener.close();
+        drop(forwarding);
+        let served = sessions
+            .join()
+            .into_iter()
+            .flatten()
+            .map(|session| session.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        (status, served.filter_map(Result::transpose).collect::<Result<Vec<_>>>())
+    });
+    let mut recordings = served?;
+    if recordings.is_empty() {
+        recordings.push(write_recording(settings, None, |_| {})?);
+    }
+    Ok((status?, recordings))
+}
+
+fn serve(
+    mut socket: &UnixStream,
+    process: i32,
+    settings: &Settings,
+    labels: &Mutex<Vec<Option<String>>>,
+) -> Result<Option<Recorded>> {
+    let Some(hello) = wire::Message::read(&mut socket).ok().filter(|message| message.kind == wire::HELLO)
+    else {
+        return Ok(None);
+    };
+    let mut taken = labels.lock().unwrap_or_else(PoisonError::into_inner);
+    let rank = hello.values.first().and_then(|rank| rank.checked_sub(1));
+    let preferred = [rank.map(|rank| format!("rank{rank}")), Some(format!("pid{process}"))];
+    // A process that calls exec comes back under the same id.
+    let label = preferred
+        .into_iter()
+        .find(|label| !taken.contains(label))
+        .unwrap_or_else(|| Some(format!("pid{process}-{}", taken.len())));
+    taken.push(label.clone());
+    drop(taken);
+    write_recording(settings, label, |writer| session::Session::serve(settings, socket, writer)).map(Some)
+}
+
+fn write_recording(
+    settings: &Settings,
+    label: Option<String>,
+    fill: impl FnOnce(Arc<Writer>),
+) -> Result<Recorded> {
+    let path = with_label(&settings.output, label.as_deref());
+    let writer = Arc::new(
+        Writer::create(&path, settings.max_bytes)
+            .context("cannot write the recording; name another place with -o")?,
+    );
+    writer.write_events(&[Event::Start(settings.info.clone())]);
+    fill(writer.clone());
+    Ok(Recorded { path, label, unwritten_gap: writer.finish() })
+}

@@ -1,0 +1,184 @@
+//! Serves the shim of one process, and writes that process's recording.
+
+use super::Settings;
+use super::drain::Drain;
+use super::images::Images;
+use super::ring::Channel;
+use super::wire::{self, Message};
+use crate::embedded;
+use crate::model::*;
+use crate::trace::writer::Writer;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use rustc_hash::FxHashMap;
+use std::ffi::OsString;
+use std::io::{self, BufReader, IoSlice, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+const EVENTS_PER_FRAME: usize = 16384;
+
+pub struct Session<'s> {
+    settings: &'s Settings,
+    socket: &'s UnixStream,
+    writer: Arc<Writer>,
+    images: Images<'s>,
+    /// The kernels' symbols of each unit that is in the recording.
+    units: FxHashMap<u64, Vec<String>>,
+    drains: FxHashMap<u64, Drain>,
+    events: Vec<Event>,
+    said_goodbye: bool,
+}
+
+impl<'s> Session<'s> {
+    /// Returns when the process has closed its socket and its rings are empty.
+    pub fn serve(settings: &'s Settings, socket: &'s UnixStream, writer: Arc<Writer>) {
+        let images = Images::new(&settings.library_directories);
+        let (units, drains, events) = Default::default();
+        let mut session =
+            Session { settings, socket, writer, images, units, drains, events, said_goodbye: false };
+        let filters = &settings.filters;
+        let (blocks, launches) = (&filters.blocks, &filters.launches);
+        let block_bounds = [*blocks.start(), *blocks.end()].map(|block| block.min(u32::MAX.into()));
+        let welcome = [
+            filters.spaces.into(),
+            block_bounds[0],
+            block_bounds[1],
+            *launches.start(),
+            *launches.end(),
+            settings.ring_slots.into(),
+        ];
+        if let Err(error) = session.reply(&welcome).and_then(|()| session.read_messages())
+            && !matches!(
+                error.kind(),
+                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe
+            )
+        {
+            session.add_gap(format!("recording stopped, because the link to the program failed: {error}"));
+        } else if !session.said_goodbye && !session.drains.is_empty() {
+            session.add_gap("the program was killed or left without its exit handlers, so its last kernels may be cut short".into());
+        }
+        session.flush();
+    }
+
+    fn read_messages(&mut self) -> io::Result<()> {
+        let mut incoming = BufReader::with_capacity(1 << 16, self.socket);
+        let mut flushed = Instant::now();
+        loop {
+            // Before a wait that may be long, what has been heard is put on disk.
+            let due = flushed.elapsed() > FLUSH_INTERVAL || self.events.len() >= EVENTS_PER_FRAME;
+            if due
+                || incoming.buffer().is_empty() && !crate::listener::is_readable(self.socket, FLUSH_INTERVAL)
+            {
+                self.flush();
+                flushed = Instant::now();
+            }
+            self.handle(Message::read(&mut incoming)?)?;
+        }
+    }
+
+    fn handle(&mut self, message: Message) -> io::Result<()> {
+        let malformed = || io::Error::new(io::ErrorKind::InvalidData, "a malformed message");
+        let at = self.images.caller(&message.frames);
+        let event = match (message.kind, &message.values[..]) {
+            (wire::IMAGE, &[bias, start, end]) => {
+                return Ok(self.images.add(OsString::from_vec(message.text).into(), bias, start, end));
+            }
+            (wire::MODULE, &[address]) => return self.load_module(address, &wire::words(&message.text)),
+            (wire::OPEN, &[context, rings]) => return self.open_context(context, rings),
+            (wire::GOODBYE, []) => return Ok(self.said_goodbye = true),
+            (wire::CLOSE, &[context, device]) => {
+                self.drains.remove(&context);
+                Event::Reset { device: device as u32 }
+            }
+            (
+                wire::LAUNCH,
+                &[context, device, instrumented, gx, gy, gz, bx, by, bz, shared_bytes, stream],
+            ) => {
+                let [grid, block] =
+                    [[gx, gy, gz], [bx, by, bz]].map(|extent| extent.map(|length| length as u32));
+                let (context, device, instrumented) = (context as u32, device as u32, instrumented != 0);
+                Event::Launch(HostLaunch {
+                    context,
+                    device,
+                    symbol: message.text(),
+                    instrumented,
+                    grid,
+                    block,
+                    shared_bytes,
+                    stream,
+                    at,
+                })
+            }
+            (wire::ALLOCATION, &[device, address, size, kind]) => {
+                let kind = *wire::ALLOCATION_KINDS.get(kind as usize).ok_or_else(malformed)?;
+                let symbol = Some(message.text()).filter(|symbol| !symbol.is_empty());
+                Event::Allocation(NewAllocation { device: device as u32, address, size, kind, symbol, at })
+            }
+            (wire::FREE, &[address]) => Event::Free { address, at },
+            (wire::COPY, &[direction, destination, source, bytes, stream]) => {
+                let direction = *wire::DIRECTIONS.get(direction as usize).ok_or_else(malformed)?;
+                let [destination, source] =
+                    [destination, source].map(|address| (address != 0).then_some(address));
+                Event::Copy(Transfer { direction, destination, source, bytes, stream, at })
+            }
+            (wire::GAP, []) => Event::Gap { reason: message.text() },
+            _ => return Err(malformed()),
+        };
+        self.events.push(event);
+        Ok(())
+    }
+
+    fn load_module(&mut self, address: u64, ids: &[u64]) -> io::Result<()> {
+        let path = self.images.path_at(address).map(ToOwned::to_owned).unwrap_or_default();
+        let wanted = |id| ids.contains(&id) && !self.units.contains_key(&id);
+        match embedded::read(&path, wanted) {
+            Ok(found) => {
+                for embedded::Entry { unit, .. } in found {
+                    self.units.insert(unit.id, unit.kernels.clone());
+                    self.writer.write_events(&[Event::Unit(unit)]);
+                }
+            }
+            Err(error) => self.add_gap(format!("{error:#}")),
+        }
+        let Some(pattern) = &self.settings.filters.kernel else { return self.reply(&[0]) };
+        let kernels = ids.iter().filter_map(|id| Some((*id..).zip(self.units.get(id)?))).flatten();
+        let mut selected: Vec<_> =
+            kernels.filter(|(_, symbol)| pattern.is_match(&short_name(symbol))).map(|(id, _)| id).collect();
+        selected.sort_unstable();
+        self.reply(&[&[1], &selected[..]].concat())
+    }
+
+    fn open_context(&mut self, context: u64, rings: u64) -> io::Result<()> {
+        let drain = Drain::start(
+            Channel::new(context as u32, rings as usize, self.settings.ring_slots)?,
+            &self.writer,
+        );
+        let memory = [drain.channel.file.as_raw_fd()];
+        let rights = [ControlMessage::ScmRights(&memory)];
+        sendmsg::<()>(
+            self.socket.as_raw_fd(),
+            &[IoSlice::new(&wire::reply(&[]))],
+            &rights,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        self.drains.insert(context, drain);
+        Ok(())
+    }
+
+    fn reply(&mut self, words: &[u64]) -> io::Result<()> {
+        self.socket.write_all(&wire::reply(words))
+    }
+
+    fn add_gap(&mut self, reason: String) {
+        self.events.push(Event::Gap { reason });
+    }
+
+    fn flush(&mut self) {
+        self.writer.write_events(&std::mem::take(&mut self.events));
+    }
+}

@@ -1,0 +1,7 @@
+//! What users read: the per-line report as text and JSON, and the whole trace as JSON and JSON Lines.
+
+pub mod export;
+mod summary;
+pub mod text;
+
+pub use summary::Report;

@@ -1,0 +1,168 @@
+use super::{Architecture, answer, cache_directory};
+use anyhow::{Context, Result, bail};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fmt};
+
+const WHEELS: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,curand,profiler]==13.0.2";
+const FETCHED: &str = "cuda-13.0.2";
+const ROOT_IN_WHEELS: &str = "nvidia/cu13";
+const CURE: &str =
+    "run `cudainstr setup` to fetch NVIDIA's compiler tools, or set CUDA_PATH to a whole toolkit";
+
+/// A CUDA version, as `CUDA_VERSION` writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct Version(pub u32);
+
+impl Version {
+    pub fn major(self) -> u32 {
+        self.0 / 1000
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}.{}", self.major(), self.0 % 1000 / 10)
+    }
+}
+
+pub struct Toolkit {
+    /// Valid as clang's `--cuda-path`.
+    pub root: PathBuf,
+    pub version: Version,
+}
+
+impl Toolkit {
+    /// Takes the one that is named, else that of the nvcc on `PATH`, the system's, or the one `setup` fetched.
+    pub fn find(named: Option<&Path>) -> Result<Toolkit> {
+        let from_environment =
+            || ["CUDA_PATH", "CUDA_HOME"].into_iter().filter_map(env::var_os).find(|path| !path.is_empty());
+        if let Some(root) = named.map(PathBuf::from).or_else(|| from_environment().map(PathBuf::from)) {
+            return Toolkit::at(&root);
+        }
+        let fetched = cache_directory()?.join(FETCHED).join(ROOT_IN_WHEELS);
+        let candidates = [root_of_nvcc(), Some("/usr/local/cuda".into()), Some(fetched)];
+        let mut attempts: Vec<_> =
+            candidates.iter().flatten().filter(|root| root.exists()).map(|root| Toolkit::at(root)).collect();
+        if attempts.is_empty() {
+            bail!("no CUDA toolkit found; {CURE}");
+        }
+        attempts.swap_remove(attempts.iter().position(Result::is_ok).unwrap_or(0))
+    }
+
+    /// Installs NVIDIA's wheels into the cache.
+    pub fn fetch() -> Result<Toolkit> {
+        let cache = cache_directory()?;
+        let destination = cache.join(FETCHED);
+        if Toolkit::at(&destination.join(ROOT_IN_WHEELS)).is_err() {
+            let staging = tempfile::tempdir_in(&cache)?;
+            let mut pip = Command::new("python3");
+            pip.args([
+                "-m",
+                "pip",
+                "install",
+                "--disable-pip-version-check",
+                "--only-binary=:all:",
+                WHEELS,
+                "--target",
+            ]);
+            if !pip
+                .arg(staging.path())
+                .stdout(std::io::stderr())
+                .status()
+                .is_ok_and(|status| status.success())
+            {
+                bail!(
+                    "pip could not fetch {WHEELS}; check the network, and that pip is installed (apt install python3-pip)"
+                );
+            }
+            _ = fs_err::remove_dir_all(&destination);
+            fs_err::rename(staging.path(), &destination)?;
+        }
+        Toolkit::at(&destination.join(ROOT_IN_WHEELS))
+    }
+
+    fn at(named: &Path) -> Result<Toolkit> {
+        let root = std::path::absolute(named)?;
+        let header = fs_err::read(root.join("include/cuda.h"))
+            .ok()
+            .with_context(|| format!("no CUDA toolkit at {}; {CURE}", named.display()))?;
+        let defined = |line: &str| line.strip_prefix("#define CUDA_VERSION")?.trim().parse().ok();
+        let version = Version(String::from_utf8_lossy(&header).lines().find_map(defined).unwrap_or(0));
+        let toolkit = Toolkit { root, version };
+        if version.major() < 12 {
+            bail!(
+                "the CUDA toolkit at {} is version {version}, and cudainstr needs 12.0 or later; {CURE}",
+                named.display()
+            );
+        }
+        let tools = ["ptxas", "nvlink", "fatbinary"].map(|name| (name, toolkit.tool(name)));
+        let libraries = [
+            ("libdevice", toolkit.root.join("nvvm/libdevice/libdevice.10.bc")),
+            ("CUDA runtime", toolkit.runtime()),
+        ];
+        if let Some((part, path)) = libraries.iter().chain(&tools).find(|(_, path)| !path.exists()) {
+            bail!(
+                "the CUDA toolkit at {} has no {part} ({} is missing); {CURE}",
+                named.display(),
+                path.display()
+            );
+        }
+        Ok(toolkit)
+    }
+
+    pub fn tool(&self, name: &str) -> PathBuf {
+        self.root.join("bin").join(name)
+    }
+
+    pub fn libraries(&self) -> PathBuf {
+        Some(self.root.join("lib64")).filter(|usual| usual.is_dir()).unwrap_or_else(|| self.root.join("lib"))
+    }
+
+    pub fn runtime_name(&self) -> String {
+        format!("libcudart.so.{}", self.version.major())
+    }
+
+    pub fn runtime(&self) -> PathBuf {
+        self.libraries().join(self.runtime_name())
+    }
+
+    pub fn check_supports(&self, architecture: Architecture) -> Result<()> {
+        let help = answer(Command::new(self.tool("ptxas")).arg("--help"))?;
+        let known: Vec<Architecture> = help
+            .split('\'')
+            .filter(|word| word.starts_with("sm_"))
+            .filter_map(|word| word.parse().ok())
+            .collect();
+        match known.iter().min() {
+            Some(oldest) if architecture < *oldest => bail!(
+                "CUDA {} has dropped {architecture}; ask for {oldest} or later, or leave the architecture out to get your GPU's",
+                self.version
+            ),
+            Some(_) if !known.contains(&architecture) => bail!(
+                "CUDA {} does not know {architecture}; check the name, or use a newer toolkit",
+                self.version
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// A warning if the user's ordinary builds use another toolkit than this.
+    pub fn nvcc_mismatch(&self) -> Option<String> {
+        let other = root_of_nvcc()?;
+        let same = |tool| {
+            Some(other.join("bin").join(tool).canonicalize().ok()? == self.tool(tool).canonicalize().ok()?)
+        };
+        (same("ptxas") != Some(true)).then(|| {
+            format!(
+                "the nvcc on PATH is from the toolkit at {}, but cudainstr uses the one at {}; objects from the two may not link, so set CUDA_PATH to the one you build with",
+                other.display(),
+                self.root.display()
+            )
+        })
+    }
+}
+
+fn root_of_nvcc() -> Option<PathBuf> {
+    Some(which::which("nvcc").ok()?.canonicalize().ok()?.ancestors().nth(2)?.to_owned())
+}

@@ -1,0 +1,65 @@
+//! Finds the allocation that held an address during a launch.
+//!
+//! Programs free and reuse the same addresses, so the search is over time too. Each lifetime is cut into
+//! aligned power-of-two spans of launches, as in a segment tree. Allocations in one span were all live
+//! together, so they do not overlap and a binary search finds the one.
+
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+#[derive(Default)]
+pub struct Lifetimes {
+    /// By level and position in it: addresses and the allocation's index, sorted.
+    spans: FxHashMap<(u32, u64), Vec<(Range<u64>, usize)>>,
+    levels: u32,
+}
+
+impl Lifetimes {
+    /// Takes each allocation's addresses and the launches that it was live for.
+    pub fn new(allocations: impl Iterator<Item = (Range<u64>, Range<u64>)>) -> Self {
+        let mut index = Lifetimes::default();
+        for (number, (addresses, mut launches)) in
+            allocations.enumerate().filter(|(_, (addresses, _))| !addresses.is_empty())
+        {
+            while !launches.is_empty() {
+                let level = launches.start.trailing_zeros().min((launches.end - launches.start).ilog2());
+                index
+                    .spans
+                    .entry((level, launches.start >> level))
+                    .or_default()
+                    .push((addresses.clone(), number));
+                index.levels = index.levels.max(level + 1);
+                launches.start += 1 << level;
+            }
+        }
+        index.spans.values_mut().for_each(|span| span.sort_by_key(|(addresses, _)| addresses.start));
+        index
+    }
+
+    pub fn find(&self, address: u64, launch: u64) -> Option<usize> {
+        (0..self.levels).find_map(|level| {
+            let span = self.spans.get(&(level, launch >> level))?;
+            let (addresses, number) =
+                span[..span.partition_point(|(addresses, _)| addresses.start <= address)].last()?;
+            addresses.contains(&address).then_some(*number)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_address_belongs_to_its_owner_at_the_time() {
+        let index = Lifetimes::new(
+            [(100..200, 0..3), (150..300, 5..11), (300..310, 1..11), (100..200, 3..3)].into_iter(),
+        );
+        let owners = |address| {
+            (0..12).map(|launch| index.find(address, launch).map_or(-1, |n| n as i32)).collect::<Vec<_>>()
+        };
+        assert_eq!(owners(160), [0, 0, 0, -1, -1, 1, 1, 1, 1, 1, 1, -1]);
+        assert_eq!(owners(300), [-1, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, -1]);
+        assert_eq!(owners(99), [-1; 12]);
+    }
+}

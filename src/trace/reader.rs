@@ -1,0 +1,309 @@
+//! Opens a recording: reads its events at once, and its requests a frame at a time.
+
+use super::codec::Decoder;
+use super::frame::{self, Header, Kind};
+use super::launches::{self, GridKey, Launch};
+use super::lifetimes::Lifetimes;
+use super::sites::{Catalog, SiteInfo, shown_path};
+use super::{Access, Allocation, Error, HostCopy, Object};
+use crate::model::*;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+/// A recording made by `cudainstr run`. It needs neither the sources nor a GPU.
+pub struct Recording {
+    file: std::fs::File,
+    info: RunInfo,
+    catalog: Catalog,
+    launches: Vec<Launch>,
+    launch_of_grid: FxHashMap<GridKey, usize>,
+    allocations: Vec<Allocation>,
+    lifetimes: Lifetimes,
+    transfers: Vec<HostCopy>,
+    /// By launch.
+    variables: FxHashMap<usize, Vec<VariablePlace>>,
+    frames: Vec<Header>,
+    gaps: Mutex<BTreeSet<String>>,
+}
+
+/// What is gathered from events and put together once all are read.
+#[derive(Default)]
+struct Pending {
+    calls: Vec<HostLaunch>,
+    starts: Vec<GridStart>,
+    places: Vec<VariablePlace>,
+    live: BTreeMap<u64, usize>,
+    streams: FxHashMap<u64, u64>,
+    declared_requests: Option<u64>,
+}
+
+impl Pending {
+    fn number_stream(&mut self, handle: u64) -> u64 {
+        let next = self.streams.len() as u64 + 1;
+        if handle == 0 { 0 } else { *self.streams.entry(handle).or_insert(next) }
+    }
+}
+
+impl Recording {
+    /// Opens a recording. One that is cut short or damaged opens too, and has [`gaps`](Self::gaps).
+    pub fn open(path: impl AsRef<Path>) -> Result<Recording, Error> {
+        let (file, path) = fs_err::File::open(path.as_ref())?.into_parts();
+        let mut header = [0; frame::FILE_HEADER_BYTES as usize];
+        if file.read_exact_at(&mut header, 0).is_err() || !header.starts_with(frame::MAGIC) {
+            return Err(Error::NotARecording(path.display().to_string()));
+        }
+        let version = header.last_chunk().copied().map_or(0, u32::from_le_bytes);
+        if version > frame::VERSION {
+            return Err(Error::NewerVersion(path.display().to_string(), version));
+        }
+        let (
+            info,
+            catalog,
+            launches,
+            launch_of_grid,
+            allocations,
+            lifetimes,
+            transfers,
+            variables,
+            frames,
+            gaps,
+        ) = Default::default();
+        let mut recording = Recording {
+            file,
+            info,
+            catalog,
+            launches,
+            launch_of_grid,
+            allocations,
+            lifetimes,
+            transfers,
+            variables,
+            frames,
+            gaps,
+        };
+        let pending = recording.scan()?;
+        recording.assemble(pending);
+        Ok(recording)
+    }
+
+    pub fn info(&self) -> &RunInfo {
+        &self.info
+    }
+
+    pub fn sites(&self) -> &[SiteInfo] {
+        &self.catalog.sites
+    }
+
+    pub fn launches(&self) -> &[Launch] {
+        &self.launches
+    }
+
+    pub fn allocations(&self) -> &[Allocation] {
+        &self.allocations
+    }
+
+    pub fn transfers(&self) -> &[HostCopy] {
+        &self.transfers
+    }
+
+    /// The text of a line, as it was when the program was built.
+    pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
+        Some(self.catalog.sources.get(file)?.get((line as usize).checked_sub(1)?)?)
+    }
+
+    /// What is missing and why, a sentence each. Reading the accesses may find more.
+    pub fn gaps(&self) -> Vec<String> {
+        self.gaps.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+
+    /// The allocation or variable that held `address` during `launch`.
+    pub fn object_at(&self, launch: &Launch, space: Space, address: u64) -> Option<Object<'_>> {
+        let places = self.variables.get(&launch.id).into_iter().flatten();
+        let mut variables = places.filter(|place| place.space == space).filter_map(|place| {
+            let variable = self.catalog.variables.get(&place.variable)?;
+            let size = variable.size.or(launch.shared_bytes).unwrap_or(u64::MAX);
+            Some(Object::Variable { name: &variable.name, address: place.address, size })
+        });
+        variables.find(|object| object.range().contains(&address)).or_else(|| {
+            Some(
+                self.allocations
+                    [self.lifetimes.find(address, launch.id as u64).filter(|_| space == Space::Global)?]
+                .as_object(),
+            )
+        })
+    }
+
+    /// Visits every access, in bounded memory. Each warp's come in the order that it made them.
+    pub fn for_each_access<'r, E>(
+        &'r self,
+        mut visit: impl FnMut(Access<'r, '_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        (0..self.frame_count()).try_for_each(|index| self.read_frame(index, &mut visit))
+    }
+
+    pub(crate) fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub(crate) fn read_frame<'r, E>(
+        &'r self,
+        index: usize,
+        mut visit: impl FnMut(Access<'r, '_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let header = &self.frames[index];
+        let damaged = || Ok(self.add_gap("the file is damaged, and some requests cannot be read"));
+        let Some(contents) = header.unpack(&self.file) else { return damaged() };
+        let Some(mut decoder) = Decoder::new(&contents) else { return damaged() };
+        let context = decoder.context;
+        let mut owners = Vec::new();
+        for _ in 0..header.items {
+            let Some((origin_number, request)) = decoder.next_request() else { return damaged() };
+            if origin_number == owners.len() {
+                owners.push(self.owner(context, request.origin));
+            }
+            if let Some((launch, site)) = owners[origin_number] {
+                visit(Access { launch, site, request, origin_number })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_gap(&self, reason: impl Into<String>) {
+        self.gaps.lock().unwrap_or_else(PoisonError::into_inner).insert(reason.into());
+    }
+
+    fn owner(&self, context: u32, origin: Origin) -> Option<(&Launch, &SiteInfo)> {
+        let launch = self.launch_of_grid.get(&(context, origin.grid)).map(|&id| &self.launches[id]);
+        let owner =
+            launch.zip(self.catalog.site_indices.get(&origin.site).map(|&id| &self.catalog.sites[id]));
+        if owner.is_none() {
+            self.add_gap("some requests are left out, because their launch or site is not in the recording");
+        }
+        owner.filter(|(launch, _)| launch.recorded)
+    }
+
+    fn scan(&mut self) -> std::io::Result<Pending> {
+        let mut pending = Pending::default();
+        let length = self.file.metadata()?.len();
+        let mut position = frame::FILE_HEADER_BYTES;
+        while let Some(header) = Header::read(&self.file, position).filter(|header| header.end() <= length) {
+            position = header.end();
+            if header.kind == Kind::Requests {
+                self.frames.push(header);
+                continue;
+            }
+            let lines = header.unpack(&self.file).unwrap_or_default();
+            let events = serde_json::Deserializer::from_slice(&lines).into_iter().map_while(Result::ok);
+            if events.map(|event| self.apply(event, &mut pending)).count() != header.items as usize {
+                self.add_gap("the file is damaged, and some launches, allocations or sites cannot be read");
+            }
+        }
+        if pending.declared_requests != Some(self.frames.iter().map(|frame| u64::from(frame.items)).sum()) {
+            self.add_gap(
+                "the file ends early: it was cut short or damaged, or cudainstr was stopped while writing it",
+            );
+        }
+        Ok(pending)
+    }
+
+    fn apply(&mut self, event: Event, pending: &mut Pending) {
+        let now = pending.calls.len();
+        let directory = &self.info.directory;
+        let shown = |at: Option<HostLine>| {
+            at.map(|at| HostLine { file: shown_path(&at.file, directory).to_owned(), ..at })
+        };
+        match event {
+            Event::Start(info) => self.info = info,
+            Event::Unit(unit) => {
+                if !self.catalog.add(unit, directory) {
+                    self.add_gap(
+                        "a table of sites is damaged or collides with another, so some lines may be wrong",
+                    );
+                }
+            }
+            Event::Launch(call) => {
+                let stream = pending.number_stream(call.stream);
+                pending.calls.push(HostLaunch { stream, at: shown(call.at), ..call });
+            }
+            Event::GridStart(start) => pending.starts.push(start),
+            Event::Variable(place) => pending.places.push(place),
+            Event::Allocation(NewAllocation { device, address, size, kind, symbol, at }) => {
+                let (id, name) = (self.allocations.len(), symbol.as_deref().map(demangle));
+                // An address that comes back was freed in a way that the shim did not see.
+                if let Some(earlier) = pending.live.insert(address, id) {
+                    self.allocations[earlier].freed_before_launch = Some(now);
+                }
+                self.allocations.push(Allocation {
+                    id,
+                    kind,
+                    name,
+                    device,
+                    address,
+                    size,
+                    at: shown(at),
+                    before_launch: now,
+                    freed_before_launch: None,
+                    freed_at: None,
+                });
+            }
+            Event::Free { address, at } => {
+                if let Some(id) = pending.live.remove(&address) {
+                    (self.allocations[id].freed_before_launch, self.allocations[id].freed_at) =
+                        (Some(now), shown(at));
+                }
+            }
+            Event::Reset { device } => pending.live.retain(|_, &mut id| {
+                let allocation = &mut self.allocations[id];
+                allocation.freed_before_launch = Some(now).filter(|_| allocation.device == device);
+                allocation.freed_before_launch.is_none()
+            }),
+            Event::Copy(transfer) => {
+                let stream = pending.number_stream(transfer.stream);
+                let [destination_allocation, source_allocation] = [transfer.destination, transfer.source]
+                    .map(|address| {
+                        let (_, &id) = pending.live.range(..=address?).next_back()?;
+                        self.allocations[id].as_object().range().contains(&address?).then_some(id)
+                    });
+                let transfer = Transfer { stream, at: shown(transfer.at), ..transfer };
+                self.transfers.push(HostCopy {
+                    before_launch: now,
+                    transfer,
+                    destination_allocation,
+                    source_allocation,
+                });
+            }
+            Event::Gap { reason } => self.add_gap(reason),
+            Event::End { requests } => pending.declared_requests = Some(requests),
+        }
+    }
+
+    fn assemble(&mut self, pending: Pending) {
+        (self.launches, self.launch_of_grid) =
+            launches::pair(pending.calls, pending.starts, &self.catalog.kernels);
+        for place in pending.places {
+            if let Some(&launch) = self.launch_of_grid.get(&(place.context, place.key)) {
+                self.variables.entry(launch).or_default().push(place);
+            }
+        }
+        let end = self.launches.len();
+        self.lifetimes = Lifetimes::new(self.allocations.iter().map(|allocation| {
+            let launches =
+                allocation.before_launch as u64..allocation.freed_before_launch.unwrap_or(end) as u64;
+            (Object::Allocation(allocation).range(), launches)
+        }));
+        let foreign: BTreeSet<_> =
+            self.launches.iter().filter(|launch| !launch.instrumented).map(|launch| &launch.kernel).collect();
+        for kernel in foreign {
+            self.add_gap(format!(
+                "the kernel {kernel} ran, but is not instrumented; build its file with cudainstr"
+            ));
+        }
+        let unstarted = self.launches.iter().filter(|launch| launch.instrumented && !launch.started).count();
+        if unstarted > 0 {
+            self.add_gap(format!("{unstarted} of {end} launches did not start while recording was on"));
+        }
+    }
+}

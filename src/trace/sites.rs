@@ -1,0 +1,102 @@
+//! The sites, kernels and variables of all the units in a recording, under one numbering.
+
+use crate::model::{Frame, Op, SiteKind, Unit, Variable};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A place in device code.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct SourceLocation {
+    pub file: Arc<str>,
+    pub line: u32,
+    pub column: u32,
+    pub function: Arc<str>,
+}
+
+/// An operation in device code that touches memory.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SiteInfo {
+    /// The site's position in [`Recording::sites`](super::Recording::sites).
+    pub id: usize,
+    /// None if the operation is not instrumented.
+    pub op: Option<Op>,
+    /// Bytes per lane. Zero if that cannot be known.
+    pub size: u32,
+    /// Why the operation is not instrumented.
+    pub reason: Option<String>,
+    /// The innermost frame in the user's own code, else the innermost.
+    pub location: SourceLocation,
+    /// Every frame, innermost first.
+    pub chain: Vec<SourceLocation>,
+    /// The optimiser dropped the operation's line, and `location` is a neighbour's.
+    pub approximate: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    pub sites: Vec<SiteInfo>,
+    pub site_indices: FxHashMap<u64, usize>,
+    pub kernels: FxHashMap<u64, String>,
+    pub variables: FxHashMap<u64, Variable>,
+    pub sources: FxHashMap<Arc<str>, Vec<String>>,
+}
+
+/// A path as reports show it: relative if it is below `directory`.
+pub(super) fn shown_path<'p>(path: &'p str, directory: &str) -> &'p str {
+    Path::new(path)
+        .strip_prefix(directory)
+        .ok()
+        .and_then(Path::to_str)
+        .filter(|_| directory.len() > 1)
+        .unwrap_or(path)
+}
+
+impl Catalog {
+    /// Returns false if the unit is malformed or its numbers collide with another's.
+    pub fn add(&mut self, unit: Unit, directory: &str) -> bool {
+        if !unit.is_consistent() {
+            return false;
+        }
+        let files: Vec<Arc<str>> =
+            unit.files.iter().map(|file| shown_path(&file.path, directory).into()).collect();
+        let functions: Vec<Arc<str>> = unit.functions.iter().map(|name| name.as_str().into()).collect();
+        let locate = |frame: &Frame| SourceLocation {
+            file: files[frame.file as usize].clone(),
+            line: frame.line,
+            column: frame.column,
+            function: functions[frame.function as usize].clone(),
+        };
+        let mut distinct = true;
+        for (number, site) in (unit.id..).zip(&unit.sites) {
+            let (op, size, reason) = match &site.kind {
+                SiteKind::Access { op, size } => (Some(*op), *size, None),
+                SiteKind::Uninstrumented { reason } => (None, 0, Some(reason.clone())),
+            };
+            let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));
+            distinct &= self.site_indices.insert(number, id).is_none();
+            let chain = site.frames.iter().map(locate).collect();
+            self.sites.push(SiteInfo {
+                id,
+                op,
+                size,
+                reason,
+                location,
+                chain,
+                approximate: site.approximate,
+            });
+        }
+        for (name, file) in files.iter().zip(&unit.files) {
+            if let Some(text) = &file.text {
+                let lines = || text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect();
+                self.sources.entry(name.clone()).or_insert_with(lines);
+            }
+        }
+        self.kernels.extend((unit.id..).zip(unit.kernels));
+        self.variables.extend((unit.id..).zip(unit.variables));
+        distinct
+    }
+}

@@ -1,0 +1,115 @@
+//! Appends frames to a recording, from any thread, until the size cap or the disk stops it.
+
+use super::frame::{self, Kind};
+use crate::model::Event;
+use fs_err::File;
+use fs_err::os::unix::fs::FileExt;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Under the cap, this much is kept for the events that explain the requests already written.
+const EVENT_RESERVE: u64 = 1 << 20;
+/// And this much for the frame that closes the recording.
+const CLOSING_RESERVE: u64 = 1024;
+
+pub struct Writer {
+    max_bytes: u64,
+    stopped: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    file: File,
+    bytes: u64,
+    requests: u64,
+    stop_reason: Option<String>,
+}
+
+impl Writer {
+    pub fn create(path: &Path, max_bytes: u64) -> io::Result<Writer> {
+        let file = File::create(path)?;
+        file.write_all_at(&frame::file_header(), 0)?;
+        let state = State { file, bytes: frame::FILE_HEADER_BYTES, requests: 0, stop_reason: None };
+        Ok(Writer { max_bytes, stopped: AtomicBool::new(false), state: Mutex::new(state) })
+    }
+
+    /// Whether requests are no longer taken.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Relaxed)
+    }
+
+    /// Takes no more requests, and marks the recording incomplete for the first reason given.
+    pub fn stop(&self, reason: String) {
+        self.lock().stop_reason.get_or_insert(reason);
+        self.stopped.store(true, Ordering::Relaxed);
+    }
+
+    pub fn write_events(&self, events: &[Event]) {
+        if !events.is_empty() {
+            self.append(pack_events(events), 0, CLOSING_RESERVE);
+        }
+    }
+
+    pub fn write_requests(&self, count: u32, parts: &[&[u8]]) {
+        if !self.is_stopped() {
+            let reserve = CLOSING_RESERVE + EVENT_RESERVE.min(self.max_bytes / 8);
+            self.append(frame::pack(Kind::Requests, count, parts), count, reserve);
+        }
+    }
+
+    /// Closes the recording. If the reason why it stopped early could not be written, returns that.
+    pub fn finish(&self) -> Option<String> {
+        let mut state = self.lock();
+        let gap = state.stop_reason.clone().map(|reason| Event::Gap { reason });
+        let closing: Vec<_> = gap.into_iter().chain([Event::End { requests: state.requests }]).collect();
+        let error = pack_events(&closing).and_then(|frame| state.write(&frame)).err()?;
+        Some(state.stop_reason.clone().unwrap_or_else(|| write_failure(&error)))
+    }
+
+    fn append(&self, frame: io::Result<Vec<u8>>, requests: u32, reserve: u64) {
+        let mut state = self.lock();
+        let failure = match frame {
+            Ok(frame) if state.bytes + frame.len() as u64 + reserve > self.max_bytes => format!(
+                "recording stopped at the size cap of {}; raise --max-size, or record less with --kernel, --launch or --block",
+                indicatif::BinaryBytes(self.max_bytes)
+            ),
+            frame => match frame.and_then(|frame| state.write(&frame)) {
+                Ok(()) => return state.requests += u64::from(requests),
+                Err(error) => write_failure(&error),
+            },
+        };
+        drop(state);
+        self.stop(failure);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn write(&mut self, frame: &[u8]) -> io::Result<()> {
+        if let Err(error) = self.file.write_all_at(frame, self.bytes) {
+            // Dropping the part that was written may also make room for the closing frame.
+            _ = self.file.set_len(self.bytes);
+            return Err(error);
+        }
+        self.bytes += frame.len() as u64;
+        Ok(())
+    }
+}
+
+fn write_failure(error: &io::Error) -> String {
+    format!("recording stopped: {error}; free some space, or name another place with -o")
+}
+
+fn pack_events(events: &[Event]) -> io::Result<Vec<u8>> {
+    let mut lines = Vec::new();
+    for event in events {
+        serde_json::to_writer(&mut lines, event)?;
+        lines.push(b'\n');
+    }
+    frame::pack(Kind::Events, events.len() as u32, &[&lines])
+}

@@ -1,0 +1,18 @@
+//! End-to-end tests of the `cudainstr` command. Those that need a GPU are shown as ignored without one.
+//!
+//! `CUDAINSTR_BINARY` names another binary to test, and `CUDAINSTR_REQUIRE_GPU` makes a missing GPU a failure.
+
+mod building;
+mod counted;
+mod diagnosis;
+mod formats;
+mod harness;
+mod recording;
+
+fn main() {
+    let mut suite = harness::Suite::new();
+    for add in [building::add, counted::add, diagnosis::add, formats::add, recording::add] {
+        add(&mut suite);
+    }
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), suite.trials).exit();
+}
