@@ -65,9 +65,9 @@ struct Recorder {
   Slot *rings;
   Control *control;
   u32 last_ring;
-  u32 ring_slots;   // a power of two
-  u32 spaces;       // a bit per Space to record
-  u32 first_block;  // --block
+  u32 ring_slots;  // a power of two
+  u32 spaces;      // a bit per Space to record
+  u32 first_block; // --block
   u32 last_block;
   long long first_grid; // --launch, as values of %gridid
   long long last_grid;

@@ -27,7 +27,8 @@ CUDAINSTR_INLINE u64 token_if(bool recorded) {
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel) {
   u32 lanes = __nvvm_activemask();
   bool attached = __cudainstr_module.recorder;
-  bool recorded = attached && grid_in_window() && (!__cudainstr_module.kernels || __cudainstr_kernel_selected(kernel));
+  bool recorded =
+      attached && grid_in_window() && (!__cudainstr_module.kernels || __cudainstr_kernel_selected(kernel));
   if (block_in_grid() == 0 && thread_in_block() == 0) __cudainstr_start_grid(kernel, recorded);
   __nvvm_bar_warp_sync(lanes);
   return attached ? token_if(recorded) : 0;

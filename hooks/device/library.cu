@@ -8,7 +8,15 @@ template <class T> CUDAINSTR_INLINE T read_fresh(CUDAINSTR_GLOBAL T &value) {
   return *(volatile CUDAINSTR_GLOBAL T *)&value;
 }
 
-extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) bool __cudainstr_wait(u32 ring, u32 start, u32 end) {
+// Unlike nanosleep, this gives the rest of a divergent warp no leave to run ahead.
+CUDAINSTR_INLINE void pause() {
+  constexpr u32 kCycles = 4000;
+  for (u32 start = __nvvm_read_ptx_sreg_clock(); __nvvm_read_ptx_sreg_clock() - start < kCycles;) {
+  }
+}
+
+// Returns once the ring has room up to `end`, or false if nobody drains it any more.
+CUDAINSTR_INLINE bool wait_for_room(u32 ring, u32 start, u32 end) {
   auto *state = recorder();
   auto *control = in_global(state->control);
   for (u32 round = 1;; round++) {
@@ -26,8 +34,21 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) bool __cudainstr_wait(u32 
       }
       if (read_fresh(control->stopped)) *(volatile CUDAINSTR_GLOBAL u32 *)&state->spaces = 0;
     }
-    asm volatile("nanosleep.u32 2000;");
+    pause();
   }
+}
+
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_reserve(u32 mask, u32 slots) {
+  u64 place = 0;
+  if (lane_id() == first_lane(mask)) {
+    u32 ring = __builtin_elementwise_min(u32(__nvvm_read_ptx_sreg_smid()), recorder()->last_ring);
+    auto *cursor = (CUDAINSTR_GLOBAL u64 *)&recorder()->cursors[ring];
+    u64 before = __scoped_atomic_fetch_add(cursor, u64(slots) << 32, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+    u32 start = before >> 32, limit = before;
+    bool granted = int(limit - (start + slots)) >= 0 || wait_for_room(ring, start, start + slots);
+    place = granted ? u64(ring) << 32 | start : kNoRoom;
+  }
+  return from_lane(mask, place, first_lane(mask));
 }
 
 // Describes the request as rows if it can. That is what a warp of a block narrower than 32 produces.
@@ -42,7 +63,8 @@ CUDAINSTR_INLINE bool record_rows(u32 mask, u32 grid, u64 tag, u64 base, long lo
   if (ballot(mask, offset == (long long)row * row_stride + (position - row * int(width)) * stride) != mask)
     return false;
   tag |= u64(stride & ((1 << kLaneStrideBits) - 1)) << kLaneStrideShift;
-  write_header(mask, reserve(mask, 1), {tag, kRows, mask, u32(block_in_grid()), base, grid, u32(row_stride), width});
+  write_header(mask, reserve(mask, 1),
+               {tag, kRows, mask, u32(block_in_grid()), base, grid, u32(row_stride), width});
   return true;
 }
 
@@ -51,7 +73,8 @@ template <class Word> CUDAINSTR_INLINE void record_with_payload(u32 mask, const 
   Reservation room = reserve(mask, 1 + (__builtin_popcount(mask) + per_slot - 1) / per_slot);
   write_header(mask, room, header);
   u32 rank = rank_in(mask);
-  if (room.granted) ((volatile CUDAINSTR_GLOBAL Word *)room.slot(1 + rank / per_slot))[rank % per_slot] = word;
+  if (room.granted)
+    ((volatile CUDAINSTR_GLOBAL Word *)room.slot(1 + rank / per_slot))[rank % per_slot] = word;
 }
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_irregular(u32 mask, u32 grid, u64 tag,
@@ -137,14 +160,16 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_start_gri
     return;
   }
   u64 grid_yz = u32(__nvvm_read_ptx_sreg_nctaid_y()) | u64(__nvvm_read_ptx_sreg_nctaid_z()) << 16;
-  u32 block = __nvvm_read_ptx_sreg_ntid_x() | __nvvm_read_ptx_sreg_ntid_y() << 11 | __nvvm_read_ptx_sreg_ntid_z() << 22;
-  write_header(1, reserve(1, 1),
-               {kernel, kGridStart, recorded, u32(__nvvm_read_ptx_sreg_nctaid_x()), grid_yz, u32(grid_id()), block});
+  u32 block = __nvvm_read_ptx_sreg_ntid_x() | __nvvm_read_ptx_sreg_ntid_y() << 11 |
+              __nvvm_read_ptx_sreg_ntid_z() << 22;
+  write_header(
+      1, reserve(1, 1),
+      {kernel, kGridStart, recorded, u32(__nvvm_read_ptx_sreg_nctaid_x()), grid_yz, u32(grid_id()), block});
 }
 
 // Called by one lane alone.
-extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_announce(u32 grid, u64 tag, u64 address,
-                                                                                u32 *announced) {
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_announce(u32 grid, u64 tag,
+                                                                                u64 address, u32 *announced) {
   if (u32(__nvvm_atom_xchg_gen_i((int *)announced, grid)) == grid) return;
   u32 self = 1u << lane_id();
   write_header(self, reserve(self, 1), {tag, kVariable, self, 0, address, grid, 0});

@@ -5,8 +5,9 @@
 
 extern "C" {
 extern CUDAINSTR_DEVICE cudainstr::Module __cudainstr_module;
-// Returns once the ring has room up to `end`, or false if nobody drains it any more.
-CUDAINSTR_DEVICE bool __cudainstr_wait(cudainstr::u32 ring, cudainstr::u32 start, cudainstr::u32 end);
+// Returns the ring in the high half and the first slot in the low half, or kNoRoom if nobody drains any
+// more. It is never inlined: see src/build/convergence.rs.
+CUDAINSTR_DEVICE cudainstr::u64 __cudainstr_reserve(cudainstr::u32 mask, cudainstr::u32 slots);
 // Records a request whose addresses are not a base and one stride.
 CUDAINSTR_DEVICE void __cudainstr_irregular(cudainstr::u32 mask, cudainstr::u32 grid, cudainstr::u64 tag,
                                             cudainstr::u64 address);
@@ -16,7 +17,11 @@ namespace cudainstr {
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Recorder *recorder() { return in_global(__cudainstr_module.recorder); }
 
-CUDAINSTR_INLINE bool fits_signed(long long value, u32 bits) { return value << (64 - bits) >> (64 - bits) == value; }
+CUDAINSTR_INLINE bool fits_signed(long long value, u32 bits) {
+  return value << (64 - bits) >> (64 - bits) == value;
+}
+
+constexpr u64 kNoRoom = ~0ull;
 
 struct Reservation {
   CUDAINSTR_GLOBAL Slot *ring;
@@ -30,20 +35,10 @@ struct Reservation {
 
 // Called by all the lanes of `mask` together.
 CUDAINSTR_INLINE Reservation reserve(u32 mask, u32 slots) {
+  u64 place = __cudainstr_reserve(mask, slots);
   auto *state = recorder();
-  u32 leader = first_lane(mask);
-  // A preempted warp may move to another SM, so the lanes take their ring from one reading.
-  u32 ring = __builtin_elementwise_min(from_lane(mask, u32(__nvvm_read_ptx_sreg_smid()), leader), state->last_ring);
-  u64 cursor = 0;
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, %3, %4; @p atom.global.add.u64 %0, [%1], %2; }"
-               : "+l"(cursor)
-               : "l"(&state->cursors[ring]), "l"(u64(slots) << 32), "r"(lane_id()), "r"(leader));
-  cursor = from_lane(mask, cursor, leader);
-  u32 start = cursor >> 32, limit = cursor;
-  bool granted = true;
-  if (__builtin_expect(int(limit - (start + slots)) < 0, 0))
-    granted = ballot(mask, __cudainstr_wait(ring, start, start + slots)) == mask;
-  return {in_global(state->rings) + ring * state->ring_slots, start, state->ring_slots - 1, granted};
+  return {in_global(state->rings) + u32(place >> 32) * state->ring_slots, u32(place), state->ring_slots - 1,
+          place != kNoRoom};
 }
 
 CUDAINSTR_INLINE void store_half_if(bool wanted, CUDAINSTR_GLOBAL u64 *half, u64 first, u64 second) {

@@ -12,7 +12,9 @@ namespace cudainstr {
 CUDAINSTR_INLINE u32 lane_id() { return __nvvm_read_ptx_sreg_laneid(); }
 CUDAINSTR_INLINE u32 first_lane(u32 mask) { return __builtin_ctz(mask); }
 CUDAINSTR_INLINE u32 last_lane(u32 mask) { return 31 - __builtin_clz(mask); }
-CUDAINSTR_INLINE u32 rank_in(u32 mask) { return __builtin_popcount(mask & __nvvm_read_ptx_sreg_lanemask_lt()); }
+CUDAINSTR_INLINE u32 rank_in(u32 mask) {
+  return __builtin_popcount(mask & __nvvm_read_ptx_sreg_lanemask_lt());
+}
 CUDAINSTR_INLINE u32 ballot(u32 mask, bool vote) { return __nvvm_vote_ballot_sync(mask, vote); }
 
 CUDAINSTR_INLINE u32 from_lane(u32 mask, u32 value, u32 lane) {
@@ -30,7 +32,8 @@ CUDAINSTR_INLINE u32 thread_in_block() {
 }
 
 CUDAINSTR_INLINE u64 block_in_grid() {
-  u32 row = u32(__nvvm_read_ptx_sreg_ctaid_z()) * __nvvm_read_ptx_sreg_nctaid_y() + __nvvm_read_ptx_sreg_ctaid_y();
+  u32 row =
+      u32(__nvvm_read_ptx_sreg_ctaid_z()) * __nvvm_read_ptx_sreg_nctaid_y() + __nvvm_read_ptx_sreg_ctaid_y();
   return u64(row) * __nvvm_read_ptx_sreg_nctaid_x() + __nvvm_read_ptx_sreg_ctaid_x();
 }
 

@@ -48,7 +48,8 @@ bool Collector::is_listening() {
 
 void Collector::watch() {
   pollfd hangup = {socket_, POLLRDHUP, 0};
-  while (poll(&hangup, 1, -1) < 0 && errno == EINTR) {}
+  while (poll(&hangup, 1, -1) < 0 && errno == EINTR) {
+  }
   std::lock_guard lock(controls_mutex_);
   for (Control *control : controls_) __atomic_store_n(&control->stopped, 1, __ATOMIC_RELEASE);
 }

@@ -21,16 +21,18 @@ EXPORT void __cudaUnregisterFatBinary(void **handle) {
 }
 
 EXPORT void __cudaRegisterFunction(void **handle, const char *stub, char *device_function, const char *symbol,
-                                   int limit, uint3 *tid, uint3 *bid, dim3 *block, dim3 *grid, int *warp_size) {
-  REAL(__cudaRegisterFunction)(handle, stub, device_function, symbol, limit, tid, bid, block, grid, warp_size);
+                                   int limit, uint3 *tid, uint3 *bid, dim3 *block, dim3 *grid,
+                                   int *warp_size) {
+  REAL(__cudaRegisterFunction)(handle, stub, device_function, symbol, limit, tid, bid, block, grid,
+                               warp_size);
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   auto code = session.modules.find(handle);
   if (code != session.modules.end()) session.kernels.try_emplace(stub, Kernel{code->second, symbol});
 }
 
-EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *device_address, const char *symbol, int external,
-                              size_t size, int constant, int global) {
+EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *device_address, const char *symbol,
+                              int external, size_t size, int constant, int global) {
   REAL(__cudaRegisterVar)(handle, shadow, device_address, symbol, external, size, constant, global);
   std::lock_guard lock(Session::get().mutex);
   Session::get().variables[shadow] = symbol;
@@ -44,12 +46,15 @@ static cudaError_t alias_kernel(cudaError_t status, const cudaKernel_t *handle, 
   });
 }
 
-INTERPOSE(__cudaGetKernel, (cudaKernel_t * handle, const void *stub), alias_kernel(real(handle, stub), handle, stub))
-INTERPOSE(cudaGetKernel, (cudaKernel_t * handle, const void *stub), alias_kernel(real(handle, stub), handle, stub))
+INTERPOSE(__cudaGetKernel, (cudaKernel_t * handle, const void *stub),
+          alias_kernel(real(handle, stub), handle, stub))
+INTERPOSE(cudaGetKernel, (cudaKernel_t * handle, const void *stub),
+          alias_kernel(real(handle, stub), handle, stub))
 
 // The lock is held across the call, so that the collector hears of launches in the order of their grid numbers.
 template <class Call>
-static cudaError_t launch(const void *stub, dim3 grid, dim3 block, size_t shared, cudaStream_t stream, Call call) {
+static cudaError_t launch(const void *stub, dim3 grid, dim3 block, size_t shared, cudaStream_t stream,
+                          Call call) {
   Session &session = Session::get();
   std::unique_lock lock(session.mutex);
   if (!session.collector.is_listening()) return lock.unlock(), call();
@@ -57,21 +62,24 @@ static cudaError_t launch(const void *stub, dim3 grid, dim3 block, size_t shared
   if (is_capturing(stream)) return call();
   session.before_launch(context);
   cudaError_t status = call();
-  if (status == cudaSuccess) session.after_launch(context, stub, grid, block, shared, stream_identity(stream));
+  if (status == cudaSuccess)
+    session.after_launch(context, stub, grid, block, shared, stream_identity(stream));
   return status;
 }
 
 #define INTERPOSE_LAUNCH(name, Function)                                                                     \
-  INTERPOSE_STREAMED(name, _ptsz,                                                                            \
-                     (Function kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream), \
-                     launch(kernel, grid, block, shared, resolve(stream),                                    \
-                            [&] { return real(kernel, grid, block, arguments, shared, stream); }))
+  INTERPOSE_STREAMED(                                                                                        \
+      name, _ptsz,                                                                                           \
+      (Function kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream),        \
+      launch(kernel, grid, block, shared, resolve(stream),                                                   \
+             [&] { return real(kernel, grid, block, arguments, shared, stream); }))
 
 INTERPOSE_LAUNCH(cudaLaunchKernel, const void *)
 INTERPOSE_LAUNCH(cudaLaunchCooperativeKernel, const void *)
 INTERPOSE_LAUNCH(__cudaLaunchKernel, cudaKernel_t)
 
-INTERPOSE_STREAMED(cudaLaunchKernelExC, _ptsz, (const cudaLaunchConfig_t *config, const void *kernel, void **arguments),
+INTERPOSE_STREAMED(cudaLaunchKernelExC, _ptsz,
+                   (const cudaLaunchConfig_t *config, const void *kernel, void **arguments),
                    !config ? real(config, kernel, arguments)
                            : launch(kernel, config->gridDim, config->blockDim, config->dynamicSmemBytes,
                                     resolve(config->stream), [&] { return real(config, kernel, arguments); }))

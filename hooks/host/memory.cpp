@@ -7,7 +7,9 @@ using namespace cudainstr;
 static void report_allocation(Session &session, const void *address, size_t size, AllocationKind kind,
                               std::string_view symbol = {}) {
   session.attach();
-  if (address) session.collector.tell_with_caller(kAllocation, {u64(current_device()), u64(address), size, kind}, symbol);
+  if (address)
+    session.collector.tell_with_caller(kAllocation, {u64(current_device()), u64(address), size, kind},
+                                       symbol);
 }
 
 static cudaError_t allocated(cudaError_t status, void *const *address, size_t size, AllocationKind kind) {
@@ -16,7 +18,9 @@ static cudaError_t allocated(cudaError_t status, void *const *address, size_t si
 
 // Reported before the call: after it, another thread may already have been given the address.
 template <class Call> static cudaError_t freeing(void *address, Call call) {
-  if (address) on_success(cudaSuccess, [&](Session &session) { session.collector.tell_with_caller(kFree, {u64(address)}); });
+  if (address)
+    on_success(cudaSuccess,
+               [&](Session &session) { session.collector.tell_with_caller(kFree, {u64(address)}); });
   return call();
 }
 
@@ -24,7 +28,8 @@ static cudaError_t copied(cudaError_t status, u32 direction, const void *to, con
                           cudaStream_t stream) {
   return on_success(status, [&](Session &session) {
     if (!is_capturing(stream))
-      session.collector.tell_with_caller(kCopy, {direction, u64(to), u64(from), bytes, stream_identity(stream)});
+      session.collector.tell_with_caller(kCopy,
+                                         {direction, u64(to), u64(from), bytes, stream_identity(stream)});
   });
 }
 
@@ -39,8 +44,9 @@ static const char *variable_at(Session &session, const void *shadow) {
   return (const char *)address;
 }
 
-static cudaError_t copied_symbol(cudaError_t status, cudaMemcpyKind direction, bool to_symbol, const void *shadow,
-                                 size_t offset, const void *other, size_t bytes, cudaStream_t stream) {
+static cudaError_t copied_symbol(cudaError_t status, cudaMemcpyKind direction, bool to_symbol,
+                                 const void *shadow, size_t offset, const void *other, size_t bytes,
+                                 cudaStream_t stream) {
   return on_success(status, [&](Session &session) {
     const void *variable = variable_at(session, shadow) + offset;
     copied(status, direction, to_symbol ? variable : other, to_symbol ? other : variable, bytes, stream);

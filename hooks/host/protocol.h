@@ -11,12 +11,12 @@ constexpr char kSocketVariable[] = "CUDAINSTR_COLLECTOR";
 
 // Each kind lists its values, then its text. A reply is a count of 64-bit words, then the words.
 enum MessageKind : u32 {
-  kHello = 1,  // rank + 1, or 0. Reply: spaces, first and last block, first and last launch, slots per ring.
-  kImage,      // load bias, start, end; the path of a loaded executable or library.
-  kModule,     // an address in its image; its units' ids. Reply: whether --kernel is on, the kernels selected.
-  kOpen,       // context, rings. The reply carries the file descriptor of the memory to share.
-  kClose,      // context, device, which is being reset.
-  kLaunch,     // context, device, instrumented, grid x y z, block x y z, shared bytes, stream; the symbol.
+  kHello = 1, // rank + 1, or 0. Reply: spaces, first and last block, first and last launch, slots per ring.
+  kImage,     // load bias, start, end; the path of a loaded executable or library.
+  kModule,    // an address in its image; its units' ids. Reply: whether --kernel is on, the kernels selected.
+  kOpen,      // context, rings. The reply carries the file descriptor of the memory to share.
+  kClose,     // context, device, which is being reset.
+  kLaunch,    // context, device, instrumented, grid x y z, block x y z, shared bytes, stream; the symbol.
   kAllocation, // device, address, size, kind; a variable's symbol.
   kFree,       // address.
   kCopy,       // direction, destination, source, bytes, stream.

@@ -9,8 +9,8 @@ extern "C" {
 void **__cudaRegisterFatBinary(void *wrapper);
 void __cudaRegisterFatBinaryEnd(void **handle);
 void __cudaUnregisterFatBinary(void **handle);
-void __cudaRegisterFunction(void **handle, const char *stub, char *device_function, const char *symbol, int limit,
-                            uint3 *tid, uint3 *bid, dim3 *block, dim3 *grid, int *warp_size);
+void __cudaRegisterFunction(void **handle, const char *stub, char *device_function, const char *symbol,
+                            int limit, uint3 *tid, uint3 *bid, dim3 *block, dim3 *grid, int *warp_size);
 void __cudaRegisterVar(void **handle, char *shadow, char *device_address, const char *symbol, int external,
                        size_t size, int constant, int global);
 cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub);

@@ -23,7 +23,8 @@ void *find_in_runtime(const char *name) {
   std::string library = "libcudart.so." + std::to_string(CUDART_VERSION / 1000);
   if (void *runtime = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD))
     if (void *function = dlsym(runtime, name)) return function;
-  fprintf(stderr, "cudainstr: %s lacks %s; run with the toolkit that built the program\n", library.c_str(), name);
+  fprintf(stderr, "cudainstr: %s lacks %s; run with the toolkit that built the program\n", library.c_str(),
+          name);
   _exit(125);
 }
 
@@ -78,7 +79,8 @@ void Session::add_module(void **handle, const void *wrapper) {
 void Session::remove_module(void **handle) { modules.erase(handle); }
 
 bool Session::check(cudaError_t status, const char *doing) {
-  if (status) collector.tell(kGap, {}, std::string("cannot ") + doing + ": " + REAL(cudaGetErrorString)(status));
+  if (status)
+    collector.tell(kGap, {}, std::string("cannot ") + doing + ": " + REAL(cudaGetErrorString)(status));
   return status == cudaSuccess;
 }
 
@@ -87,7 +89,8 @@ Context &Session::attach() {
   Context &context = entry->second;
   if (is_new) open(context);
   for (auto [handle, code] : modules)
-    if (context.recorder && !code->units.empty() && !std::count(context.attached.begin(), context.attached.end(), code))
+    if (context.recorder && !code->units.empty() &&
+        !std::count(context.attached.begin(), context.attached.end(), code))
       attach_module(context, *code);
   return context;
 }
@@ -96,7 +99,8 @@ void Session::open(Context &context) {
   Unnoticed unnoticed;
   context.id = next_context_++;
   int processors = 0;
-  if (!check(REAL(cudaDeviceGetAttribute)(&processors, cudaDevAttrMultiProcessorCount, current_device()), "use the GPU") ||
+  if (!check(REAL(cudaDeviceGetAttribute)(&processors, cudaDevAttrMultiProcessorCount, current_device()),
+             "use the GPU") ||
       !check(REAL(cudaStreamCreateWithFlags)(&context.stream, cudaStreamNonBlocking), "use the GPU"))
     return;
   // Exit handlers run last to first, so this one runs while the runtime, which is up by now, still works.
@@ -109,7 +113,8 @@ void Session::open(Context &context) {
   size_t bytes = kRingsOffset + rings * settings.ring_slots * sizeof(Slot);
   // The descriptor stays open: it is how the CPU device finds the memory.
   void *shared = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-  if (shared == MAP_FAILED) return collector.tell(kGap, {}, "cannot map the trace buffer; try a smaller --ring-size");
+  if (shared == MAP_FAILED)
+    return collector.tell(kGap, {}, "cannot map the trace buffer; try a smaller --ring-size");
   context.control = (Control *)shared;
   context.shared_bytes = bytes;
   collector.stop_on_hangup(context.control);
@@ -155,7 +160,8 @@ void Session::attach_module(Context &context, const DeviceCode &code) {
   check(copy_now(context, &before, variable, sizeof before), "read the hooks' state");
   check(copy_now(context, variable, &module, sizeof module), "switch the hooks on");
   if (before.missed_grids)
-    collector.tell(kGap, {}, std::to_string(before.missed_grids) + " launches ran before cudainstr saw any CUDA call");
+    collector.tell(kGap, {},
+                   std::to_string(before.missed_grids) + " launches ran before cudainstr saw any CUDA call");
 }
 
 void Session::mark_grid(Context &context, long long *bound) {
@@ -175,13 +181,13 @@ void Session::before_launch(Context &context) {
 }
 
 void Session::after_launch(const Context &context, const void *stub, dim3 grid, dim3 block, size_t shared,
- u64 stream) {
+                           u64 stream) {
   launches_++;
   auto kernel = kernels.find(stub);
   bool known = kernel != kernels.end(), instrumented = known && !kernel->second.code->units.empty();
   collector.tell_with_caller(kLaunch,
-                             {context.id, u64(current_device()), instrumented, grid.x, grid.y, grid.z, block.x, block.y,
-                              block.z, shared, stream},
+                             {context.id, u64(current_device()), instrumented, grid.x, grid.y, grid.z,
+                              block.x, block.y, block.z, shared, stream},
                              known ? kernel->second.symbol : "<loaded at run time>");
   if (u64(grid.x) * grid.y * grid.z > 1ull << 32)
     collector.tell(kGap, {}, "a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
@@ -209,7 +215,8 @@ void Session::finish() {
     std::future<cudaError_t> status = synchronize.get_future();
     std::thread(std::move(synchronize)).detach();
     if (status.wait_for(kWaitAtExit) != std::future_status::ready)
-      collector.tell(kGap, {}, "the program exited while a kernel was still running; synchronise before exiting");
+      collector.tell(kGap, {},
+                     "the program exited while a kernel was still running; synchronise before exiting");
     else if (cudaError_t error = status.get(); error && error != cudaErrorCudartUnloading)
       collector.tell(kGap, {}, describe_fault(error));
   }

@@ -37,7 +37,8 @@ public:
   } settings = {};
 
 private:
-  void send(MessageKind, std::initializer_list<u64> values, std::string_view text, void *const *frames, u32 count);
+  void send(MessageKind, std::initializer_list<u64> values, std::string_view text, void *const *frames,
+            u32 count);
   void report_new_images();
   void watch();
 

@@ -38,7 +38,8 @@ inline bool receive_all(int fd, void *data, size_t bytes, int *passed_fd = nullp
     ssize_t received = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
     if (received < 0 && errno == EINTR) continue;
     if (received <= 0) return false;
-    if (cmsghdr *rights = CMSG_FIRSTHDR(&message); rights && passed_fd) memcpy(passed_fd, CMSG_DATA(rights), sizeof(int));
+    if (cmsghdr *rights = CMSG_FIRSTHDR(&message); rights && passed_fd)
+      memcpy(passed_fd, CMSG_DATA(rights), sizeof(int));
     rest = {(char *)rest.iov_base + received, rest.iov_len - received};
   }
   return true;

@@ -125,14 +125,16 @@ impl Builder {
 
         phase("instrumenting");
         let (unit, register_limit) = self.instrument(&file("device.bc"), &file("hooked.bc"))?;
+        // ptxas refuses a comment with a path that is not ASCII, so the PTX has no comments.
         let back_end = device
             .without("-mlink-builtin-bitcode")
             .set("-o", file("device.ptx"))
             .reading_ir(&file("hooked.bc"));
-        self.progress.run(&mut back_end.with(["-disable-llvm-passes"]).command())?;
+        self.progress.run(&mut back_end.with(["-disable-llvm-passes", "-fno-verbose-asm"]).command())?;
 
         phase("assembling");
-        let ptx = String::from_utf8_lossy(&fs_err::read(file("device.ptx"))?).into_owned();
+        let ptx = respell_file_names(&String::from_utf8_lossy(&fs_err::read(file("device.ptx"))?));
+        fs_err::write(file("device.ptx"), &ptx)?;
         self.assemble(ptxas.replace(clangs_ptx, file("device.ptx")), register_limit, &file("device.cubin"))?;
         if self.flags.compile.relocatable {
             self.pack_fatbin(&file("device.cubin"), &file("device.fatbin"))?;
@@ -193,6 +195,18 @@ fn attach_source_text(unit: &mut Unit) {
             .flatten()
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     }
+}
+
+/// ptxas takes a quotation mark in a file's name only as an octal escape.
+fn respell_file_names(ptx: &str) -> String {
+    let respell = |line: &str| {
+        if line.starts_with("\t.file") {
+            line.replace(r"\\", r"\134").replace("\\\"", r"\042")
+        } else {
+            line.to_owned()
+        }
+    };
+    ptx.split_inclusive('\n').map(respell).collect()
 }
 
 /// A header that puts a file's bytes into cudainstr's section of the host object.

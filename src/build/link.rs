@@ -74,6 +74,7 @@ impl Builder {
         self.run_nvlink(
             nvlink.args(inputs.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-W"))),
         )?;
+        forget_bare_cubins(&scratch.join("registrations.c"))?;
         self.progress.run(self.fatbinary(&cubin).args(["-link", "--embedded-fatbin=fatbin.c"]))?;
         let mut clang = self.clang.command();
         clang.args([
@@ -123,4 +124,17 @@ impl Builder {
         ));
         fatbinary
     }
+}
+
+/// nvlink expects each of its inputs to register itself from host code, which a bare cubin does not have.
+fn forget_bare_cubins(registrations: &Path) -> Result<()> {
+    let text = fs_err::read_to_string(registrations)?;
+    let objects: Vec<_> = text
+        .lines()
+        .filter(|line| line.starts_with("DEFINE_REGISTER_FUNC") && !line.ends_with("_cubin)"))
+        .collect();
+    Ok(fs_err::write(
+        registrations,
+        format!("#define NUM_PRELINKED_OBJECTS {}\n{}\n", objects.len(), objects.join("\n")),
+    )?)
 }

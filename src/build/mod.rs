@@ -2,6 +2,7 @@
 
 mod cache;
 mod compile;
+mod convergence;
 mod dependencies;
 mod flags;
 mod jobs;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+const HOOK_LIBRARY: &str = "cudainstr_hooks.cubin";
 pub const SHIM: &str = "libcudainstr-shim.so";
 
 /// nvlink refuses a callee that needs more registers than its caller may have, and no kernel has fewer than this.
@@ -59,9 +60,10 @@ impl Builder {
             self.progress.run(&mut compile("library.cu", &ptx))?;
             let mut ptxas = Command::new(self.toolkit.tool("ptxas"));
             ptxas.args(["-c", "-maxrregcount", HOOK_REGISTERS, "-arch", &self.target.machine.to_string()]);
-            self.progress.run(ptxas.arg(&ptx).arg("-o").arg(out.join("library.cubin")))
+            self.progress.run(ptxas.arg(&ptx).arg("-o").arg(out.join(HOOK_LIBRARY)))?;
+            super::convergence::remove_yields(&out.join(HOOK_LIBRARY))
         })?;
-        Ok(DeviceHooks { fast: directory.join("fast.ll"), library: directory.join("library.cubin") })
+        Ok(DeviceHooks { fast: directory.join("fast.ll"), library: directory.join(HOOK_LIBRARY) })
     }
 
     fn host_library(&self, source: &Path, output: &Path) -> Command {

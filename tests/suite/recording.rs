@@ -217,16 +217,16 @@ fn the_size_cap_lets_the_program_finish(sandbox: &Sandbox) {
 fn a_full_disk_lets_the_program_finish(sandbox: &Sandbox) {
     sandbox.trace(&format!("{FLOOD} -- 1 1")).exits(0);
     let mut shell = sandbox.tool("sh");
-    shell.args(["-c", r#"ulimit -f 2000 && exec "$@""#, "sh"]).arg(binary()).args([
+    shell.args(["-c", r#"ulimit -f 400 && exec "$@""#, "sh"]).arg(binary()).args([
         "run",
         FLOOD,
         "--ring-size",
-        "4K",
+        "1K",
         "--device",
         sandbox.device,
         "-o",
     ]);
-    shell.arg(sandbox.path("t.citrace")).args(["--", "60", "300"]).current_dir(repository("."));
+    shell.arg(sandbox.path("t.citrace")).args(["--", "60", "600"]).current_dir(repository("."));
     Outcome::of(&mut shell).exits(0).says("cudaSuccess").says("free some space");
     sandbox.cudainstr("report t.citrace").exits(0).says("incomplete:");
 }
