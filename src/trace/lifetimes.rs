@@ -7,10 +7,13 @@
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
+/// Addresses and the index of their allocation, sorted.
+type Span = Vec<(Range<u64>, usize)>;
+
 #[derive(Default)]
 pub struct Lifetimes {
-    /// By level and position in it: addresses and the allocation's index, sorted.
-    spans: FxHashMap<(u32, u64), Vec<(Range<u64>, usize)>>,
+    /// By level and position in it.
+    spans: FxHashMap<(u32, u64), Span>,
     levels: u32,
 }
 
