@@ -20,7 +20,7 @@ pub fn fold<State: Default + Send>(count: usize, job: impl Fn(&mut State, usize)
         let own = work();
         helpers
             .into_iter()
-            .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(join)
             .chain([own])
             .collect()
     })
@@ -34,4 +34,9 @@ pub fn map<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
         .collect();
     results.sort_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// A thread's result. If it panicked, so does this one.
+pub fn join<T>(thread: std::thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -92,10 +92,10 @@ std::vector<u64> Collector::ask(MessageKind kind, std::initializer_list<u64> val
                                 int *passed_fd) {
   if (kind != kHello) report_new_images();
   tell(kind, values, text);
-  u64 count = 0;
-  if (socket_ < 0 || !receive_all(socket_, &count, sizeof count, passed_fd)) return {};
-  std::vector<u64> words(count);
-  if (!receive_all(socket_, words.data(), count * sizeof(u64))) words.clear();
+  MessageHeader reply = {};
+  if (socket_ < 0 || !receive_all(socket_, &reply, sizeof reply, passed_fd)) return {};
+  std::vector<u64> words(reply.value_count);
+  if (!receive_all(socket_, words.data(), words.size() * sizeof(u64))) words.clear();
   return words;
 }
 
@@ -124,3 +124,14 @@ void Collector::report_new_images() {
 }
 
 } // namespace cudainstr
+
+// The CPU device's runtime calls this before it ends the program. Another thread may hold the session's lock
+// while it waits for that runtime, so the lock is not waited for.
+EXPORT bool __cudainstr_fatal(const char *reason, bool name_the_caller) {
+  using namespace cudainstr;
+  Session &session = Session::get();
+  std::unique_lock lock(session.mutex, std::try_to_lock);
+  if (!session.collector.is_listening()) return false;
+  name_the_caller ? session.collector.tell_with_caller(kFatal, {}, reason) : session.collector.tell(kFatal, {}, reason);
+  return true;
+}

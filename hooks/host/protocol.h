@@ -9,7 +9,7 @@ namespace cudainstr {
 // Names the collector's socket, in the abstract namespace.
 constexpr char kSocketVariable[] = "CUDAINSTR_COLLECTOR";
 
-// Each kind lists its values, then its text. A reply is a count of 64-bit words, then the words.
+// Each kind lists its values, then its text. A reply is a message that has only values.
 enum MessageKind : u32 {
   kHello = 1, // rank + 1, or 0. Reply: spaces, first and last block, first and last launch, slots per ring.
   kImage,     // load bias, start, end; the path of a loaded executable or library.
@@ -22,6 +22,7 @@ enum MessageKind : u32 {
   kCopy,       // direction, destination, source, bytes, stream.
   kGap,        // no values; why something is missing.
   kGoodbye,    // all the program's work is in the rings.
+  kFatal, // no values; why the CPU device ends the program.
 };
 
 enum AllocationKind : u32 { kDevice, kManaged, kPinned, kRegistered, kPitched, kStreamOrdered, kSymbol };

@@ -9,6 +9,7 @@ mod jobs;
 mod link;
 mod link_errors;
 mod progress;
+mod stand_in;
 mod support;
 
 pub use flags::{Flags, Input};

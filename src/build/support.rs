@@ -66,14 +66,19 @@ impl Builder {
         Ok(DeviceHooks { fast: directory.join("fast.ll"), library: directory.join(HOOK_LIBRARY) })
     }
 
-    fn host_library(&self, source: &Path, output: &Path) -> Command {
+    /// The hook library before it is assembled.
+    pub fn hook_ptx(&self) -> Result<String> {
+        Ok(fs_err::read_to_string(self.device_hooks()?.library.with_file_name("library.ptx"))?)
+    }
+
+    pub(super) fn host_library(&self, source: &Path, output: &Path) -> Command {
         let mut clang = self.clang.command();
         clang.args(["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]);
         clang.arg(joined("-isystem", self.toolkit.root.join("include"))).arg(source).arg("-o").arg(output);
         clang
     }
 
-    fn support_step(
+    pub(super) fn support_step(
         &self,
         (key, what): (impl std::hash::Hash, &str),
         make: impl FnOnce(&Path, &Path) -> Result<()>,

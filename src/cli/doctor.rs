@@ -36,33 +36,30 @@ pub fn run() -> Result<()> {
         println!("warning  nvcc: {warning}");
     }
     list.item("cache", toolchain::cache_directory(), |cache| cache.display().to_string());
-    let gpu = match Gpu::find() {
+    match Gpu::find() {
         Ok(gpu) => {
             let usable = toolkit.map_or(Ok(()), |toolkit| {
                 gpu.check_driver(toolkit.version).and_then(|()| toolkit.check_supports(gpu.architecture))
             });
             list.item("GPU", usable, |()| {
                 format!("{} ({}), driver for CUDA {}", gpu.name, gpu.architecture, gpu.driver)
-            })
-        }
-        Err(reason) => {
-            println!("warning  GPU: {reason}");
-            None
-        }
-    };
+});
+}
+Err(reason) => println!("warning  GPU: {reason}"),
+}
     if list.problems == 0 {
-        list.item("self-test", self_test(gpu.is_some()), String::clone);
+        list.item("self-test", self_test(), String::clone);
     }
     ensure!(list.problems == 0, "the problems above must be cured before cudainstr can work");
     Ok(())
 }
 
-fn self_test(launch: bool) -> Result<String> {
+fn self_test() -> Result<String> {
     let directory = tempfile::tempdir()?;
     hook_sources::unpack(directory.path())?;
     let mut command = Command::new(std::env::current_exe()?);
     command.current_dir(directory.path()).args([
-        if launch { "run" } else { "build" },
+        "run",
         "--quiet",
         "self_test.cu",
         "-o",
@@ -71,9 +68,6 @@ fn self_test(launch: bool) -> Result<String> {
     let output = command.output()?;
     if !output.status.success() {
         bail!("{}", String::from_utf8_lossy(&output.stderr).trim());
-    }
-    if !launch {
-        return Ok("built an instrumented program".into());
     }
     let recording = Recording::open(directory.path().join("result"))?;
     let report = Report::of(&recording);

@@ -1,6 +1,7 @@
 //! Arguments, exit codes and printing, with a file per command.
 
 mod build;
+mod device;
 mod doctor;
 mod export;
 mod report;

@@ -1,16 +1,14 @@
 use super::build::{BuildOptions, FLAGS_HELP, refuse_to_overwrite_inputs};
-use super::values;
+use super::device::{self, Device};
+use super::{Usage, values};
 use super::words::Words;
-use crate::build::{Builder, Flags, Input, SHIM, Target};
-use crate::gpu::Gpu;
-use crate::model::{DeviceInfo, RunInfo, Space};
+use crate::build::{Flags, Input, Target};
+use crate::model::{RunInfo, Space};
 use crate::record::{self, Filters, Recorded, Settings};
 use crate::report::{Report, export, text};
-use crate::toolchain::Architecture;
 use crate::trace::Recording;
 use crate::{embedded, output};
-use anyhow::{Result, anyhow, bail};
-use std::ffi::OsString;
+use anyhow::{Result, anyhow, bail, ensure};
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
@@ -27,8 +25,8 @@ const SUMMARY_ROWS: usize = 60;
                             cudainstr run EXE [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
 pub struct Arguments {
     /// Where the kernels run
-    #[arg(long, default_value = "auto", value_parser = ["auto", "gpu"])]
-    device: String,
+    #[arg(long, default_value = "auto")]
+    device: device::Choice,
     /// The recording; a name ending in .json or .jsonl gets that format [default: <first source's stem>.citrace]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -41,6 +39,9 @@ pub struct Arguments {
     /// Pinned host memory per multiprocessor, through which records leave the GPU
     #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = |text: &str| values::size(text, 1 << 10..=16 << 20))]
     ring_size: u64,
+    /// On the CPU device, check that the recording holds exactly the accesses that were executed
+    #[arg(long, conflicts_with_all = ["kernel", "launch", "block", "spaces"])]
+    audit: bool,
     #[command(flatten)]
     filters: FilterOptions,
     #[command(flatten)]
@@ -90,7 +91,7 @@ impl FilterOptions {
 }
 
 pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
-    let flags = arguments.building.flags(&words)?;
+    let mut flags = arguments.building.flags(&words)?;
     let stem = flags.files().next().and_then(Path::file_stem).unwrap_or_default().to_owned();
     let output = arguments.output.clone().unwrap_or_else(|| Path::new(&stem).with_added_extension("citrace"));
     [Some(&output), arguments.json.as_ref()]
@@ -98,27 +99,30 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
         .flatten()
         .try_for_each(|path| refuse_to_overwrite_inputs(path, &flags))?;
 
-    let gpu = Gpu::find();
-    let target = Target::choose(&flags.architectures, gpu.as_ref().ok().map(|gpu| gpu.architecture));
+    if arguments.audit && arguments.device != device::Choice::Cpu {
+        bail!(Usage("--audit needs --device cpu".into()));
+    }
+    flags.compile.stack_slots |= arguments.audit;
+
+    let device = Device::choose(arguments.device)?;
+    let target = Target::choose(&flags.architectures, Some(device.architecture()));
     let prebuilt = executable_in(&flags);
     let builder = arguments.building.builder(flags, target)?;
-    let gpu = gpu?;
-    gpu.check_driver(builder.toolkit.version)?;
-    let (executable, shim) = std::thread::scope(|scope| {
-        let shim = scope.spawn(|| builder.shim());
-        (
-            prebuilt.clone().map_or_else(|| builder.program(), Ok),
-            shim.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        )
+    if let Device::Gpu(gpu) = &device {
+        gpu.check_driver(builder.toolkit.version)?;
+    }
+    let (executable, libraries) = std::thread::scope(|scope| {
+        let libraries = scope.spawn(|| device.libraries(&builder));
+        (prebuilt.clone().map_or_else(|| builder.program(), Ok), crate::parallel::join(libraries))
     });
     let executable = executable?;
     match prebuilt {
-        Some(_) => check_executable(&executable, gpu.architecture)?,
-        None => check_architecture("the program", target.machine, gpu.architecture)?,
+        Some(_) => check_executable(&executable, &device)?,
+        None => device.check_runs("the program", target.machine)?,
     }
     let mut program = Command::new(std::path::absolute(&executable)?);
     program.arg0(prebuilt.unwrap_or_else(|| Path::new(".").join(&stem))).args(&words.program);
-    preload(&mut program, &shim?, &builder)?;
+    device::preload(&mut program, libraries?, &builder)?;
 
     let export_format = super::export::named_by::<export::Format>(Some(&output));
     let staging = export_format.map(|_| tempfile::tempdir_in(output::folder_of(&output))).transpose()?;
@@ -129,15 +133,24 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
         ring_slots: 1 << (arguments.ring_size / record::SLOT_BYTES as u64).ilog2(),
         filters: arguments.filters.filters(),
         info: RunInfo {
-            device: DeviceInfo { name: gpu.name, simulated: false },
+            device: device.info(),
             directory,
             filters: arguments.filters.as_typed(),
         },
         library_directories: builder.library_directories(),
     };
-    let (status, recordings) = record::record(program, &settings)?;
+    let (outcome, audits) = device.serve(&builder, arguments.audit, program, |program| record::record(program, &settings))?;
+let (status, recordings) = outcome?;
     for recorded in &recordings {
         deliver(recorded, &output, export_format, arguments.json.as_deref())?;
+    }
+    if let Some(reason) = recordings.iter().find_map(|recorded| recorded.fatal.clone()) {
+        bail!(reason);
+    }
+    for (audit, recorded) in audits.into_iter().zip(&recordings) {
+        let differences = audit.compare(&Recording::open(&recorded.path)?);
+        ensure!(differences.is_empty(), "the audit failed:\n  {}", differences.join("\n  "));
+        eprintln!("cudainstr: the audit found exactly the executed accesses in the recording");
     }
     Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8)
 }
@@ -151,7 +164,7 @@ fn executable_in(flags: &Flags) -> Option<PathBuf> {
     (!is_linkable).then(|| path.clone())
 }
 
-fn check_executable(path: &Path, device: Architecture) -> Result<()> {
+fn check_executable(path: &Path, device: &Device) -> Result<()> {
     let (name, mut seen) = (path.display().to_string(), false);
     let first = embedded::read(path, |_| !std::mem::replace(&mut seen, true))?.pop();
     let Some(entry) =
@@ -161,36 +174,7 @@ fn check_executable(path: &Path, device: Architecture) -> Result<()> {
             "{name} is neither a CUDA source nor a program that cudainstr built; name the .cu files, or build it with `cudainstr build`"
         );
     };
-    check_architecture(&name, entry.architecture.parse().map_err(|error: String| anyhow!(error))?, device)
-}
-
-fn check_architecture(what: &str, built_for: Architecture, device: Architecture) -> Result<()> {
-    if !built_for.runs_on(device) {
-        bail!(
-            "{what} is built for {built_for} and this GPU is {device}, so CUDA would say \"device kernel image is invalid\"; build it with -arch={device}"
-        );
-    }
-    Ok(())
-}
-
-/// The shim is named without its directory, since `LD_PRELOAD` cannot hold a path with a space.
-fn preload(program: &mut Command, shim_directory: &Path, builder: &Builder) -> Result<()> {
-    let inherited = |name| {
-        std::env::var_os(name)
-            .filter(|list| !list.is_empty())
-            .map_or(Vec::new(), |list| std::env::split_paths(&list).collect())
-    };
-    let directories =
-        [vec![shim_directory.to_owned()], inherited("LD_LIBRARY_PATH"), vec![builder.toolkit.libraries()]]
-            .concat();
-    let libraries = [inherited("LD_PRELOAD"), vec![SHIM.into()]].concat();
-    let join = |list| -> Result<OsString> {
-        std::env::join_paths(list).map_err(|_| {
-            anyhow!("the path of the cache or the toolkit has a colon, which the loader cannot take; move it")
-        })
-    };
-    program.env("LD_LIBRARY_PATH", join(directories)?).env("LD_PRELOAD", join(libraries)?);
-    Ok(())
+    device.check_runs(&name, entry.architecture.parse().map_err(|error: String| anyhow!(error))?)
 }
 
 /// Prints one process's summary, and writes the files that were asked for.

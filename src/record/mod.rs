@@ -9,7 +9,7 @@ mod wire;
 
 pub use wire::SLOT_BYTES;
 
-use crate::listener::Listener;
+use crate::listener::{Listener, Message};
 use crate::model::{Event, RunInfo};
 use crate::trace::writer::Writer;
 use anyhow::{Context, Result};
@@ -44,6 +44,8 @@ pub struct Recorded {
     pub label: Option<String>,
     /// Why the recording stopped, if there was no room to say so in it.
     pub unwritten_gap: Option<String>,
+    /// Why the device could not go on with the process.
+    pub fatal: Option<String>,
 }
 
 /// `a.citrace` with the label `rank1` is `a.rank1.citrace`.
@@ -65,28 +67,14 @@ pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, 
         .spawn()
         .with_context(|| format!("cannot start {}", program.get_program().display()))?;
     let labels = Mutex::new(Vec::new());
-    let (status, served) = std::thread::scope(|scope| {
-        let sessions = scope.spawn(|| {
-            let (labels, start) = (&labels, |work| scope.spawn(work));
-            listener
-                .connections()
-                .map(|(socket, process)| start(move || serve(&socket, process, settings, labels)))
-                .collect::<Vec<_>>()
-        });
-        let forwarding = signals::Forwarding::to(child.id());
-        let status = child.wait();
-        listener.close();
-        drop(forwarding);
-        let served = sessions
-            .join()
-            .into_iter()
-            .flatten()
-            .map(|session| session.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        (status, served.filter_map(Result::transpose).collect::<Result<Vec<_>>>())
-    });
-    let mut recordings = served?;
+    let wait = || {
+        let _forwarding = signals::Forwarding::to(child.id());
+        child.wait()
+    };
+    let (status, served) = listener.serve_during(|socket, process| serve(&socket, process, settings, &labels), wait);
+    let mut recordings = served.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
     if recordings.is_empty() {
-        recordings.push(write_recording(settings, None, |_| {})?);
+        recordings.push(write_recording(settings, None, |_| None)?);
     }
     Ok((status?, recordings))
 }
@@ -97,7 +85,7 @@ fn serve(
     settings: &Settings,
     labels: &Mutex<Vec<Option<String>>>,
 ) -> Result<Option<Recorded>> {
-    let Some(hello) = wire::Message::read(&mut socket).ok().filter(|message| message.kind == wire::HELLO)
+    let Some(hello) = Message::read(&mut socket).ok().filter(|message| message.kind == wire::HELLO)
     else {
         return Ok(None);
     };
@@ -117,7 +105,7 @@ fn serve(
 fn write_recording(
     settings: &Settings,
     label: Option<String>,
-    fill: impl FnOnce(Arc<Writer>),
+    fill: impl FnOnce(Arc<Writer>) -> Option<String>,
 ) -> Result<Recorded> {
     let path = with_label(&settings.output, label.as_deref());
     let writer = Arc::new(
@@ -125,6 +113,6 @@ fn write_recording(
             .context("cannot write the recording; name another place with -o")?,
     );
     writer.write_events(&[Event::Start(settings.info.clone())]);
-    fill(writer.clone());
-    Ok(Recorded { path, label, unwritten_gap: writer.finish() })
+    let fatal = fill(writer.clone());
+    Ok(Recorded { path, label, unwritten_gap: writer.finish(), fatal })
 }

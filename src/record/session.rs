@@ -4,15 +4,14 @@ use super::Settings;
 use super::drain::Drain;
 use super::images::Images;
 use super::ring::Channel;
-use super::wire::{self, Message};
+use super::wire;
+use crate::listener::{self, Message};
 use crate::embedded;
 use crate::model::*;
 use crate::trace::writer::Writer;
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
-use std::io::{self, BufReader, IoSlice, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, BufReader};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -31,15 +30,16 @@ pub struct Session<'s> {
     drains: FxHashMap<u64, Drain>,
     events: Vec<Event>,
     said_goodbye: bool,
+    fatal: Option<String>,
 }
 
 impl<'s> Session<'s> {
-    /// Returns when the process has closed its socket and its rings are empty.
-    pub fn serve(settings: &'s Settings, socket: &'s UnixStream, writer: Arc<Writer>) {
+    /// Returns when the process has closed its socket and its rings are empty, with the reason if its device gave up.
+    pub fn serve(settings: &'s Settings, socket: &'s UnixStream, writer: Arc<Writer>) -> Option<String> {
         let images = Images::new(&settings.library_directories);
         let (units, drains, events) = Default::default();
         let mut session =
-            Session { settings, socket, writer, images, units, drains, events, said_goodbye: false };
+            Session { settings, socket, writer, images, units, drains, events, said_goodbye: false, fatal: None };
         let filters = &settings.filters;
         let (blocks, launches) = (&filters.blocks, &filters.launches);
         let block_bounds = [*blocks.start(), *blocks.end()].map(|block| block.min(u32::MAX.into()));
@@ -62,6 +62,7 @@ impl<'s> Session<'s> {
             session.add_gap("the program was killed or left without its exit handlers, so its last kernels may be cut short".into());
         }
         session.flush();
+        session.fatal
     }
 
     fn read_messages(&mut self) -> io::Result<()> {
@@ -71,7 +72,7 @@ impl<'s> Session<'s> {
             // Before a wait that may be long, what has been heard is put on disk.
             let due = flushed.elapsed() > FLUSH_INTERVAL || self.events.len() >= EVENTS_PER_FRAME;
             if due
-                || incoming.buffer().is_empty() && !crate::listener::is_readable(self.socket, FLUSH_INTERVAL)
+                || incoming.buffer().is_empty() && !listener::is_readable(self.socket, FLUSH_INTERVAL)
             {
                 self.flush();
                 flushed = Instant::now();
@@ -87,7 +88,7 @@ impl<'s> Session<'s> {
             (wire::IMAGE, &[bias, start, end]) => {
                 return Ok(self.images.add(OsString::from_vec(message.text).into(), bias, start, end));
             }
-            (wire::MODULE, &[address]) => return self.load_module(address, &wire::words(&message.text)),
+            (wire::MODULE, &[address]) => return self.load_module(address, &listener::words(&message.text)),
             (wire::OPEN, &[context, rings]) => return self.open_context(context, rings),
             (wire::GOODBYE, []) => return Ok(self.said_goodbye = true),
             (wire::CLOSE, &[context, device]) => {
@@ -125,6 +126,11 @@ impl<'s> Session<'s> {
                     [destination, source].map(|address| (address != 0).then_some(address));
                 Event::Copy(Transfer { direction, destination, source, bytes, stream, at })
             }
+            (wire::FATAL, []) => {
+                let place = at.map(|at| format!("{}:{}: ", crate::trace::shown_path(&at.file, &self.settings.info.directory), at.line));
+                (self.said_goodbye, self.fatal) = (true, Some(place.unwrap_or_default() + &message.text()));
+                Event::Gap { reason: self.fatal.clone().unwrap_or_default() }
+            }
             (wire::GAP, []) => Event::Gap { reason: message.text() },
             _ => return Err(malformed()),
         };
@@ -157,21 +163,13 @@ impl<'s> Session<'s> {
             Channel::new(context as u32, rings as usize, self.settings.ring_slots)?,
             &self.writer,
         );
-        let memory = [drain.channel.file.as_raw_fd()];
-        let rights = [ControlMessage::ScmRights(&memory)];
-        sendmsg::<()>(
-            self.socket.as_raw_fd(),
-            &[IoSlice::new(&wire::reply(&[]))],
-            &rights,
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
+        Message::default().send(self.socket, Some(&drain.channel.file))?;
         self.drains.insert(context, drain);
         Ok(())
     }
 
     fn reply(&mut self, words: &[u64]) -> io::Result<()> {
-        self.socket.write_all(&wire::reply(words))
+        Message { values: words.into(), ..Message::default() }.send(self.socket, None)
     }
 
     fn add_gap(&mut self, reason: String) {

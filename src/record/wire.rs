@@ -1,20 +1,11 @@
 //! The layouts of `hooks/channel.h` and `hooks/host/protocol.h`, as the collector reads them.
 
 use crate::model::{AllocationKind, Direction, ID_BITS};
-use std::io::{self, Read};
 
 pub const SOCKET_VARIABLE: &str = "CUDAINSTR_COLLECTOR";
 
-/// Declares constants, and lists them with the C++ expressions that must equal them.
-macro_rules! shared_constants {
-    ($($name:ident: $ty:ty = $value:expr, $cxx:literal;)*) => {
-        $(pub const $name: $ty = $value;)*
-        #[cfg(test)]
-        const SHARED: &[(&str, u64)] = &[$(($cxx, $name as u64)),*];
-    };
-}
-
-shared_constants! {
+crate::toolchain::hook_sources::shared_constants! {
+    "host/protocol.h";
     SLOT_BYTES: usize = 32, "sizeof(Slot)";
     RINGS_OFFSET: usize = 32768, "kRingsOffset";
     MAX_RINGS: usize = 256, "kMaxRings";
@@ -51,6 +42,7 @@ shared_constants! {
     COPY: u32 = 9, "kCopy";
     GAP: u32 = 10, "kGap";
     GOODBYE: u32 = 11, "kGoodbye";
+    FATAL: u32 = 12, "kFatal";
 }
 
 /// In the order of their numbers on the wire.
@@ -64,80 +56,14 @@ pub const DIRECTIONS: [Direction; 6] = {
     [HostToHost, HostToDevice, DeviceToHost, DeviceToDevice, Inferred, Fill]
 };
 
-const MAX_MESSAGE_FIELD: u32 = 16 << 20;
-
-pub struct Message {
-    pub kind: u32,
-    pub values: Vec<u64>,
-    /// Return addresses, innermost first.
-    pub frames: Vec<u64>,
-    pub text: Vec<u8>,
-}
-
-impl Message {
-    pub fn read(from: &mut impl Read) -> io::Result<Message> {
-        let mut header = [[0; 4]; 4];
-        from.read_exact(header.as_flattened_mut())?;
-        let [kind, values, frames, text] = header.map(u32::from_ne_bytes);
-        if values.max(frames).max(text) > MAX_MESSAGE_FIELD {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let mut bytes = |count: u32| {
-            let mut bytes = vec![0; count as usize];
-            from.read_exact(&mut bytes).map(|()| bytes)
-        };
-        Ok(Message {
-            kind,
-            values: words(&bytes(values * 8)?),
-            frames: words(&bytes(frames * 8)?),
-            text: bytes(text)?,
-        })
-    }
-
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(&self.text).into_owned()
-    }
-}
-
-pub fn words(bytes: &[u8]) -> Vec<u64> {
-    bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect()
-}
-
-pub fn reply(words: &[u64]) -> Vec<u8> {
-    std::iter::once(words.len() as u64).chain(words.iter().copied()).flat_map(u64::to_ne_bytes).collect()
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::model::Space;
+    use crate::model::{ID_BITS, Space};
 
     #[test]
-    fn the_headers_agree() {
-        let spaces = ["kGlobal", "kShared", "kLocal", "kConstant", "kTexture"]
-            .into_iter()
-            .zip(Space::ALL.map(|space| space as u64));
-        let kinds =
-            ["kDevice", "kManaged", "kPinned", "kRegistered", "kPitched", "kStreamOrdered", "kSymbol"]
-                .into_iter()
-                .zip(0..);
-        let assertions: String = SHARED
-            .iter()
-            .copied()
-            .chain(spaces)
-            .chain(kinds)
-            .chain([("kIdBits", ID_BITS.into()), ("kFill", 5)])
-            .map(|(expression, value)| format!("static_assert({expression} == {value}ull);\n"))
-            .collect();
-        let directory = tempfile::tempdir().unwrap();
-        crate::toolchain::hook_sources::unpack(directory.path()).unwrap();
-        let source = directory.path().join("agree.cpp");
-        std::fs::write(
-            &source,
-            format!("#include \"host/protocol.h\"\nusing namespace cudainstr;\n{assertions}"),
-        )
-        .unwrap();
-        let clang = crate::toolchain::Clang::find().unwrap();
-        assert!(clang.command().arg("-fsyntax-only").arg(&source).status().unwrap().success());
+    fn the_enumerations_agree() {
+        let spaces = ["kGlobal", "kShared", "kLocal", "kConstant", "kTexture"].into_iter().zip(Space::ALL.map(|space| space as u64));
+        let kinds = ["kDevice", "kManaged", "kPinned", "kRegistered", "kPitched", "kStreamOrdered", "kSymbol"].into_iter().zip(0..);
+        crate::toolchain::hook_sources::assert_agree("host/protocol.h", spaces.chain(kinds).chain([("kIdBits", ID_BITS.into()), ("kFill", 5)]));
     }
 }

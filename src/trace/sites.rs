@@ -46,7 +46,7 @@ pub(super) struct Catalog {
 }
 
 /// A path as reports show it: relative if it is below `directory`.
-pub(super) fn shown_path<'p>(path: &'p str, directory: &str) -> &'p str {
+pub fn shown_path<'p>(path: &'p str, directory: &str) -> &'p str {
     Path::new(path)
         .strip_prefix(directory)
         .ok()

@@ -1,8 +1,9 @@
-// Makes many requests. Usage: flood BLOCKS TURNS [fault|hang|exit7]
+// Makes many requests. Usage: flood BLOCKS TURNS [fault|hang|exit7|limit]
 // Per warp of `flood` and turn: two stores by divergent halves, then a scattered load by all.
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <sys/resource.h>
 #include <unistd.h>
 
 __global__ void flood(volatile int *data, int turns) {
@@ -25,6 +26,8 @@ int main(int argc, char **argv) {
   std::string ending = argc > 3 ? argv[3] : "";
   int *data;
   cudaMalloc(&data, 8192 * sizeof(int));
+  rlimit small = {50000, 50000};
+  if (ending == "limit") prlimit(getppid(), RLIMIT_FSIZE, &small, nullptr);
   flood<<<atoi(argv[1]), 128>>>(data, atoi(argv[2]));
   cudaDeviceSynchronize();
   last<<<1, 32>>>(ending == "fault" ? (int *)0xbaad000000000000 : data);

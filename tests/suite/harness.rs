@@ -35,7 +35,12 @@ impl Suite {
     }
 
     pub fn on_each_device(&mut self, name: &str, body: impl FnOnce(&Sandbox) + Clone + Send + 'static) {
+        self.on_cpu(name, body.clone());
         self.on_gpu(name, body);
+    }
+
+    pub fn on_cpu(&mut self, name: &str, body: impl FnOnce(&Sandbox) + Send + 'static) {
+        self.add(&format!("{name}::cpu"), "cpu", false, body);
     }
 
     fn add(

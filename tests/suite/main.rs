@@ -3,7 +3,8 @@
 //! `CUDAINSTR_BINARY` names another binary to test, and `CUDAINSTR_REQUIRE_GPU` makes a missing GPU a failure.
 
 mod building;
-mod counted;
+mod cpu_device;
+mod programs;
 mod diagnosis;
 mod formats;
 mod harness;
@@ -11,7 +12,7 @@ mod recording;
 
 fn main() {
     let mut suite = harness::Suite::new();
-    for add in [building::add, counted::add, diagnosis::add, formats::add, recording::add] {
+    for add in [building::add, cpu_device::add, programs::add, diagnosis::add, formats::add, recording::add] {
         add(&mut suite);
     }
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), suite.trials).exit();

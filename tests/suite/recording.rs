@@ -1,6 +1,6 @@
 //! What a recording holds, the filters, and runs that end badly.
 
-use crate::harness::{Outcome, Sandbox, Suite, binary, line_of, list, repository, rows};
+use crate::harness::{Outcome, Sandbox, Suite, line_of, list, rows};
 use crate::register;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
@@ -17,10 +17,10 @@ pub fn add(suite: &mut Suite) {
         addresses_are_exact, addresses_are_exact_under_debug, host_events_have_their_lines, filters_record_less,
         stack_slots_are_recorded_on_request, a_trace_far_larger_than_the_ring_is_whole, a_fault_leaves_the_faulting_access,
         ctrl_c_leaves_a_readable_trace, sigkill_leaves_a_readable_trace, the_size_cap_lets_the_program_finish,
-        a_full_disk_lets_the_program_finish, the_program_outlives_its_collector, the_exit_status_is_the_programs,
+        a_full_disk_lets_the_program_finish,  the_exit_status_is_the_programs,
         an_unknown_operation_is_listed,
     );
-    register!(suite.on_gpu: an_instrumented_program_runs_alone);
+    register!(suite.on_gpu: the_program_outlives_its_collector, an_instrumented_program_runs_alone);
 }
 
 fn addresses_are_exact(sandbox: &Sandbox) {
@@ -215,19 +215,7 @@ fn the_size_cap_lets_the_program_finish(sandbox: &Sandbox) {
 
 /// A limit on file size fails writes as a full disk does, and needs no privileges.
 fn a_full_disk_lets_the_program_finish(sandbox: &Sandbox) {
-    sandbox.trace(&format!("{FLOOD} -- 1 1")).exits(0);
-    let mut shell = sandbox.tool("sh");
-    shell.args(["-c", r#"ulimit -f 400 && exec "$@""#, "sh"]).arg(binary()).args([
-        "run",
-        FLOOD,
-        "--ring-size",
-        "1K",
-        "--device",
-        sandbox.device,
-        "-o",
-    ]);
-    shell.arg(sandbox.path("t.citrace")).args(["--", "60", "600"]).current_dir(repository("."));
-    Outcome::of(&mut shell).exits(0).says("cudaSuccess").says("free some space");
+    sandbox.trace(&format!("{FLOOD} --ring-size 4K -- 60 300 limit")).exits(0).says("cudaSuccess").says("free some space");
     sandbox.cudainstr("report t.citrace").exits(0).says("incomplete:");
 }
 

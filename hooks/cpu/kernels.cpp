@@ -1,0 +1,203 @@
+// Registering device code, and launching it.
+#include "../host/fatbin.h"
+#include "device.h"
+
+#include <link.h>
+
+namespace cudainstr::cpu {
+
+struct Fatbin {
+  const void *wrapper;
+  u64 module = 0;
+  std::optional<u32> loaded_after_resets;
+};
+
+// A kernel or a variable, by the host's name for it.
+struct Symbol {
+  Fatbin *fatbin;
+  std::string name;
+  std::vector<u64> facts;
+  std::optional<u32> found_after_resets;
+  std::optional<size_t> dynamic_shared_limit;
+};
+
+// Programs register their code from static constructors, which must not open the device.
+struct Registry {
+  std::mutex mutex;
+  std::map<const void *, Symbol> symbols;
+};
+
+static Registry &registry() {
+  static Registry *symbols = new Registry;
+  return *symbols;
+}
+
+static void add_symbol(void **handle, const void *host_name, const char *name) {
+  std::lock_guard lock(registry().mutex);
+  registry().symbols.try_emplace(host_name, Symbol{(Fatbin *)handle, name});
+}
+
+static void load(Fatbin &fatbin, const std::string &wanted) {
+  if (fatbin.loaded_after_resets == device().resets) return;
+  std::vector<u64> units = units_in(fatbin.wrapper);
+  if (units.empty()) fatal("the CPU device runs only code that cudainstr built, which " + wanted + " is not; rebuild it, or use a GPU", true);
+  Dl_info place;
+  link_map *image = nullptr;
+  dladdr1(fatbin.wrapper, &place, (void **)&image, RTLD_DL_LINKMAP);
+  char *path = realpath(image && *image->l_name ? image->l_name : "/proc/self/exe", nullptr);
+  fatbin.module = ask(kLoadModule, units, path ? path : "").values[0];
+  fatbin.loaded_after_resets = device().resets;
+  free(path);
+}
+
+static Symbol *find(const void *host_name, Request request) {
+  std::scoped_lock lock(device().mutex, registry().mutex);
+  auto entry = registry().symbols.find(host_name);
+  if (entry == registry().symbols.end()) return nullptr;
+  Symbol &symbol = entry->second;
+  if (std::exchange(symbol.found_after_resets, device().resets) != device().resets) {
+    load(*symbol.fatbin, symbol.name);
+    symbol.facts = ask(request, {symbol.fatbin->module}, symbol.name).values;
+  }
+  return symbol.facts.empty() ? nullptr : &symbol;
+}
+
+std::optional<std::pair<u64, size_t>> find_variable(const void *shadow) {
+  Symbol *variable = find(shadow, kFindVariable);
+  if (!variable) return {};
+  std::lock_guard lock(device().mutex);
+  device().allocations[variable->facts[0]] = {variable->facts[1], cudaMemoryTypeDevice, false};
+  return {{variable->facts[0], variable->facts[1]}};
+}
+
+// Positions in the reply to kFindKernel. Each parameter has an offset and a size.
+enum { kId, kSharedBytes, kMostThreads, kLocalBytes, kPtxVersion, kParameters };
+
+static size_t dynamic_shared_limit(const Symbol &kernel) {
+  return kernel.dynamic_shared_limit.value_or(kDefaultSharedBytes - std::min<size_t>(kDefaultSharedBytes, kernel.facts[kSharedBytes]));
+}
+
+static u64 blocks_per_sm(const Symbol &kernel, u64 threads, size_t dynamic_shared) {
+  if (threads == 0 || threads > kernel.facts[kMostThreads]) return 0;
+  u64 shared = kernel.facts[kSharedBytes] + dynamic_shared + kSharedBytesPerSm - kMaxSharedBytes;
+  return std::min<u64>({kBlocksPerSm, kThreadsPerSm / ((threads + 31) / 32 * 32), kSharedBytesPerSm / shared});
+}
+
+static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream, bool cooperative) {
+  Symbol *kernel = find(stub, kFindKernel);
+  if (!kernel) return result(cudaErrorInvalidDeviceFunction);
+  u64 threads = u64(block.x) * block.y * block.z, blocks = u64(grid.x) * grid.y * grid.z;
+  bool fits = threads <= kernel->facts[kMostThreads] && block.z <= 64 && grid.x >> 31 == 0 && (grid.y | grid.z) >> 16 == 0;
+  if (!threads || !blocks || !fits || shared > dynamic_shared_limit(*kernel)) return result(cudaErrorInvalidValue);
+  if (cooperative && blocks > blocks_per_sm(*kernel, threads, shared) * device().multiprocessors)
+    return result(cudaErrorCooperativeLaunchTooLarge);
+  std::string packed;
+  for (size_t fact = kParameters; fact < kernel->facts.size(); fact += 2) {
+    packed.resize(kernel->facts[fact]);
+    packed.append((const char *)*arguments++, kernel->facts[fact + 1]);
+  }
+  // Cooperative groups keeps a grid's barrier in zeroed memory that the driver provides.
+  static const char zeroes[64] = {};
+  void *barrier = nullptr;
+  if (cooperative && allocate(&barrier, sizeof zeroes, cudaMemoryTypeManaged) == cudaSuccess) memcpy(barrier, zeroes, sizeof zeroes);
+  std::vector<u64> values = {kernel->facts[kId], grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, u64(actual_stream(stream)), u64(barrier)};
+  return enqueue(stream, [=] { return run_kernels(kLaunch, values, packed), cudaSuccess; });
+}
+
+struct Configuration {
+  dim3 grid, block;
+  size_t shared;
+  void *stream;
+};
+
+// A stack, since a launch's arguments may themselves launch.
+static thread_local std::vector<Configuration> configurations;
+
+} // namespace cudainstr::cpu
+
+EXPORT void **__cudaRegisterFatBinary(void *wrapper) { return (void **)new Fatbin{wrapper}; }
+EXPORT void __cudaRegisterFatBinaryEnd(void **) {}
+
+EXPORT void __cudaUnregisterFatBinary(void **handle) {
+  std::lock_guard lock(registry().mutex);
+  auto &symbols = registry().symbols;
+  for (auto entry = symbols.begin(); entry != symbols.end();)
+    entry = entry->second.fatbin == (Fatbin *)handle ? symbols.erase(entry) : std::next(entry);
+}
+
+EXPORT void __cudaRegisterFunction(void **handle, const char *stub, char *, const char *name, int, uint3 *, uint3 *, dim3 *, dim3 *, int *) {
+  add_symbol(handle, stub, name);
+}
+
+EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *, const char *name, int, size_t, int, int) { add_symbol(handle, shadow, name); }
+
+EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {
+  return configurations.push_back({grid, block, shared, stream}), 0;
+}
+
+EXPORT cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **stream) {
+  if (configurations.empty()) return result(cudaErrorMissingConfiguration);
+  Configuration top = configurations.back();
+  configurations.pop_back();
+  *grid = top.grid, *block = top.block, *shared = top.shared, *stream = top.stream;
+  return cudaSuccess;
+}
+
+// A kernel's handle is its stub's address.
+cudaError_t cudaGetKernel(cudaKernel_t *kernel, const void *stub) { return *kernel = cudaKernel_t(stub), cudaSuccess; }
+EXPORT cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub) { return cudaGetKernel(kernel, stub); }
+
+cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+  return launch(stub, grid, block, arguments, shared, stream, false);
+}
+
+EXPORT cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+  return launch(kernel, grid, block, arguments, shared, stream, false);
+}
+
+cudaError_t cudaLaunchCooperativeKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+  return launch(stub, grid, block, arguments, shared, stream, true);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *stub, void **arguments) {
+  bool cooperative = false;
+  for (auto *attribute = config->attrs; attribute != config->attrs + config->numAttrs; attribute++) {
+    cooperative |= attribute->id == cudaLaunchAttributeCooperative && attribute->val.cooperative;
+    if (attribute->id == cudaLaunchAttributeClusterDimension) cudainstr_lacks("clusters of blocks");
+  }
+  return launch(stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream, cooperative);
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {
+  Symbol *kernel = find(stub, kFindKernel);
+  if (!kernel) return result(cudaErrorInvalidDeviceFunction);
+  *out = {};
+  out->sharedSizeBytes = kernel->facts[kSharedBytes];
+  out->localSizeBytes = kernel->facts[kLocalBytes];
+  out->maxThreadsPerBlock = kernel->facts[kMostThreads];
+  out->maxDynamicSharedSizeBytes = dynamic_shared_limit(*kernel);
+  out->ptxVersion = kernel->facts[kPtxVersion];
+  out->binaryVersion = 90;
+  // Registers limit nothing here, and this many would limit nothing on a GPU.
+  out->numRegs = 32;
+  return result();
+}
+
+cudaError_t cudaFuncSetAttribute(const void *stub, cudaFuncAttribute attribute, int value) {
+  Symbol *kernel = find(stub, kFindKernel);
+  if (!kernel) return result(cudaErrorInvalidDeviceFunction);
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return result();
+  if (value < 0 || value + kernel->facts[kSharedBytes] > kMaxSharedBytes) return result(cudaErrorInvalidValue);
+  return kernel->dynamic_shared_limit = value, result();
+}
+
+cudaError_t cudaFuncSetCacheConfig(const void *, cudaFuncCache) { return result(); }
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads, size_t shared) {
+  Symbol *kernel = find(stub, kFindKernel);
+  return kernel ? (*blocks = blocks_per_sm(*kernel, threads, shared), result()) : result(cudaErrorInvalidDeviceFunction);
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub, int threads, size_t shared, unsigned) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, stub, threads, shared);
+}

@@ -1,0 +1,5 @@
+// The stand-in runtime as one translation unit, which compiles faster than its parts.
+#include "device.cpp"
+#include "kernels.cpp"
+#include "memory.cpp"
+#include "streams.cpp"

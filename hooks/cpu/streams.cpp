@@ -1,0 +1,131 @@
+// Streams, events and synchronisation.
+#include "device.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <unistd.h>
+
+struct CUevent_st {
+  unsigned flags;
+  cudaStream_t stream = nullptr; // null until it is recorded
+};
+
+namespace cudainstr::cpu {
+
+static std::atomic<u64> streams_made;
+
+cudaStream_t actual_stream(cudaStream_t stream) {
+  static CUstream_st legacy = {};
+  static thread_local cudaStream_t own = new CUstream_st{++streams_made, 0, 0};
+  return !stream || stream == cudaStreamLegacy ? &legacy : stream == cudaStreamPerThread ? own : stream;
+}
+
+void run_kernels(Request request, const std::vector<u64> &values, const std::string &text) {
+  Device &state = device();
+  for (bool first = true, working = true; working; first = false) {
+    std::lock_guard lock(state.mutex);
+    Reply reply = first ? ask(request, values, text) : ask(kAdvance);
+    state.fault = cudaError_t(reply.kind);
+    state.printed += reply.text;
+    state.pending.assign(reply.values.begin() + 1, reply.values.end());
+    working = reply.values[0];
+  }
+}
+
+static bool is_busy(cudaStream_t stream) {
+  std::lock_guard lock(device().mutex);
+  auto holds_up = [&](u64 handle) {
+    if (stream == kAllStreams) return true;
+    cudaStream_t own = actual_stream(stream), other = cudaStream_t(handle);
+    bool meet_in_legacy = (own->id == 0 || other->id == 0) && !((own->flags | other->flags) & cudaStreamNonBlocking);
+    return own == other || meet_in_legacy;
+  };
+  return std::any_of(device().pending.begin(), device().pending.end(), holds_up);
+}
+
+static void wait_for(cudaStream_t stream) {
+  while (is_busy(stream)) {
+    run_kernels(kAdvance);
+    usleep(100);
+  }
+}
+
+static void show_printed() {
+  std::lock_guard lock(device().mutex);
+  std::string text = std::exchange(device().printed, {});
+  if (fwrite(text.data(), 1, text.size(), stdout)) fflush(stdout);
+}
+
+cudaError_t enqueue(cudaStream_t stream, std::function<cudaError_t()> work) {
+  wait_for(stream);
+  return result(device().fault ? cudaSuccess : work());
+}
+
+cudaError_t synchronize(cudaStream_t stream) {
+  wait_for(stream);
+  show_printed();
+  device().sticky = device().fault;
+  return result();
+}
+
+} // namespace cudainstr::cpu
+
+cudaError_t cudaDeviceSynchronize() { return synchronize(kAllStreams); }
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
+  return *stream = new CUstream_st{++streams_made, flags, priority}, result();
+}
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { return cudaStreamCreateWithPriority(stream, flags, 0); }
+cudaError_t cudaStreamCreate(cudaStream_t *stream) { return cudaStreamCreateWithPriority(stream, 0, 0); }
+// Events and pending kernels may still name a destroyed stream, so it stays allocated.
+cudaError_t cudaStreamDestroy(cudaStream_t) { return result(); }
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned *flags) { return *flags = actual_stream(stream)->flags, result(); }
+cudaError_t cudaStreamGetPriority(cudaStream_t stream, int *level) { return *level = actual_stream(stream)->priority, result(); }
+cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long *id) { return *id = actual_stream(stream)->id, cudaSuccess; }
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+  if (least) *least = 0;
+  if (greatest) *greatest = -5;
+  return result();
+}
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronize(stream); }
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  if (is_busy(stream)) run_kernels(kAdvance);
+  return is_busy(stream) ? cudaErrorNotReady : synchronize(stream);
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *data) {
+  return enqueue(stream, [=] { return show_printed(), function(data), cudaSuccess; });
+}
+
+cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void *data, unsigned) {
+  return function(stream, synchronize(stream), data), result();
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus *status) { return *status = cudaStreamCaptureStatusNone, cudaSuccess; }
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
+  static thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
+  return std::swap(*mode, current), cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) { return *event = new CUevent_st{flags}, result(); }
+cudaError_t cudaEventCreate(cudaEvent_t *event) { return cudaEventCreateWithFlags(event, 0); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, result(); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return event->stream = actual_stream(stream), result(); }
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) { return cudaEventRecord(event, stream); }
+cudaError_t cudaEventQuery(cudaEvent_t event) { return event->stream ? cudaStreamQuery(event->stream) : result(); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return event->stream ? synchronize(event->stream) : result(); }
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t event, unsigned) {
+  if (event->stream) wait_for(event->stream);
+  return result();
+}
+
+// A simulation says nothing about time, so none passes.
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->stream || !end->stream || (start->flags | end->flags) & cudaEventDisableTiming)
+    return result(cudaErrorInvalidResourceHandle);
+  return *milliseconds = 0, cudaEventQuery(end);
+}

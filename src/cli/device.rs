@@ -1,0 +1,87 @@
+//! Choosing between the GPU and the CPU device, and starting a program on either.
+
+use crate::build::{Builder, SHIM};
+use crate::gpu::Gpu;
+use crate::model::DeviceInfo;
+use crate::simulator::{self, Audit};
+use crate::toolchain::Architecture;
+use anyhow::{Result, anyhow, bail};
+use std::path::PathBuf;
+use std::process::Command;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    /// The GPU if there is one, else the CPU device
+    Auto,
+    Gpu,
+    /// A simulator that needs no GPU
+    Cpu,
+}
+
+pub enum Device {
+    Gpu(Gpu),
+    Cpu,
+}
+
+impl Device {
+    pub fn choose(choice: Choice) -> Result<Device> {
+        match (choice != Choice::Cpu).then(Gpu::find) {
+            Some(Ok(gpu)) => return Ok(Device::Gpu(gpu)),
+            Some(Err(reason)) if choice == Choice::Gpu => return Err(reason.into()),
+            Some(Err(reason)) => eprintln!("cudainstr: simulating on the CPU device, because {reason}"),
+            None => {}
+        }
+        Ok(Device::Cpu)
+    }
+
+    pub fn architecture(&self) -> Architecture {
+        if let Device::Gpu(gpu) = self { gpu.architecture } else { simulator::ARCHITECTURE }
+    }
+
+    pub fn info(&self) -> DeviceInfo {
+        match self {
+            Device::Gpu(gpu) => DeviceInfo { name: gpu.name.clone(), simulated: false },
+            Device::Cpu => DeviceInfo { name: simulator::NAME.into(), simulated: true },
+        }
+    }
+
+    pub fn check_runs(&self, what: &str, built_for: Architecture) -> Result<()> {
+        let own = self.architecture();
+        let (runs, device) = match self {
+            Device::Gpu(_) => (built_for.runs_on(own), "this GPU"),
+            Device::Cpu => (built_for.assembles_for(own), simulator::NAME),
+        };
+        if !runs {
+            bail!("{what} is built for {built_for} and {device} is {own}, so CUDA would say \"device kernel image is invalid\"; build it with -arch={own}");
+        }
+        Ok(())
+    }
+
+    /// The libraries to load into the program, in order, each as its directory and its name.
+    pub fn libraries(&self, builder: &Builder) -> Result<Vec<(PathBuf, String)>> {
+        let mut libraries = vec![(builder.shim()?, SHIM.to_owned())];
+        if let Device::Cpu = self {
+            libraries.push((builder.stand_in_runtime()?, builder.toolkit.runtime_name()));
+        }
+        Ok(libraries)
+    }
+
+    /// Calls `run` with the program, while this device is there for it.
+    pub fn serve<T>(&self, builder: &Builder, audit: bool, program: Command, run: impl FnOnce(Command) -> T) -> Result<(T, Vec<Audit>)> {
+        let Device::Cpu = self else { return Ok((run(program), Vec::new())) };
+        let settings = simulator::Settings { hook_ptx: builder.hook_ptx()?, library_directories: builder.library_directories(), audit };
+        simulator::serve(&settings, program, run)
+    }
+}
+
+/// Libraries are named without their directories, since `LD_PRELOAD` cannot hold a path with a space.
+pub fn preload(program: &mut Command, libraries: Vec<(PathBuf, String)>, builder: &Builder) -> Result<()> {
+    let inherited = |name| std::env::var_os(name).filter(|list| !list.is_empty()).map_or(Vec::new(), |list| std::env::split_paths(&list).collect());
+    let (directories, names): (Vec<_>, Vec<_>) = libraries.into_iter().map(|(directory, name)| (directory, name.into())).unzip();
+    let join = |lists: &[Vec<PathBuf>]| {
+        std::env::join_paths(lists.concat()).map_err(|_| anyhow!("the path of the cache or the toolkit has a colon, which the loader cannot take; move it"))
+    };
+    program.env("LD_LIBRARY_PATH", join(&[directories, inherited("LD_LIBRARY_PATH"), vec![builder.toolkit.libraries()]])?);
+    program.env("LD_PRELOAD", join(&[inherited("LD_PRELOAD"), names])?);
+    Ok(())
+}

@@ -1,0 +1,324 @@
+use super::lexer::Lexer;
+use super::*;
+
+/// Operands nest no deeper than this, which bounds the recursion.
+const MAX_NESTING: u32 = 32;
+
+type Parsed<T> = Result<T, SyntaxError>;
+
+pub fn parse_module(text: &str) -> Parsed<Module> {
+    Parser::new(text).module()
+}
+
+struct Parser<'t> {
+    tokens: Lexer<'t>,
+    nesting: u32,
+}
+
+fn integer(word: &str) -> Option<u64> {
+    let word = word.trim_end_matches('U');
+    match word.as_bytes() {
+        [b'0', b'x' | b'X', ..] => u64::from_str_radix(&word[2..], 16).ok(),
+        [b'0', b'b' | b'B', ..] => u64::from_str_radix(&word[2..], 2).ok(),
+        [b'0', _, ..] => u64::from_str_radix(word, 8).ok(),
+        _ => word.parse().ok(),
+    }
+}
+
+fn literal(word: &str) -> Option<Operand> {
+    match word.as_bytes() {
+        [b'0', b'f' | b'F', ..] => u32::from_str_radix(&word[2..], 16).ok().map(Operand::Single),
+        [b'0', b'd' | b'D', ..] => u64::from_str_radix(&word[2..], 16).ok().map(f64::from_bits).map(Operand::Double),
+        _ => integer(word).map(Operand::Integer).or_else(|| word.parse().ok().map(Operand::Double)),
+    }
+}
+
+/// A quoted string whose only escapes are octal ones.
+fn unquote(token: &str) -> String {
+    let mut parts = token.trim_matches('"').split('\\');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let escaped = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        bytes.extend(escaped.into_iter().chain(part.bytes().skip(if escaped.is_some() { 3 } else { 0 })));
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl<'t> Parser<'t> {
+    fn new(text: &'t str) -> Self {
+        Parser { tokens: Lexer::new(text), nesting: 0 }
+    }
+
+    fn unexpected<T>(&self, found: &str, wanted: &str) -> Parsed<T> {
+        Err(SyntaxError { line: self.tokens.line, problem: format!("expected {wanted}, found `{found}`") })
+    }
+
+    fn accept(&mut self, token: &str) -> bool {
+        self.tokens.peek() == token && self.tokens.take() == token
+    }
+
+    fn expect(&mut self, token: &str) -> Parsed<()> {
+        let found = self.tokens.take();
+        if found == token { Ok(()) } else { self.unexpected(found, &format!("`{token}`")) }
+    }
+
+    fn number(&mut self) -> Parsed<u64> {
+        let word = self.tokens.take();
+        integer(word).map_or_else(|| self.unexpected(word, "a number"), Ok)
+    }
+
+    fn name(&mut self) -> Parsed<String> {
+        let word = self.tokens.take();
+        let is_name = word.starts_with(|first: char| first.is_ascii_alphabetic() || "_$%".contains(first));
+        if is_name { Ok(word.into()) } else { self.unexpected(word, "a name") }
+    }
+
+    /// Items between commas, up to and including `end`.
+    fn separated<T>(&mut self, end: &str, item: impl Fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.accept(end) {
+            if !items.is_empty() {
+                self.expect(",")?;
+            }
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn module(&mut self) -> Parsed<Module> {
+        let mut module = Module::default();
+        loop {
+            let linkage = match self.tokens.peek() {
+                ".visible" | ".weak" | ".common" => Linkage::Visible,
+                ".extern" => Linkage::Extern,
+                _ => Linkage::Internal,
+            };
+            if linkage != Linkage::Internal {
+                self.tokens.take();
+            }
+            match self.tokens.peek() {
+                "" => return Ok(module),
+                ".version" | ".address_size" => self.tokens.skip_line(),
+                ".target" => {
+                    self.tokens.take();
+                    module.target = self.name()?.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
+                    self.tokens.skip_line();
+                }
+                ".section" => self.tokens.skip_past('}'),
+                ".pragma" => self.tokens.skip_past(';'),
+                ".file" => {
+                    self.tokens.take();
+                    module.files.insert(self.number()? as u32, unquote(self.tokens.take()));
+                    self.tokens.skip_line();
+                }
+                ".alias" => {
+                    self.tokens.take();
+                    module.aliases.extend(<[_; 2]>::try_from(self.separated(";", Self::name)?).map(Into::into));
+                }
+                ".entry" | ".func" => module.functions.push(self.function(linkage)?),
+                _ => module.variables.extend(self.declarations(linkage)?),
+            }
+        }
+    }
+
+    fn function(&mut self, linkage: Linkage) -> Parsed<Function> {
+        let is_kernel = self.tokens.take() == ".entry";
+        let (results, name, parameters) = (self.parameters()?, self.name()?, self.parameters()?);
+        let mut function = Function { name, linkage, is_kernel, results, parameters, ..Function::default() };
+        while self.tokens.peek().starts_with('.') {
+            let directive = self.tokens.take();
+            if directive == ".pragma" {
+                self.tokens.skip_past(';');
+            }
+            let mut product = 1u64;
+            while integer(self.tokens.peek()).is_some() {
+                product = product.saturating_mul(self.number()?);
+                self.accept(",");
+            }
+            function.max_threads = [".maxntid", ".reqntid"].contains(&directive).then_some(product).or(function.max_threads);
+        }
+        if !self.accept(";") {
+            self.expect("{")?;
+            function.body = self.statements("}")?;
+        }
+        Ok(function)
+    }
+
+    fn parameters(&mut self) -> Parsed<Vec<Declaration>> {
+        let parameter = |parser: &mut Self| parser.declaration_head(Linkage::Internal).and_then(|head| parser.declarator(head));
+        if self.accept("(") { self.separated(")", parameter) } else { Ok(Vec::new()) }
+    }
+
+    fn declarations(&mut self, linkage: Linkage) -> Parsed<Vec<Declaration>> {
+        let head = self.declaration_head(linkage)?;
+        self.separated(";", |parser| parser.declarator(head.clone()))
+    }
+
+    fn declaration_head(&mut self, linkage: Linkage) -> Parsed<Declaration> {
+        let first = self.tokens.take();
+        let Some(space) = first.strip_prefix('.').and_then(StateSpace::named) else { return self.unexpected(first, "a declaration") };
+        let mut head = Declaration { linkage, space, element_bytes: 8, ..Declaration::default() };
+        // What follows `.ptr` describes what is pointed to.
+        let mut describes_pointee = false;
+        while let Some(word) = self.tokens.peek().strip_prefix('.') {
+            self.tokens.take();
+            match (word, Type::named(word)) {
+                (_, Some(ty)) => head.element_bytes = ty.bytes().into(),
+                ("align", _) if describes_pointee => _ = self.number()?,
+                ("align", _) => head.alignment = self.number()?,
+                ("ptr", _) => describes_pointee = true,
+                ("attribute", _) => self.tokens.skip_past(')'),
+                _ => {}
+            }
+        }
+        head.alignment = head.alignment.max(head.element_bytes);
+        Ok(head)
+    }
+
+    fn declarator(&mut self, head: Declaration) -> Parsed<Declaration> {
+        let mut declaration = Declaration { name: self.name()?, is_family: self.accept("<"), ..head };
+        if declaration.is_family {
+            self.tokens.skip_past('>');
+        }
+        while self.accept("[") {
+            let length = self.separated("]", Self::number)?.pop().unwrap_or(0);
+            declaration.elements = Some(length.saturating_mul(declaration.elements.unwrap_or(1)));
+        }
+        if self.accept("=") {
+            declaration.initial = self.operand()?.items().iter().flat_map(Operand::items).cloned().collect();
+        }
+        Ok(declaration)
+    }
+
+    /// Statements up to and including the `end` that no `{` among them matches.
+    fn statements(&mut self, end: &str) -> Parsed<Vec<Statement>> {
+        let (mut body, mut depth) = (Vec::new(), 0u32);
+        while depth > 0 || !self.accept(end) {
+            match self.tokens.peek() {
+                ";" => _ = self.tokens.take(),
+                "{" => {
+                    self.tokens.take();
+                    depth += 1;
+                    body.push(Statement::Open);
+                }
+                "}" if depth > 0 => {
+                    self.tokens.take();
+                    depth -= 1;
+                    body.push(Statement::Close);
+                }
+                ".pragma" => self.tokens.skip_past(';'),
+                ".loc" => {
+                    self.tokens.take();
+                    body.push(Statement::Location { file: self.number()? as u32, line: self.number()? as u32 });
+                    self.tokens.skip_line();
+                }
+                directive if directive.starts_with('.') => body.extend(self.declarations(Linkage::Internal)?.into_iter().map(Statement::Declare)),
+                _ => body.extend(self.label_or_instruction()?),
+            }
+        }
+        Ok(body)
+    }
+
+    fn label_or_instruction(&mut self) -> Parsed<Option<Statement>> {
+        let guard = if self.accept("@") { Some(self.term()?) } else { None };
+        let name = self.name()?;
+        Ok(if !self.accept(":") {
+            Some(Statement::Instruction(Instruction { guard, name, operands: self.separated(";", Self::operand)? }))
+        } else if self.accept(".branchtargets") {
+            Some(Statement::BranchTargets(name, self.separated(";", Self::operand)?))
+        } else if self.accept(".callprototype") || self.accept(".calltargets") {
+            self.tokens.skip_past(';');
+            None
+        } else {
+            Some(Statement::Label(name))
+        })
+    }
+
+    fn operand(&mut self) -> Parsed<Operand> {
+        let mut operand = self.term()?;
+        while let sign @ ("+" | "-") = self.tokens.peek() {
+            self.tokens.take();
+            let Operand::Integer(amount) = self.term()? else { return self.unexpected(sign, "a constant offset") };
+            let amount = if sign == "-" { amount.wrapping_neg() } else { amount };
+            match &mut operand {
+                Operand::Name(_, offset) | Operand::Generic(_, offset) => *offset = offset.wrapping_add(amount as i64),
+                Operand::Integer(value) => *value = value.wrapping_add(amount),
+                _ => return self.unexpected(sign, "`,`"),
+            }
+        }
+        Ok(if self.accept("|") { Operand::List(vec![operand, self.term()?]) } else { operand })
+    }
+
+    fn term(&mut self) -> Parsed<Operand> {
+        self.nesting += 1;
+        let token = self.tokens.peek();
+        let term = match token {
+            _ if self.nesting > MAX_NESTING => return self.unexpected(token, "less nesting"),
+            _ if self.accept("!") => Operand::Not(self.term()?.into()),
+            _ if self.accept("[") => Operand::Address(self.separated("]", Self::operand)?),
+            _ if self.accept("{") => Operand::List(self.separated("}", Self::operand)?),
+            _ if self.accept("(") => Operand::List(self.separated(")", Self::operand)?),
+            _ if self.accept("-") => match self.term()? {
+                Operand::Integer(value) => Operand::Integer(value.wrapping_neg()),
+                Operand::Double(value) => Operand::Double(-value),
+                Operand::Single(bits) => Operand::Single(bits ^ 1 << 31),
+                _ => return self.unexpected("-", "a number after it"),
+            },
+            _ if token.starts_with(|first: char| first.is_ascii_digit()) => match literal(self.tokens.take()) {
+                Some(Operand::Integer(mask)) if self.tokens.peek() == "(" => Operand::Masked(mask, self.term()?.into()),
+                Some(number) => number,
+                None => return self.unexpected(token, "a number"),
+            },
+            _ => match self.name()? {
+                name if name == "generic" && self.accept("(") => {
+                    let target = self.name()?;
+                    self.expect(")")?;
+                    Operand::Generic(target, 0)
+                }
+                name => Operand::Name(name, 0),
+            },
+        };
+        self.nesting -= 1;
+        Ok(term)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    const SAMPLE: &str = ".version 8.8\n.target sm_90\n.global .align 8 .u64 table[2] = {generic(a)+8, 0xFF00(f)};\n\
+        .visible .entry k(.param .u64 .ptr .align 1 p) .maxntid 8, 4, 1 { .reg .b32 %r<4>;\n.loc 1 7 2\n\
+        L: { .reg.pred q; @!q ld.shared::cta.v2.f32 {%r1, %r2}, [%r3+-8]; } add.f32 %r1, 0f3F800000, -1.5e-1; ret; }\n\
+        .file 1 \"caf\\303\\251.cu\"\n.section .debug_info { .b8 1 }";
+
+    #[test]
+    fn a_module_reads_as_it_is_written() {
+        let module = parse_module(SAMPLE).unwrap();
+        assert_eq!((module.variables[0].bytes(), &module.variables[0].initial[0]), (16, &Operand::Generic("a".into(), 8)));
+        assert_eq!(module.files[&1], "café.cu");
+        let kernel = &module.functions[0];
+        assert_eq!((kernel.max_threads, kernel.parameters[0].alignment), (Some(32), 8));
+        let [Statement::Instruction(load), Statement::Close, Statement::Instruction(add), _] = &kernel.body[5..] else { panic!("{kernel:?}") };
+        assert_eq!((load.spaces().next(), load.vector_length()), (Some(StateSpace::Shared), 2));
+        assert_eq!(load.operands[1], Operand::Address(vec![Operand::Name("%r3".into(), -8)]));
+        assert_eq!(add.operands[1..], [Operand::Single(1f32.to_bits()), Operand::Double(-0.15)]);
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        assert!(parse_module(&format!(".global .u32 a = {}", "{".repeat(100_000))).unwrap_err().problem.contains("nesting"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded_cases() })]
+
+        #[test]
+        fn an_error_in_damaged_text_names_one_of_its_lines(at in 0..SAMPLE.len(), cut in 0..20usize, noise in "[ -~\né]{0,4}") {
+            let text = format!("{}{noise}{}", &SAMPLE[..at], &SAMPLE[(at + cut).min(SAMPLE.len())..]);
+            let line = parse_module(&text).err().map_or(1, |error| error.line as usize);
+            prop_assert!((1..=text.split('\n').count()).contains(&line));
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Runs warps.
+
+mod access;
+mod calls;
+mod collective;
+mod grid;
+mod printf;
+mod spin;
+mod warp;
+
+pub use grid::{Grid, Launch, Progress};
+
+use super::MULTIPROCESSORS;
+use super::code::{Action, Line, Source, Special};
+use super::machine::Machine;
+use crate::model::lanes;
+use std::time::Duration;
+use warp::{Path, State, Warp, true_lanes};
+
+/// Backward jumps in a warp's slice. A multiple of small numbers, so that a loop that polls several places
+/// in turn looks the same in each slice.
+const SLICE_TURNS: u32 = 24;
+/// Time passes only when it is read.
+const CLOCK_STEP: u64 = 4096;
+/// A hook reads the clock only while it waits for the collector, which then needs the core.
+const HOOK_PAUSE: Duration = Duration::from_micros(20);
+
+/// Why a kernel cannot go on.
+pub enum Fault {
+    IllegalAddress,
+    Misaligned,
+    InvalidCall,
+    Trap,
+    Assertion,
+    Unsupported(String),
+}
+
+pub struct Stop {
+    pub fault: Fault,
+    pub line: Option<Line>,
+}
+
+/// A warp, with all that it can reach.
+struct Runner<'r> {
+    machine: &'r mut Machine,
+    launch: &'r Launch,
+    block: u64,
+    shared: &'r mut [u8],
+    /// For each barrier: the threads that have arrived without waiting, and how many it expects.
+    arrivals: &'r mut [[u64; 2]; 16],
+    warp: &'r mut Warp,
+    turns_left: u32,
+}
+
+fn coordinates(linear: u64, [x, y, _]: [u64; 3]) -> [u64; 3] {
+    [linear % x, linear / x % y, linear / x / y]
+}
+
+impl Runner<'_> {
+    /// Runs until the warp has ended, waits, or has used its slice. Returns whether it wants others to run.
+    fn run_slice(&mut self) -> Result<bool, Stop> {
+        if self.warp.paths.iter().all(|path| path.state != State::Ready) {
+            self.warp.paths.iter_mut().filter(|path| path.state == State::Yielded).for_each(|path| path.state = State::Ready);
+        }
+        while let Some(mut path) = self.warp.take_ready() {
+            self.warp.spin.is_spinning = false;
+            self.advance(&mut path).map_err(|fault| Stop { fault, line: path.line() })?;
+            let yields = self.turns_left == 0 && self.warp.spin.end_slice();
+            if yields && path.state == State::Ready {
+                path.state = State::Yielded;
+            }
+            self.warp.park(path);
+            if self.warp.paths.iter().any(|path| path.state == State::AtCollective) {
+                collective::release_waiting(self.warp);
+            }
+            if self.turns_left == 0 {
+                return Ok(yields);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Runs a path for as long as it is sure to be the one furthest behind.
+    fn advance(&mut self, path: &mut Path) -> Result<(), Fault> {
+        let (code, others) = (path.frame.code.clone(), self.warp.paths.len());
+        let meeting_point = if others == 0 { usize::MAX } else { self.warp.meeting_point(path) };
+        loop {
+            let (frame, position) = (&path.frame, path.frame.position);
+            let (step, registers) = (&code.steps[position], &self.warp.registers[..]);
+            let mask = step.guard.map_or(path.mask, |guard| path.mask & true_lanes(frame.read(registers, Source::Register(guard))));
+            let mut next = position + 1;
+            match &step.action {
+                _ if mask == 0 => {}
+                Action::Compute { function, to, from } => function(mask, frame.read(registers, Source::Register(*to)), from.map(|source| frame.read(registers, source))),
+                Action::Read { what, to } => self.read_special(path, mask, *what, Source::Register(*to))?,
+                Action::Memory(access) => self.access(frame, mask, access)?,
+                &Action::AsyncCopy { to, from, bytes, present } => self.copy(frame, mask, [to, from], bytes as usize, present)?,
+                Action::Collective(operation) if collective::try_alone(self.warp, path, mask, operation) => {}
+                &Action::Jump(target) if mask == path.mask => {
+                    next = target;
+                    // The hooks are never interrupted, so the collector's pace has no effect on the schedule.
+                    self.turns_left -= u32::from(target <= position && !code.is_hook);
+                }
+                Action::Call(call) => return self.call(path, mask, call),
+                action => {
+                    self.divert(path, path.mask & !mask, next);
+                    return self.change_course(path, action);
+                }
+            }
+            path.frame.position = next;
+            if next >= meeting_point || self.turns_left == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The steps after which another path may have to run. All the lanes of `path` take part.
+    fn change_course(&mut self, path: &mut Path, action: &Action) -> Result<(), Fault> {
+        let first = path.mask.trailing_zeros() as usize;
+        let value = |source, lane: usize| u64::from(path.frame.read(&self.warp.registers, source)[lane].get() as u32);
+        match action {
+            &Action::Jump(target) => path.frame.position = target,
+            &Action::JumpIndexed(index, ref targets) => {
+                let choices: Vec<_> = lanes(path.mask).map(|lane| Some((lane, *targets.get(value(index, lane) as usize)?))).collect();
+                for choice in choices {
+                    let (lane, target) = choice.ok_or(Fault::InvalidCall)?;
+                    self.divert(path, 1 << lane, target);
+                }
+            }
+            Action::Barrier(barrier) => {
+                let (number, threads) = (value(barrier.number, first) % 16, value(barrier.threads, first));
+                if barrier.waits {
+                    path.state = State::AtBarrier { number, threads };
+                } else {
+                    self.arrivals[number as usize] = [self.arrivals[number as usize][0] + 32, threads];
+                    path.frame.position += 1;
+                }
+            }
+            Action::Collective(_) => path.state = State::AtCollective,
+            Action::Return => self.leave(path),
+            Action::Exit => self.exit(path),
+            Action::Unsupported(what) => return Err(Fault::Unsupported(what.clone())),
+            _ => return Err(Fault::Trap),
+        }
+        Ok(())
+    }
+
+    /// Sends some of a path's lanes to another step.
+    fn divert(&mut self, path: &mut Path, mask: u32, position: usize) {
+        if mask != 0 {
+            let mut other = path.split_off(mask);
+            other.frame.position = position;
+            self.warp.park(other);
+        }
+    }
+
+    fn block_index(&self) -> [u64; 3] {
+        coordinates(self.block, self.launch.grid)
+    }
+
+    fn thread_index(&self, lane: usize) -> [u64; 3] {
+        self.launch.thread_indices[self.warp.index as usize * 32 + lane]
+    }
+
+    fn read_special(&mut self, path: &Path, mask: u32, what: Special, to: Source) -> Result<(), Fault> {
+        let (launch, to) = (self.launch, path.frame.read(&self.warp.registers, to));
+        let each = |value: &dyn Fn(usize) -> u64| Ok(lanes(mask).for_each(|lane| to[lane].set(value(lane))));
+        let uniform = match what {
+            Special::Thread(axis) => return each(&|lane| self.thread_index(lane)[axis]),
+            Special::Lane => return each(&|lane| lane as u64),
+            Special::LaneMask(of_bit) => return each(&|lane| of_bit(1 << lane).into()),
+            Special::BlockSize(axis) => launch.block[axis],
+            Special::Block(axis) => self.block_index()[axis],
+            Special::GridSize(axis) => launch.grid[axis],
+            Special::ActiveMask => mask.into(),
+            Special::Warp => self.warp.index.into(),
+            Special::Multiprocessor => self.block % MULTIPROCESSORS,
+            Special::Grid => launch.id,
+            Special::DynamicSharedBytes => launch.dynamic_shared_bytes,
+            Special::TotalSharedBytes => self.shared.len() as u64 - super::RESERVED_SHARED_BYTES,
+            Special::Workspace(shift) => launch.workspace >> shift,
+            Special::LocalAddress(offset) => path.frame.first_local + offset,
+            Special::SharedAddress(variable) => *launch.kernel.shared_offsets.get(&variable).ok_or_else(|| {
+                Fault::Unsupported("a __shared__ variable in a function that the kernel reaches only through a pointer from elsewhere".into())
+            })?,
+            Special::Clock => {
+                let is_hook = path.frame.code.is_hook;
+                if is_hook {
+                    std::thread::sleep(HOOK_PAUSE);
+                }
+                self.machine.clocks[usize::from(is_hook)] += CLOCK_STEP;
+                self.machine.clocks[usize::from(is_hook)]
+            }
+        };
+        Ok(lanes(mask).for_each(|lane| to[lane].set(uniform)))
+    }
+}

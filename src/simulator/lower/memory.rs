@@ -1,0 +1,147 @@
+//! Lowers loads, stores, atomics and address conversions.
+
+use super::super::alu::{Format, Int, lanewise};
+use super::super::code::*;
+use super::super::memory::{WINDOW_BYTES, window_of};
+use super::operands::Operands;
+use super::{Binding, Lowering, SINK};
+use crate::model::Op;
+use crate::ptx::{Instruction, Operand, StateSpace, Type};
+
+impl<'f> Lowering<'f> {
+    pub(super) fn memory(&mut self, operands: &mut Operands<'f>) -> Option<()> {
+        let instruction = operands.instruction;
+        match instruction.opcode() {
+            "cvta" | "isspacep" => self.address_conversion(operands),
+            "cp" => self.async_copy(operands),
+            _ if instruction.has("async") || instruction.has("bulk") => None,
+            "ld" | "ldu" => self.access(operands, Op::Load, 1),
+            "st" => self.access(operands, Op::Store, 0),
+            "atom" => self.access(operands, Op::Atomic, 1),
+            _ => self.access(operands, Op::Atomic, 0),
+        }
+    }
+
+    /// `position` is that of the address among the operands. Results come before it, and inputs after.
+    fn access(&mut self, operands: &mut Operands<'f>, op: Op, position: usize) -> Option<()> {
+        let instruction = operands.instruction;
+        let ty = instruction.types().last().filter(|ty| ty.bits <= 64)?;
+        let (length, extend) = (instruction.vector_length() as usize, Int { bits: ty.bytes() * 8, ..Int::of(ty) });
+        let mut to: Vec<_> = instruction.operands.get(..position)?.iter().flat_map(Operand::items).map(|result| self.destination(result)).collect::<Option<_>>()?;
+        let mut from = self.sources(operands, position + 1)?;
+        // What follows the inputs is a cache policy.
+        let inputs = if op == Op::Load { 0 } else { length << u32::from(instruction.has("cas")) };
+        from = from.get(..inputs)?.to_vec();
+        to.resize(if op == Op::Store { 0 } else { length }, SINK);
+
+        let (place, space) = (&instruction.operands.get(position)?, instruction.spaces().next());
+        let is_argument = space == Some(StateSpace::Parameter);
+        if let (true, Some((register, offset))) = (is_argument, self.scalar_parameter(place)) {
+            return match (&to[..], &from[..], offset) {
+                (&[to], [], 0..8) => Some(self.compute(lanewise(move |[value, ..]| extend.extend(value >> (8 * offset))), to, &[Source::Register(register)])),
+                ([], &[from], 0) => Some(self.copy(register, from)),
+                _ => None,
+            };
+        }
+        let address = self.address(place, space, operands)?;
+        let update = if op == Op::Atomic { Some(atomic_update(instruction, ty)?) } else { None };
+        let polls = position == 1 && (op == Op::Atomic || instruction.which(&["volatile", "relaxed", "acquire", "cg", "cv"]).is_some());
+        let access = MemoryAccess { op, address, element_bytes: ty.bytes() as usize, extend, to, from, update, polls, is_argument };
+        Some(self.emit(Action::Memory(access.into())))
+    }
+
+    /// Scalar parameters of device functions and of calls are kept in registers.
+    fn scalar_parameter(&mut self, place: &'f Operand) -> Option<(Register, i64)> {
+        let Operand::Address(parts) = place else { return None };
+        let Operand::Name(name, offset) = parts.first()? else { return None };
+        let Binding::Register(register) = self.look_up(name).filter(|_| !name.starts_with('%'))? else { return None };
+        Some((register, *offset))
+    }
+
+    fn address(&mut self, place: &'f Operand, mut space: Option<StateSpace>, operands: &mut Operands<'f>) -> Option<Address> {
+        let Operand::Address(parts) = place else { return None };
+        let (base, offset) = match &parts[..] {
+            [Operand::Integer(absolute)] => (ZERO, *absolute as i64),
+            [Operand::Name(name, offset)] => {
+                match self.look_up(name) {
+                    Some(Binding::Local { .. }) => space = Some(StateSpace::Local),
+                    Some(Binding::Shared(_)) => space = Some(StateSpace::Shared),
+                    _ => {}
+                }
+                (self.value_named(name, &mut operands.temporaries)?, *offset)
+            }
+            _ => return None,
+        };
+        Some(Address { space: space.map(|space| self.actual(space)), base, offset })
+    }
+
+    /// A device function's larger parameters are in its frame of local memory.
+    fn actual(&self, space: StateSpace) -> StateSpace {
+        if space == StateSpace::Parameter && !self.function.is_kernel { StateSpace::Local } else { space }
+    }
+
+    fn address_conversion(&mut self, operands: &mut Operands<'f>) -> Option<()> {
+        let instruction = operands.instruction;
+        let (to, from) = (self.destination(instruction.operands.first()?)?, self.sources(operands, 1)?);
+        let space = self.actual(instruction.spaces().next()?);
+        let start = window_of(space);
+        let function = match (instruction.opcode(), space) {
+            ("isspacep", StateSpace::Global) => {
+                let others = [StateSpace::Shared, StateSpace::Local, StateSpace::Constant].map(window_of);
+                lanewise(move |[address, ..]| others.iter().all(|&start| address.wrapping_sub(start) >= WINDOW_BYTES).into())
+            }
+            ("isspacep", _) => lanewise(move |[address, ..]| (address.wrapping_sub(start) < WINDOW_BYTES).into()),
+            (_, StateSpace::Global) => lanewise(|[address, ..]| address),
+            _ if instruction.has("to") => lanewise(move |[address, ..]| address.wrapping_sub(start)),
+            _ => lanewise(move |[address, ..]| start + address % WINDOW_BYTES),
+        };
+        Some(self.compute(function, to, &from))
+    }
+
+    fn async_copy(&mut self, operands: &mut Operands<'f>) -> Option<()> {
+        let instruction = operands.instruction;
+        if instruction.has("bulk") || instruction.has("mbarrier") {
+            return None;
+        }
+        // Copies complete at once, so there is never one to commit or to wait for.
+        let [to, from, size @ Operand::Integer(bytes @ (4 | 8 | 16)), rest @ ..] = &instruction.operands[..] else {
+            return instruction.which(&["commit_group", "wait_group", "wait_all"]).map(drop);
+        };
+        let present = rest[..rest.len().checked_sub(instruction.has("L2::cache_hint").into())?].first().unwrap_or(size);
+        if matches!(present, Operand::Name(name, _) if name.trim_start_matches('%').starts_with('p')) {
+            return None;
+        }
+        let present = self.source(present, None, &mut operands.temporaries)?;
+        let (to, from) = (self.address(to, Some(StateSpace::Shared), operands)?, self.address(from, Some(StateSpace::Global), operands)?);
+        Some(self.emit(Action::AsyncCopy { to, from, bytes: *bytes as u32, present }))
+    }
+}
+
+fn atomic_update(instruction: &Instruction, ty: Type) -> Option<Update> {
+    let (int, operation) = (Int::of(ty), instruction.which(&["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"])?);
+    if let Some(format) = Format::of(ty) {
+        // Global memory flushes single-precision subnormals, and shared memory does not.
+        let flushes = format == Format::Single && instruction.spaces().next() != Some(StateSpace::Shared);
+        let flush = move |bits| if flushes { format.flush(bits) } else { bits };
+        let one = move |old, value| match operation {
+            "add" => flush(format.add(flush(old), flush(value))),
+            _ => format.extreme(old, value, operation == "max"),
+        };
+        return Some(match ty.paired {
+            true => Box::new(move |old, value, _| one(old, value) & 0xffff | one(old >> 16, value >> 16) << 16),
+            false => Box::new(move |old, value, _| one(old, value)),
+        });
+    }
+    Some(match operation {
+        "add" => Box::new(|old, value, _| old.wrapping_add(value)),
+        "min" => Box::new(move |old, value, _| int.value(old).min(int.value(value)) as u64),
+        "max" => Box::new(move |old, value, _| int.value(old).max(int.value(value)) as u64),
+        "and" => Box::new(|old, value, _| old & value),
+        "or" => Box::new(|old, value, _| old | value),
+        "xor" => Box::new(|old, value, _| old ^ value),
+        "inc" => Box::new(move |old, limit, _| if old >= int.truncate(limit) { 0 } else { old + 1 }),
+        "dec" => Box::new(move |old, limit, _| if old == 0 || old > int.truncate(limit) { limit } else { old - 1 }),
+        "exch" => Box::new(|_, value, _| value),
+        _ => Box::new(move |old, expected, value| if int.truncate(old ^ expected) == 0 { value } else { old }),
+    })
+}

@@ -1,0 +1,255 @@
+//! Turns a function's PTX into steps.
+
+mod control;
+mod memory;
+mod operands;
+mod order;
+
+pub use operands::literal_bits;
+
+use super::alu::{self, Compute, Int, lanewise};
+use super::code::*;
+use super::program::{Program, UnitId};
+use crate::ptx::{self, Declaration, Instruction, Operand, StateSpace, Statement};
+use rustc_hash::FxHashMap;
+
+/// What a name inside a function stands for.
+#[derive(Clone, Copy)]
+enum Binding<'f> {
+    Register(Register),
+    Local { offset: u64, length: u64 },
+    KernelParameter(u64),
+    Shared(usize),
+    Block(usize),
+    Targets(&'f [Operand]),
+}
+
+#[derive(Default)]
+struct Scope<'f> {
+    names: FxHashMap<&'f str, Binding<'f>>,
+    families: Vec<&'f str>,
+}
+
+struct Lowering<'f> {
+    program: &'f Program,
+    unit: UnitId,
+    function: &'f ptx::Function,
+    scopes: Vec<Scope<'f>>,
+    blocks: Vec<Vec<Step>>,
+    current: usize,
+    constants: Vec<u64>,
+    constant_indices: FxHashMap<u64, u32>,
+    registers: u32,
+    local_bytes: u64,
+    guard: Option<Register>,
+    line: Option<Line>,
+}
+
+/// Receives what an instruction discards.
+const SINK: Register = 0;
+const CARRY: Register = 1;
+/// These hold values between the steps of one instruction.
+const TEMPORARIES: std::ops::Range<Register> = 2..26;
+
+pub fn lower(program: &Program, unit: UnitId, function: &ptx::Function) -> Code {
+    let (scopes, blocks) = (vec![Scope::default()], vec![Vec::new()]);
+    let (constants, constant_indices) = (vec![0], [(0, 0)].into_iter().collect());
+    let mut lowering = Lowering { program, unit, function, scopes, blocks, current: 0, constants, constant_indices, registers: TEMPORARIES.end, local_bytes: 0, guard: None, line: None };
+    let mut slots = |declarations| lowering.declare_parameters(declarations);
+    let (results, parameters) = (slots(&function.results), slots(&function.parameters));
+    lowering.body();
+    Code {
+        steps: order::lay_out(lowering.blocks),
+        constants: lowering.constants.iter().map(|&value| std::array::from_fn(|_| value.into())).collect(),
+        registers: lowering.registers as usize,
+        local_bytes: lowering.local_bytes.next_multiple_of(128),
+        parameters,
+        results,
+        is_hook: program.is_hook_library(unit),
+    }
+}
+
+impl<'f> Lowering<'f> {
+    fn declare_parameters(&mut self, declarations: &'f [Declaration]) -> Vec<Slot> {
+        if self.function.is_kernel {
+            for (declaration, offset) in declarations.iter().zip(super::program::parameter_offsets(declarations)) {
+                self.bind(&declaration.name, Binding::KernelParameter(offset));
+            }
+            return Vec::new();
+        }
+        declarations.iter().for_each(|declaration| self.declare(declaration));
+        declarations.iter().filter_map(|declaration| self.slot_named(&declaration.name)).collect()
+    }
+
+    fn body(&mut self) {
+        let body = &self.function.body;
+        let mut labels = self.labels_by_scope().into_iter();
+        self.scopes.extend(labels.next());
+        for statement in body {
+            self.guard = None;
+            match statement {
+                Statement::Open => self.scopes.extend(labels.next()),
+                Statement::Close => _ = self.scopes.pop(),
+                Statement::Declare(declaration) => self.declare(declaration),
+                Statement::BranchTargets(..) => {}
+                Statement::Label(name) => {
+                    if let Some(Binding::Block(block)) = self.look_up(name) {
+                        self.continue_in(block);
+                    }
+                }
+                Statement::Location { file, line } => {
+                    // Code inlined from a library keeps the user's line that came before it.
+                    let next = self.program.line(self.unit, *file, *line);
+                    if next.as_ref().is_some_and(|next| next.is_users || !self.line.as_ref().is_some_and(|line| line.is_users)) {
+                        self.line = next;
+                    }
+                }
+                Statement::Instruction(instruction) => {
+                    if self.instruction(instruction).is_none() {
+                        self.emit(Action::Unsupported(format!("the PTX instruction `{}`", instruction.name)));
+                    }
+                }
+            }
+        }
+        self.guard = None;
+        self.emit(Action::Return);
+    }
+
+    /// A label can be used before it appears, so each scope starts out with its own, in the order of opening.
+    fn labels_by_scope(&mut self) -> Vec<Scope<'f>> {
+        let (mut scopes, mut open) = (vec![Scope::default()], vec![0]);
+        for statement in &self.function.body {
+            let innermost = open.last().copied().unwrap_or(0);
+            match statement {
+                Statement::Open => {
+                    open.push(scopes.len());
+                    scopes.push(Scope::default());
+                }
+                Statement::Close => _ = open.pop(),
+                Statement::Label(name) => _ = scopes[innermost].names.insert(name, Binding::Block(self.new_block())),
+                Statement::BranchTargets(name, targets) => _ = scopes[innermost].names.insert(name, Binding::Targets(targets)),
+                _ => {}
+            }
+        }
+        scopes
+    }
+
+    fn declare(&mut self, declaration: &'f Declaration) {
+        let binding = match declaration.space {
+            _ if declaration.is_family => return self.scopes.last_mut().into_iter().for_each(|scope| scope.families.push(&declaration.name)),
+            StateSpace::Register => Binding::Register(self.new_register()),
+            StateSpace::Parameter if declaration.elements.is_none() => Binding::Register(self.new_register()),
+            StateSpace::Parameter | StateSpace::Local => {
+                let (offset, length) = (self.local_bytes.next_multiple_of(declaration.alignment), declaration.bytes());
+                self.local_bytes = offset + length;
+                Binding::Local { offset, length }
+            }
+            StateSpace::Shared | StateSpace::Global | StateSpace::Constant => return,
+        };
+        self.bind(&declaration.name, binding);
+    }
+
+    fn bind(&mut self, name: &'f str, binding: Binding<'f>) {
+        self.scopes.last_mut().map(|scope| scope.names.insert(name, binding));
+    }
+
+    fn new_register(&mut self) -> Register {
+        self.registers += 1;
+        self.registers - 1
+    }
+
+    fn new_block(&mut self) -> usize {
+        self.blocks.push(Vec::new());
+        self.blocks.len() - 1
+    }
+
+    /// Ends the current block, which falls through to `block` unless it cannot.
+    fn continue_in(&mut self, block: usize) {
+        let leaves = |last: &Step| last.guard.is_none() && matches!(last.action, Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit);
+        if !self.blocks[self.current].last().is_some_and(leaves) {
+            self.guard = None;
+            self.emit(Action::Jump(block));
+        }
+        self.current = block;
+    }
+
+    fn emit(&mut self, action: Action) {
+        self.blocks[self.current].push(Step { guard: self.guard, action, line: self.line.clone() });
+    }
+
+    fn compute(&mut self, function: Compute, to: Register, sources: &[Source]) {
+        let from = std::array::from_fn(|index| sources.get(index).copied().unwrap_or(ZERO));
+        self.emit(Action::Compute { function, to, from });
+    }
+
+    fn copy(&mut self, to: Register, from: Source) {
+        self.compute(lanewise(|[value, ..]| value), to, &[from]);
+    }
+
+    /// None if the instruction, or this form of it, is not known.
+    fn instruction(&mut self, instruction: &'f Instruction) -> Option<()> {
+        let mut temporaries = TEMPORARIES;
+        if let Some(guard) = &instruction.guard {
+            let Source::Register(register) = self.source(guard, None, &mut temporaries)? else { return None };
+            self.guard = Some(register);
+        }
+        let mut operands = operands::Operands { instruction, temporaries };
+        match instruction.opcode() {
+            "ld" | "ldu" | "st" | "atom" | "red" | "cp" | "cvta" | "isspacep" => self.memory(&mut operands),
+            "mov" => self.move_value(&mut operands),
+            "setp" => self.set_predicates(&mut operands),
+            "addc" | "subc" | "madc" => self.carrying(&mut operands),
+            _ if instruction.has("cc") => self.carrying(&mut operands),
+            _ => match alu::build(instruction) {
+                Some(function) => {
+                    let (to, from) = (self.destination(instruction.operands.first()?)?, self.sources(&mut operands, 1)?);
+                    (from.len() <= 4).then(|| self.compute(function, to, &from))
+                }
+                None => self.control(&mut operands),
+            },
+        }
+    }
+
+    /// `mov` also packs values into a register and unpacks them.
+    fn move_value(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
+        let ([to, from], ty) = (&operands.instruction.operands[..], operands.instruction.types().last().filter(|ty| ty.bits <= 64)?) else { return None };
+        let (parts, pieces) = (to.items(), from.items());
+        let sources: Vec<_> = pieces.iter().map(|piece| self.source(piece, Some(ty), &mut operands.temporaries)).collect::<Option<_>>()?;
+        let part = Int { bits: (ty.bytes() * 8).checked_div(parts.len().max(pieces.len()) as u32)?, signed: false };
+        for (index, to) in (0..).zip(parts) {
+            let to = self.destination(to)?;
+            match sources.len() {
+                1 => self.compute(lanewise(move |[whole, ..]| whole >> (index * part.bits)), to, &sources),
+                2..=4 => {
+                    let pack = move |values: [u64; 4]| values.iter().rev().fold(0, |whole, &value| whole << part.bits | part.truncate(value));
+                    self.compute(lanewise(pack), to, &sources);
+                }
+                _ => return None,
+            }
+        }
+        Some(())
+    }
+
+    fn set_predicates(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
+        let (instruction, from) = (operands.instruction, self.sources(operands, 1)?);
+        let results = instruction.operands.first()?.items();
+        let first = self.destination(results.first()?)?;
+        let Some(second) = results.get(1) else { return Some(self.compute(alu::comparison(instruction, false)?, first, &from)) };
+        let (second, held) = (self.destination(second)?, operands.temporaries.next()?);
+        self.compute(alu::comparison(instruction, false)?, held, &from);
+        self.compute(alu::comparison(instruction, true)?, second, &from);
+        Some(self.copy(first, Source::Register(held)))
+    }
+
+    fn carrying(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
+        let (instruction, mut from) = (operands.instruction, self.sources(operands, 1)?);
+        let ([result, carry], to, held) = (alu::with_carry(instruction)?, self.destination(instruction.operands.first()?)?, operands.temporaries.next()?);
+        from.resize(3, ZERO);
+        from.push(Source::Register(CARRY));
+        self.compute(result, held, &from);
+        if instruction.has("cc") {
+            self.compute(carry, CARRY, &from);
+        }
+        Some(self.copy(to, Source::Register(held)))
+    }
+}

@@ -1,0 +1,146 @@
+//! Resolves names and literals to registers and constants.
+
+use super::super::alu::{Format, lanewise};
+use super::super::code::*;
+use super::super::program::Symbol;
+use super::super::{MULTIPROCESSORS, RESERVED_SHARED_BYTES};
+use super::{Binding, Lowering, SINK};
+use crate::ptx::{Instruction, Operand, Type};
+use std::ops::Range;
+
+/// An instruction being lowered, and the temporary registers that it has left.
+pub struct Operands<'f> {
+    pub instruction: &'f Instruction,
+    pub temporaries: Range<Register>,
+}
+
+/// A literal's bits as a value of `ty`.
+pub fn literal_bits(literal: &Operand, ty: Option<Type>) -> Option<u64> {
+    Some(match (literal, ty.and_then(Format::of)) {
+        (&Operand::Integer(value), _) => value,
+        (&Operand::Single(bits), Some(Format::Double)) => f64::from(f32::from_bits(bits)).to_bits(),
+        (&Operand::Single(bits), _) => bits.into(),
+        (&Operand::Double(value), format) => format.unwrap_or(if ty.is_some_and(|ty| ty.bits == 32) { Format::Single } else { Format::Double }).nearest(value),
+        _ => return None,
+    })
+}
+
+/// A special register: one that is read at run time, or one whose value is fixed.
+fn special(name: &str) -> Option<Result<Special, u64>> {
+    let (name, axis) = name.split_once('.').unwrap_or((name, "x"));
+    let axis = "xyz".find(axis)?;
+    Some(Ok(match name {
+        "%tid" => Special::Thread(axis),
+        "%ntid" => Special::BlockSize(axis),
+        // Without a cluster launch, each block is a cluster of its own.
+        "%ctaid" | "%clusterid" => Special::Block(axis),
+        "%nctaid" | "%nclusterid" => Special::GridSize(axis),
+        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" => return Some(Err(0)),
+        "%cluster_nctaid" | "%cluster_nctarank" => return Some(Err(1)),
+        "%laneid" => Special::Lane,
+        "%lanemask_eq" => Special::LaneMask(|bit| bit),
+        "%lanemask_lt" => Special::LaneMask(|bit| bit - 1),
+        "%lanemask_le" => Special::LaneMask(|bit| bit | (bit - 1)),
+        "%lanemask_ge" => Special::LaneMask(|bit| !(bit - 1)),
+        "%lanemask_gt" => Special::LaneMask(|bit| !(bit | (bit - 1))),
+        "%warpid" => Special::Warp,
+        "%smid" => Special::Multiprocessor,
+        "%gridid" => Special::Grid,
+        "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => Special::Clock,
+        "%dynamic_smem_size" => Special::DynamicSharedBytes,
+        "%total_smem_size" => Special::TotalSharedBytes,
+        "%envreg1" => Special::Workspace(32),
+        "%envreg2" => Special::Workspace(0),
+        // Cooperative groups keeps the state of tiles wider than a warp in the reserved shared memory.
+        "%reserved_smem_offset_1" => return Some(Err(RESERVED_SHARED_BYTES / 4)),
+        "%nsmid" => return Some(Err(MULTIPROCESSORS)),
+        "%nwarpid" => return Some(Err(64)),
+        "WARP_SZ" => return Some(Err(32)),
+        _ => return None,
+    }))
+}
+
+impl<'f> Lowering<'f> {
+    pub(super) fn look_up(&mut self, name: &'f str) -> Option<Binding<'f>> {
+        let family = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        for index in (0..self.scopes.len()).rev() {
+            if let Some(&binding) = self.scopes[index].names.get(name) {
+                return Some(binding);
+            }
+            // Only the members of a family that are used get registers.
+            if family != name && self.scopes[index].families.contains(&family) {
+                let binding = Binding::Register(self.new_register());
+                self.scopes[index].names.insert(name, binding);
+                return Some(binding);
+            }
+        }
+        match self.program.symbol(self.unit, name)? {
+            Symbol::Shared(variable) => Some(Binding::Shared(variable)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn constant(&mut self, value: u64) -> Source {
+        Source::Constant(*self.constant_indices.entry(value).or_insert_with(|| {
+            self.constants.push(value);
+            self.constants.len() as u32 - 1
+        }))
+    }
+
+    pub(super) fn destination(&mut self, operand: &'f Operand) -> Option<Register> {
+        match operand {
+            Operand::Name(name, 0) if name == "_" => Some(SINK),
+            Operand::Name(name, 0) => match self.look_up(name)? {
+                Binding::Register(register) => Some(register),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub(super) fn slot_named(&mut self, name: &'f str) -> Option<Slot> {
+        match self.look_up(name)? {
+            Binding::Register(register) => Some(Slot::Value(Source::Register(register))),
+            Binding::Local { offset, length, .. } => Some(Slot::Bytes { offset, length }),
+            _ => None,
+        }
+    }
+
+    /// The operands from `first` on, as sources of the instruction's last type.
+    pub(super) fn sources(&mut self, operands: &mut Operands<'f>, first: usize) -> Option<Vec<Source>> {
+        let (ty, listed) = (operands.instruction.types().last(), operands.instruction.operands.get(first..)?);
+        listed.iter().flat_map(Operand::items).map(|operand| self.source(operand, ty, &mut operands.temporaries)).collect()
+    }
+
+    pub(super) fn source(&mut self, operand: &'f Operand, ty: Option<Type>, temporaries: &mut Range<Register>) -> Option<Source> {
+        let (function, from) = match *operand {
+            Operand::Name(ref name, 0) => return self.value_named(name, temporaries),
+            Operand::Name(ref name, offset) => (lanewise(move |[base, ..]| base.wrapping_add_signed(offset)), self.value_named(name, temporaries)?),
+            Operand::Not(ref inner) => (lanewise(|[predicate, ..]| !predicate), self.source(inner, ty, temporaries)?),
+            _ => return Some(self.constant(literal_bits(operand, ty)?)),
+        };
+        let to = temporaries.next()?;
+        self.compute(function, to, &[from]);
+        Some(Source::Register(to))
+    }
+
+    /// A register's value, or the address of anything else in its own space.
+    pub(super) fn value_named(&mut self, name: &'f str, temporaries: &mut Range<Register>) -> Option<Source> {
+        let value = match self.look_up(name) {
+            Some(Binding::Register(register)) => return Some(Source::Register(register)),
+            Some(Binding::Local { offset, .. }) => Ok(Special::LocalAddress(offset)),
+            Some(Binding::Shared(variable)) => Ok(Special::SharedAddress(variable)),
+            Some(Binding::KernelParameter(offset)) => Err(offset),
+            Some(Binding::Block(_) | Binding::Targets(_)) => return None,
+            None => special(name).or_else(|| self.program.symbol(self.unit, name)?.address().map(Err))?,
+        };
+        match value {
+            Err(fixed) => Some(self.constant(fixed)),
+            Ok(what) => {
+                let to = temporaries.next()?;
+                self.emit(Action::Read { what, to });
+                Some(Source::Register(to))
+            }
+        }
+    }
+}

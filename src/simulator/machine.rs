@@ -1,0 +1,53 @@
+//! The state of the device that every kernel shares.
+
+use super::audit::Audit;
+use super::memory::Memory;
+use super::program::Program;
+use rustc_hash::FxHashMap;
+
+const DEFAULT_HEAP_BYTES: u64 = 8 << 20;
+
+pub struct Machine {
+    pub memory: Memory,
+    pub program: Program,
+    /// What kernels have printed since the program last asked.
+    pub output: Vec<u8>,
+    /// The sizes of what device `malloc` gave out.
+    pub heap_blocks: FxHashMap<u64, u64>,
+    pub heap_left: u64,
+    /// The program's, and the hooks'.
+    pub clocks: [u64; 2],
+    /// Counts the program's stores that changed something.
+    pub changes: u64,
+    /// The addresses of each module's `__cudainstr_module`.
+    pub hook_roots: Vec<u64>,
+    pub audit: Option<Audit>,
+}
+
+impl Machine {
+    pub fn new(process: i32, audit: Option<Audit>) -> anyhow::Result<Machine> {
+        let (output, heap_blocks, clocks, changes, hook_roots) = Default::default();
+        Ok(Machine { memory: Memory::new(process)?, program: Program::new(), output, heap_blocks, heap_left: DEFAULT_HEAP_BYTES, clocks, changes, hook_roots, audit })
+    }
+
+    fn pointer_at(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        self.memory.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    /// `Module` starts with a pointer to the `Recorder`, and that with one to the rings: see `hooks/channel.h`.
+    fn recorder(&self) -> Option<u64> {
+        self.hook_roots.iter().find_map(|&root| self.pointer_at(root).filter(|&recorder| recorder != 0))
+    }
+
+    pub fn is_ring(&self, address: u64) -> bool {
+        let rings = || self.memory.registration_at(self.pointer_at(self.recorder()?)?);
+        self.memory.registration_at(address).is_some_and(|start| rings() == Some(start))
+    }
+
+    /// Inlined hooks are told from the program's own code by what they access.
+    pub fn belongs_to_hooks(&self, address: u64) -> bool {
+        let is_theirs = |start| self.program.hook_variables.contains(&start) || self.recorder() == Some(start);
+        self.is_ring(address) || self.memory.allocation_at(address).is_some_and(is_theirs)
+    }
+}

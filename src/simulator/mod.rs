@@ -1,0 +1,46 @@
+//! The CPU device: executes a program's instrumented PTX, hooks included, a warp at a time.
+//!
+//! The program runs natively against the stand-in runtime in `hooks/cpu/`, which sends its launches here. The
+//! hooks write into the same rings as on a GPU, so nothing downstream knows the difference.
+
+mod alu;
+mod audit;
+mod code;
+mod execute;
+mod lower;
+mod machine;
+mod memory;
+mod program;
+mod server;
+
+pub use audit::Audit;
+
+use crate::listener::Listener;
+use crate::toolchain::Architecture;
+use anyhow::{Context, Result};
+use std::path::PathBuf;
+use std::process::Command;
+
+pub const NAME: &str = "the CPU device";
+pub const ARCHITECTURE: Architecture = Architecture::plain(90);
+
+const SOCKET_VARIABLE: &str = "CUDAINSTR_SIMULATOR";
+const MULTIPROCESSORS: u64 = 8;
+/// Each block's shared memory starts with this much for the system, as on sm_80 and later.
+const RESERVED_SHARED_BYTES: u64 = 1024;
+
+pub struct Settings {
+    /// The hook library, which nvlink would have joined with each module.
+    pub hook_ptx: String,
+    pub library_directories: Vec<PathBuf>,
+    /// Keep every access that the program's own code executes.
+    pub audit: bool,
+}
+
+/// Serves the processes of `program`, a device each, while `run` runs it. Returns their audits too.
+pub fn serve<T>(settings: &Settings, mut program: Command, run: impl FnOnce(Command) -> T) -> Result<(T, Vec<Audit>)> {
+    let listener = Listener::new().context("cannot open the CPU device's socket")?;
+    program.env(SOCKET_VARIABLE, &listener.name);
+    let (result, audits) = listener.serve_during(|socket, process| server::serve(&socket, process, settings), || run(program));
+    Ok((result, audits.into_iter().flatten().collect()))
+}

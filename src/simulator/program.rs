@@ -1,0 +1,252 @@
+//! Loads and links PTX: gives every function and variable an address, and lowers functions on first use.
+
+use super::code::{Code, Line};
+use super::memory::{Memory, Part, window_of};
+use super::{RESERVED_SHARED_BYTES, lower};
+use crate::ptx::{self, Declaration, Kind, Linkage, Operand, StateSpace, Statement, Type};
+use anyhow::{Context, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub type UnitId = usize;
+pub type FunctionId = usize;
+
+/// Function addresses count from here, where no memory is.
+const FIRST_FUNCTION: u64 = 0x1000_0000;
+
+/// The functions that the driver provides.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Builtin {
+    Printf,
+    AssertFail,
+    Malloc,
+    Free,
+}
+
+const BUILTINS: [(&str, Builtin); 4] = [("vprintf", Builtin::Printf), ("__assertfail", Builtin::AssertFail), ("malloc", Builtin::Malloc), ("free", Builtin::Free)];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Symbol {
+    Function(FunctionId),
+    /// Global or constant. `window` is what makes its address generic.
+    Variable { address: u64, window: u64, bytes: u64 },
+    /// Its address depends on the kernel.
+    Shared(usize),
+}
+
+impl Symbol {
+    pub fn address(self) -> Option<u64> {
+        match self {
+            Symbol::Function(id) => Some(FIRST_FUNCTION + id as u64),
+            Symbol::Variable { address, .. } => Some(address),
+            Symbol::Shared(_) => None,
+        }
+    }
+}
+
+pub enum Callee {
+    Builtin(Builtin),
+    Defined { unit: UnitId, syntax: ptx::Function, code: OnceCell<Rc<Code>> },
+}
+
+struct Unit {
+    module: usize,
+    target: u64,
+    is_hook_library: bool,
+    symbols: FxHashMap<String, Symbol>,
+    files: FxHashMap<u32, (Rc<str>, bool)>,
+}
+
+/// What a launch needs to know of a kernel.
+pub struct Kernel {
+    pub code: Rc<Code>,
+    pub max_threads: u64,
+    /// The architecture that the PTX was written for.
+    pub target: u64,
+    /// Each parameter's offset and size.
+    pub parameters: Vec<[u64; 2]>,
+    pub shared_offsets: FxHashMap<usize, u64>,
+    /// Where dynamic shared memory starts.
+    pub static_shared_end: u64,
+}
+
+pub struct Program {
+    units: Vec<Unit>,
+    /// Each module's visible symbols.
+    modules: Vec<FxHashMap<String, Symbol>>,
+    functions: Vec<Callee>,
+    shared: Vec<Declaration>,
+    /// What each variable's initial value points to.
+    pointees: FxHashMap<Symbol, Vec<Symbol>>,
+    /// The addresses of the hooks' own variables.
+    pub hook_variables: FxHashSet<u64>,
+}
+
+pub fn parameter_offsets(parameters: &[Declaration]) -> impl Iterator<Item = u64> {
+    parameters.iter().scan(0u64, |end, parameter| {
+        let offset = end.next_multiple_of(parameter.alignment);
+        *end = offset + parameter.bytes();
+        Some(offset)
+    })
+}
+
+impl Program {
+    pub fn new() -> Program {
+        let functions = BUILTINS.iter().map(|&(_, builtin)| Callee::Builtin(builtin)).collect();
+        let (units, modules, shared, pointees, hook_variables) = Default::default();
+        Program { units, modules, functions, shared, pointees, hook_variables }
+    }
+
+    /// Links units of PTX, of which the first is the hook library, and returns the module's number.
+    pub fn load(&mut self, texts: &[&str], memory: &mut Memory, library_directories: &[PathBuf]) -> Result<usize> {
+        let module = self.modules.len();
+        self.modules.push(BUILTINS.iter().enumerate().map(|(id, (name, _))| (name.to_string(), Symbol::Function(id))).collect());
+        let mut initialised = Vec::new();
+        for (index, text) in texts.iter().enumerate() {
+            let syntax = ptx::parse_module(text)?;
+            let describe = |path: &str| {
+                let path = path_clean::clean(Path::new(path));
+                (path.to_string_lossy().into(), !library_directories.iter().any(|directory| path.starts_with(directory)))
+            };
+            let (unit, files) = (self.units.len(), syntax.files.iter().map(|(&number, path)| (number, describe(path))).collect());
+            self.units.push(Unit { module, target: syntax.target, is_hook_library: index == 0, symbols: FxHashMap::default(), files });
+            // A variable that one function alone uses is declared inside it, under a name unique in the unit.
+            let inner = syntax.functions.iter().flat_map(|function| &function.body).filter_map(|statement| match statement {
+                Statement::Declare(variable) if matches!(variable.space, StateSpace::Shared | StateSpace::Global | StateSpace::Constant) => Some(variable.clone()),
+                _ => None,
+            });
+            for variable in inner.collect::<Vec<_>>().into_iter().chain(syntax.variables) {
+                if self.add_variable(unit, &variable, memory)? && variable.space != StateSpace::Shared {
+                    initialised.push((unit, variable));
+                }
+            }
+            for function in syntax.functions.into_iter().filter(|function| !function.body.is_empty()) {
+                self.define(unit, &function.name, function.linkage, Symbol::Function(self.functions.len()));
+                self.functions.push(Callee::Defined { unit, syntax: function, code: OnceCell::new() });
+            }
+            for (alias, target) in syntax.aliases {
+                self.symbol(unit, &target).into_iter().for_each(|symbol| self.define(unit, &alias, Linkage::Visible, symbol));
+            }
+        }
+        for (unit, variable) in initialised {
+            self.initialise(unit, &variable, memory).with_context(|| format!("cannot work out the initial value of {}", variable.name))?;
+        }
+        Ok(module)
+    }
+
+    /// Returns whether the declaration is the variable's definition.
+    fn add_variable(&mut self, unit: UnitId, variable: &Declaration, memory: &mut Memory) -> Result<bool> {
+        let is_dynamic_shared = variable.space == StateSpace::Shared && variable.bytes() == 0;
+        let is_repeated = variable.linkage == Linkage::Visible && self.symbol(unit, &variable.name).is_some();
+        if variable.linkage == Linkage::Extern && !is_dynamic_shared || is_repeated {
+            return Ok(false);
+        }
+        let symbol = if variable.space == StateSpace::Shared {
+            self.shared.push(variable.clone());
+            Symbol::Shared(self.shared.len() - 1)
+        } else {
+            let (part, window) = (if variable.space == StateSpace::Constant { Part::Constant } else { Part::Device }, window_of(variable.space));
+            let generic = memory.allocate(variable.bytes(), part).with_context(|| format!("there is no room for {}", variable.name))?;
+            self.hook_variables.extend(variable.name.starts_with("__cudainstr").then_some(generic));
+            Symbol::Variable { address: generic - window, window, bytes: variable.bytes() }
+        };
+        self.define(unit, &variable.name, variable.linkage, symbol);
+        Ok(true)
+    }
+
+    fn define(&mut self, unit: UnitId, name: &str, linkage: Linkage, symbol: Symbol) {
+        let unit = &mut self.units[unit];
+        let table = if linkage == Linkage::Visible { &mut self.modules[unit.module] } else { &mut unit.symbols };
+        table.entry(name.to_owned()).or_insert(symbol);
+    }
+
+    fn initialise(&mut self, unit: UnitId, variable: &Declaration, memory: &Memory) -> Option<()> {
+        let symbol @ Symbol::Variable { address, window, bytes } = self.symbol(unit, &variable.name)? else { return None };
+        let (width, mut contents, mut pointees) = (variable.element_bytes as usize, Vec::new(), Vec::new());
+        for value in &variable.initial {
+            contents.extend(self.evaluate(unit, value, Type::new(Kind::Unsigned, width as u32 * 8))?.to_le_bytes().get(..width)?);
+            value.each_name(&mut |name| pointees.extend(self.symbol(unit, name)));
+        }
+        self.pointees.insert(symbol, pointees);
+        contents.resize(bytes as usize, 0);
+        memory.write(address + window, &contents)
+    }
+
+    fn evaluate(&self, unit: UnitId, value: &Operand, ty: Type) -> Option<u64> {
+        match value {
+            Operand::Name(name, offset) => Some(self.symbol(unit, name)?.address()?.wrapping_add_signed(*offset)),
+            Operand::Generic(name, offset) => match self.symbol(unit, name)? {
+                Symbol::Variable { address, window, .. } => Some((address + window).wrapping_add_signed(*offset)),
+                other => other.address(),
+            },
+            Operand::Masked(mask, inner) => (self.evaluate(unit, inner.items().first()?, ty)? & mask).checked_shr(mask.trailing_zeros()),
+            literal => lower::literal_bits(literal, Some(ty)),
+        }
+    }
+
+    pub fn symbol(&self, unit: UnitId, name: &str) -> Option<Symbol> {
+        let unit = &self.units[unit];
+        unit.symbols.get(name).or_else(|| self.modules[unit.module].get(name)).copied()
+    }
+
+    /// A symbol as the host names it, which may be local to its unit.
+    pub fn exported(&self, module: usize, name: &str) -> Option<Symbol> {
+        (0..self.units.len()).filter(|&unit| self.units[unit].module == module).find_map(|unit| self.symbol(unit, name))
+    }
+
+    pub fn is_hook_library(&self, unit: UnitId) -> bool {
+        self.units[unit].is_hook_library
+    }
+
+    pub fn line(&self, unit: UnitId, file: u32, number: u32) -> Option<Line> {
+        let (file, is_users) = self.units[unit].files.get(&file).filter(|_| number != 0)?.clone();
+        Some(Line { file, number, is_users })
+    }
+
+    pub fn callee_at(&self, address: u64) -> Option<&Callee> {
+        self.functions.get(address.wrapping_sub(FIRST_FUNCTION) as usize)
+    }
+
+    pub fn code_of(&self, callee: &Callee) -> Result<Rc<Code>, Builtin> {
+        match callee {
+            Callee::Builtin(builtin) => Err(*builtin),
+            Callee::Defined { unit, syntax, code } => Ok(code.get_or_init(|| lower::lower(self, *unit, syntax).into()).clone()),
+        }
+    }
+
+    pub fn kernel(&self, id: FunctionId) -> Option<Kernel> {
+        let callee @ Callee::Defined { unit, syntax, .. } = self.functions.get(id)? else { return None };
+        let (dynamic, fixed): (Vec<_>, Vec<_>) = self.shared_reached_from(id).into_iter().partition(|&variable| self.shared[variable].bytes() == 0);
+        let (mut shared_offsets, mut end) = (FxHashMap::default(), RESERVED_SHARED_BYTES);
+        for variable in fixed {
+            let offset = end.next_multiple_of(self.shared[variable].alignment);
+            shared_offsets.insert(variable, offset);
+            end = offset + self.shared[variable].bytes();
+        }
+        end = dynamic.iter().fold(end, |end, &variable| end.next_multiple_of(self.shared[variable].alignment.max(16)));
+        shared_offsets.extend(dynamic.into_iter().map(|variable| (variable, end)));
+        let parameters = parameter_offsets(&syntax.parameters).zip(&syntax.parameters).map(|(offset, parameter)| [offset, parameter.bytes()]).collect();
+        Some(Kernel { code: self.code_of(callee).ok()?, target: self.units[*unit].target, max_threads: syntax.max_threads.unwrap_or(1024), parameters, shared_offsets, static_shared_end: end })
+    }
+
+    fn shared_reached_from(&self, kernel: FunctionId) -> std::collections::BTreeSet<usize> {
+        let (mut pending, mut seen, mut shared) = (vec![Symbol::Function(kernel)], FxHashSet::default(), std::collections::BTreeSet::new());
+        while let Some(symbol) = pending.pop() {
+            match symbol {
+                _ if !seen.insert(symbol) => {}
+                Symbol::Shared(variable) => _ = shared.insert(variable),
+                Symbol::Variable { .. } => pending.extend(self.pointees.get(&symbol).into_iter().flatten()),
+                Symbol::Function(id) => {
+                    let Callee::Defined { unit, syntax, .. } = &self.functions[id] else { continue };
+                    for statement in &syntax.body {
+                        let Statement::Instruction(instruction) = statement else { continue };
+                        instruction.operands.iter().for_each(|operand| operand.each_name(&mut |name| pending.extend(self.symbol(*unit, name))));
+                    }
+                }
+            }
+        }
+        shared
+    }
+}
