@@ -97,7 +97,7 @@ impl Builder {
             .args(flags.relocatable.then_some("-fgpu-rdc"))
             .args(&flags.cuda);
         // Two merged instructions then keep one of their lines, rather than none.
-        clang.args(["-mllvm", "-pick-merged-source-locations"]);
+        clang.args(["-mllvm", "-pick-merged-source-locations", "-Wno-pass-failed"]);
         clang.args(flags.defines.iter().map(|definition| joined("-D", definition)));
         clang.args(flags.host.iter().flat_map(|flag| ["-Xarch_host".as_ref(), flag.as_os_str()]));
         CudaJobs::ask(clang.arg(source).arg("-o").arg(out.join(OBJECT)), &self.progress)

@@ -1,6 +1,7 @@
 //! Finds the operations in a function that touch memory, and describes them all in one way.
 
-use super::Options;
+use super::{Options, assembly};
+use super::term::Term;
 use super::pointer::{Resolver, Target};
 use super::widths::{self, Piece};
 use crate::llvm::{Module, Opcode, Value};
@@ -18,12 +19,21 @@ pub enum Effect<'c> {
 
 pub struct Access<'c> {
     pub op: Op,
-    pub pointer: Value<'c>,
+    pub address: Address<'c>,
     pub target: Target,
-    pub offset: i64,
+    /// Zero if it is not known.
     pub size: u32,
     /// Makes this a loop of accesses of `size` that covers so many bytes.
     pub length: Option<Value<'c>>,
+    /// 1 in the lanes that make the access, and 0 in the others.
+    pub only_if: Option<Term<'c>>,
+}
+
+pub enum Address<'c> {
+    Pointer { pointer: Value<'c>, offset: i64 },
+    /// Counted from the start of the target's space.
+    Computed(Term<'c>),
+    Unknown,
 }
 
 /// Intrinsics that LLVM says have side effects, but that access no memory of the program's.
@@ -38,7 +48,7 @@ const WITHOUT_ACCESS: &[&str] = &[
     "llvm.nvvm.exit",
     "llvm.nvvm.fence",
     "llvm.nvvm.griddepcontrol",
-    "llvm.nvvm.match",
+    "llvm.nvvm.mapa", "llvm.nvvm.mma", "llvm.nvvm.match",
     "llvm.nvvm.membar",
     "llvm.nvvm.nanosleep",
     "llvm.nvvm.pm.event",
@@ -53,7 +63,7 @@ const WITHOUT_ACCESS: &[&str] = &[
 
 pub fn collect<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) -> Vec<Operation<'c>> {
     let resolver = Resolver::new(options.optimised || options.stack_slots);
-    let mut finder = Finder { module, resolver, optimised: options.optimised, found: Vec::new() };
+    let mut finder = Finder { module, resolver, found: Vec::new() };
     for instruction in function.instructions() {
         finder.visit(instruction);
     }
@@ -63,7 +73,6 @@ pub fn collect<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) 
 struct Finder<'m, 'c> {
     module: &'m Module<'c>,
     resolver: Resolver<'c>,
-    optimised: bool,
     found: Vec<Operation<'c>>,
 }
 
@@ -74,10 +83,7 @@ impl<'c> Finder<'_, 'c> {
             // The back end drops a load that nothing uses, even when it does not optimise.
             Some(Opcode::LLVMLoad) if instruction.is_plain() && instruction.users().next().is_none() => {}
             Some(Opcode::LLVMLoad) => {
-                let pieces = match self.optimised {
-                    true => widths::of_load(module, instruction),
-                    false => widths::of_value(module, instruction.ty(), instruction.alignment()),
-                };
+                let pieces = widths::of_value(module, instruction.ty(), instruction.alignment());
                 self.add_pieces(instruction, Op::Load, instruction.operand(0), &pieces);
             }
             Some(Opcode::LLVMStore) => {
@@ -97,12 +103,8 @@ impl<'c> Finder<'_, 'c> {
     }
 
     fn visit_call(&mut self, call: Value<'c>, callee: Value<'c>) {
-        if let Some((text, _)) = callee.as_assembly() {
-            // Every PTX instruction that touches memory writes its address in brackets.
-            if text.contains('[') {
-                self.add_unknown(call, "inline PTX that accesses memory".into());
-            }
-            return;
+        if let Some((text, constraints)) = callee.as_assembly() {
+            return self.add_effects(call, assembly::of_inline(call, &text, &constraints));
         }
         let name = callee.name();
         let is = |prefix: &str| name.starts_with(prefix);
@@ -113,11 +115,16 @@ impl<'c> Finder<'_, 'c> {
             self.add_copy(call, &[(Op::Load, 1), (Op::Store, 0)]);
         } else if is("llvm.memset") {
             self.add_copy(call, &[(Op::Store, 0)]);
+        } else if is("llvm.masked.load") && call.operand(1).is_constant() {
+            // The vectoriser's way to say that some of a vector is not needed. All of it is loaded.
+            self.add_pieces(call, Op::Load, call.operand(0), &widths::of_value(self.module, call.ty(), call.argument_alignment(0)));
         } else if is("llvm.nvvm.atomic.") {
             self.add_whole(call, Op::Atomic, self.module.size_of(call.ty()));
         } else if is("llvm.nvvm.ldu.") {
             self.add_whole(call, Op::Load, self.module.size_of(call.ty()));
-        } else if is("llvm.masked.") || is("llvm.nvvm.") && !WITHOUT_ACCESS.iter().any(|prefix| is(prefix)) {
+        } else if let Some(instruction) = name.strip_prefix("llvm.nvvm.").filter(|_| !WITHOUT_ACCESS.iter().any(|prefix| is(prefix))) {
+            self.add_effects(call, assembly::of_intrinsic(call, instruction));
+        } else if is("llvm.masked.") {
             self.add_unknown(call, format!("the intrinsic {name}"));
         }
     }
@@ -157,9 +164,13 @@ impl<'c> Finder<'_, 'c> {
         let target = self.resolver.target(pointer);
         if target != Target::NotRecorded {
             let access =
-                Access { op, pointer, target, offset: piece.offset as i64, size: piece.size as u32, length };
+                Access { op, address: Address::Pointer { pointer, offset: piece.offset as i64 }, target, size: piece.size as u32, length, only_if: None };
             self.found.push(Operation { instruction, effect: Effect::Access(access) });
         }
+    }
+
+    fn add_effects(&mut self, instruction: Value<'c>, effects: Vec<Effect<'c>>) {
+        self.found.extend(effects.into_iter().map(|effect| Operation { instruction, effect }));
     }
 
     fn add_unknown(&mut self, instruction: Value<'c>, reason: String) {

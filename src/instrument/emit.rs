@@ -1,6 +1,6 @@
 //! Inserts the hook calls. `hooks/device/fast.cu` and `library.cu` define what they call.
 
-use super::access::{Access, Effect, Operation};
+use super::access::{Access, Address, Effect, Operation};
 use super::pointer::{self, GENERIC, Target};
 use super::sites::{self, SiteTable};
 use super::{MAX_REGISTERS, Options, variables};
@@ -125,7 +125,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
         let place = sites::locate(operation.instruction);
         let builder = Builder::before(self.module, operation.instruction, place.0);
         let kind = match &operation.effect {
-            Effect::Access(access) => SiteKind::Access { op: access.op, size: access.size },
+            Effect::Access(access) => SiteKind::Access { op: access.op, size: access.size, no_address: matches!(access.address, Address::Unknown) },
             Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
         };
         let site = self.table.add(kind, operation.instruction.function(), place);
@@ -139,7 +139,14 @@ impl<'m, 'c> Emitter<'m, 'c> {
 
     fn hook_access(&self, builder: &Builder<'_, 'c>, token: Value<'c>, site: Value<'c>, access: &Access<'c>) {
         let void = self.module.void();
-        let pointer = builder.offset(access.pointer, access.offset);
+        let build = |term: &super::term::Term<'c>| term.build(self.module, builder);
+        // A token of zero records nothing.
+        let token = access.only_if.iter().fold(token, |token, holds| builder.arithmetic(Opcode::LLVMMul, [token, build(holds)]));
+        let pointer = match &access.address {
+            Address::Pointer { pointer, offset } => builder.offset(*pointer, *offset),
+            Address::Computed(address) => build(address),
+            Address::Unknown => self.long(0),
+        };
         if let (Target::Known(space), None) = (access.target, access.length) {
             let address = self.address_in(builder, pointer, space);
             self.call(builder, "access", void, &[token, site, self.word(space as u32), address]);
@@ -160,12 +167,12 @@ impl<'m, 'c> Emitter<'m, 'c> {
 
     fn address_in(&self, builder: &Builder<'_, 'c>, pointer: Value<'c>, space: Space) -> Value<'c> {
         // Generic and global addresses are the same numbers.
-        let ty = if space == Space::Global {
-            pointer.ty()
-        } else {
-            self.module.pointer(pointer::address_space(space))
-        };
-        builder.to_integer(builder.to_pointer(pointer, ty), 64)
+        if space == Space::Global {
+            return builder.to_integer(pointer, 64);
+        }
+        // The other spaces are 32 bits wide, and assembly may hold their addresses in registers of either width.
+        let ty = self.module.pointer(pointer::address_space(space));
+        builder.to_integer(builder.to_integer(builder.to_pointer(pointer, ty), 32), 64)
     }
 
     fn call(

@@ -4,9 +4,12 @@
 //! operation, and only then inserts anything.
 
 mod access;
+mod assembly;
 mod emit;
+mod term;
 mod fusion;
 mod library_calls;
+mod narrowing;
 mod pointer;
 mod sites;
 mod variables;
@@ -57,6 +60,7 @@ pub fn instrument<'c>(
     if options.optimised {
         module.run_passes(BACK_END_PREVIEW)?;
         fusion::fuse_multiply_adds(module);
+narrowing::settle_load_widths(module);
     }
     let functions = module.defined_functions();
     let operations: Vec<_> =

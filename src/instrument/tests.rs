@@ -34,7 +34,7 @@ fn sites_of(body: &str) -> Vec<(SiteKind, u32, bool)> {
 }
 
 fn access(op: Op, size: u32) -> SiteKind {
-    SiteKind::Access { op, size }
+    SiteKind::Access { op, size, no_address: false }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! How the NVPTX back end cuts an IR access into instructions.
 
-use crate::llvm::{Module, Opcode, Type, Value};
+use crate::llvm::{Module, Type};
 
 /// A memory intrinsic of this many bytes or more becomes a loop over single bytes.
 pub const COPY_LOOP_THRESHOLD: u64 = 128;
@@ -27,44 +27,6 @@ pub fn of_value<'c>(module: &Module<'c>, ty: Type<'c>, alignment: u64) -> Vec<Pi
         }
     }
     pieces
-}
-
-/// The instructions for a load. If only some bytes of an integer are used, the back end loads only those.
-pub fn of_load<'c>(module: &Module<'c>, load: Value<'c>) -> Vec<Piece> {
-    let whole = of_value(module, load.ty(), load.alignment());
-    match whole[..] {
-        [piece] if load.ty().is_integer() && load.is_plain() => {
-            vec![used_bytes(module, load, piece.size).unwrap_or(piece)]
-        }
-        _ => whole,
-    }
-}
-
-fn used_bytes<'c>(module: &Module<'c>, load: Value<'c>, size: u64) -> Option<Piece> {
-    let only_user = |value: Value<'c>| {
-        let mut users = value.users();
-        users.next().filter(|&user| {
-            users.next().is_none() && load.shares_block_with(user) && user.operand(0) == value
-        })
-    };
-    let kept_bytes = |user: Value<'c>| match user.opcode()? {
-        Opcode::LLVMTrunc => [8, 16, 32]
-            .into_iter()
-            .any(|bits| user.ty() == module.int(bits))
-            .then(|| module.size_of(user.ty())),
-        Opcode::LLVMAnd => {
-            [1, 2, 4].into_iter().find(|bytes| user.operand(1).as_integer() == Some((1 << (8 * bytes)) - 1))
-        }
-        _ => None,
-    };
-    let user = only_user(load)?;
-    let piece = if user.opcode()? == Opcode::LLVMLShr {
-        let offset = user.operand(1).as_integer().filter(|bits| bits % 8 == 0 && bits / 8 < size)? / 8;
-        Piece { offset, size: only_user(user).and_then(kept_bytes).unwrap_or(size).min(size - offset) }
-    } else {
-        Piece { offset: 0, size: kept_bytes(user)? }
-    };
-    (piece.size.is_power_of_two() && piece.offset % piece.size == 0).then_some(piece)
 }
 
 /// The instructions for one side of a short memory intrinsic.

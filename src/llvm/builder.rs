@@ -1,6 +1,6 @@
 //! Inserting instructions.
 
-use super::{Location, Module, Type, Value};
+use super::{Comparison, Opcode, Location, Module, Type, Value};
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::prelude::*;
 use std::ffi::c_char;
@@ -56,6 +56,32 @@ impl<'m, 'c> Builder<'m, 'c> {
         let mut index = self.module.int(64).constant(bytes as u64).raw;
         Value::wrap(unsafe {
             LLVMBuildGEP2(self.raw, self.module.int(8).raw, pointer.raw, &mut index, 1, UNNAMED)
+        })
+    }
+
+    pub fn arithmetic(&self, operation: Opcode, [left, right]: [Value<'c>; 2]) -> Value<'c> {
+        Value::wrap(unsafe { LLVMBuildBinOp(self.raw, operation, left.raw, right.raw, UNNAMED) })
+    }
+
+    pub fn compare(&self, comparison: Comparison, [left, right]: [Value<'c>; 2]) -> Value<'c> {
+        Value::wrap(unsafe { LLVMBuildICmp(self.raw, comparison, left.raw, right.raw, UNNAMED) })
+    }
+
+    pub fn load(&self, ty: Type<'c>, pointer: Value<'c>, alignment: u64) -> Value<'c> {
+        Value::wrap(unsafe {
+            let load = LLVMBuildLoad2(self.raw, ty.raw, pointer.raw, UNNAMED);
+            LLVMSetAlignment(load, alignment as u32);
+            load
+        })
+    }
+
+    /// The same value, through empty inline assembly that no optimisation sees through.
+    pub fn opaque(&self, value: Value<'c>, constraints: &str) -> Value<'c> {
+        let (mut ty, mut argument, dialect) = (value.ty().raw, value.raw, inkwell::llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT);
+        Value::wrap(unsafe {
+            let signature = LLVMFunctionType(ty, &mut ty, 1, 0);
+            let assembly = LLVMGetInlineAsm(signature, UNNAMED, 0, constraints.as_ptr().cast(), constraints.len(), 0, 0, dialect, 0);
+            LLVMBuildCall2(self.raw, signature, assembly, &mut argument, 1, UNNAMED)
         })
     }
 

@@ -14,7 +14,7 @@ mod value;
 pub use builder::Builder;
 pub use debug::{Location, SourceFrame};
 pub use inkwell::context::Context;
-pub use inkwell::llvm_sys::LLVMOpcode as Opcode;
+pub use inkwell::llvm_sys::{LLVMIntPredicate as Comparison, LLVMOpcode as Opcode};
 pub use types::Type;
 pub use value::Value;
 

@@ -173,6 +173,11 @@ impl<'c> Value<'c> {
         self.step(LLVMIsACallInst)?.step(LLVMGetCalledValue)
     }
 
+    /// Of a call.
+    pub fn arguments(self) -> Vec<Value<'c>> {
+        (0..unsafe { LLVMGetNumArgOperands(self.raw) }).map(|index| self.operand(index)).collect()
+    }
+
     /// Of a call: the alignment promised for a pointer argument.
     pub fn argument_alignment(self, index: u32) -> u64 {
         unsafe {

@@ -101,7 +101,11 @@ pub struct Site {
 pub enum SiteKind {
     Access {
         op: Op,
+        /// Zero if it is not known.
         size: u32,
+        /// The operation names its memory in another way, as a texture fetch does.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        no_address: bool,
     },
     /// The pass cannot tell what this touches. Its executions are still counted.
     Uninstrumented {

@@ -3,7 +3,7 @@
 mod lexer;
 mod parser;
 
-pub use parser::parse_module;
+pub use parser::{parse_module, parse_statements};
 
 use std::collections::BTreeMap;
 

@@ -10,6 +10,11 @@ pub fn parse_module(text: &str) -> Parsed<Module> {
     Parser::new(text).module()
 }
 
+/// Reads the inside of a function, such as inline assembly.
+pub fn parse_statements(text: &str) -> Parsed<Vec<Statement>> {
+    Parser::new(text).statements("")
+}
+
 struct Parser<'t> {
     tokens: Lexer<'t>,
     nesting: u32,
@@ -193,7 +198,8 @@ impl<'t> Parser<'t> {
     /// Statements up to and including the `end` that no `{` among them matches.
     fn statements(&mut self, end: &str) -> Parsed<Vec<Statement>> {
         let (mut body, mut depth) = (Vec::new(), 0u32);
-        while depth > 0 || !self.accept(end) {
+        // Inline assembly may open a scope that a later piece closes, or the reverse.
+        while depth > 0 && !end.is_empty() || !self.accept(end) {
             match self.tokens.peek() {
                 ";" => _ = self.tokens.take(),
                 "{" => {
@@ -201,9 +207,9 @@ impl<'t> Parser<'t> {
                     depth += 1;
                     body.push(Statement::Open);
                 }
-                "}" if depth > 0 => {
+                "}" => {
                     self.tokens.take();
-                    depth -= 1;
+                    depth = depth.saturating_sub(1);
                     body.push(Statement::Close);
                 }
                 ".pragma" => self.tokens.skip_past(';'),

@@ -119,7 +119,7 @@ impl<'r> Report<'r> {
 }
 
 pub const UNINSTRUMENTED_RAN: &str =
-    "operations that are not instrumented ran, and their accesses are not recorded";
+    "operations ran that are not instrumented, or not fully";
 
 fn unknown_key(site: &SiteInfo) -> Option<(&str, u32, &str)> {
     Some((&site.location.file, site.location.line, site.reason.as_deref()?))

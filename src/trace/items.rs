@@ -91,8 +91,8 @@ impl Access<'_, '_> {
         self.request.mask
     }
 
-    /// The active lanes' addresses, counted from the start of the space.
+    /// The active lanes' addresses, counted from the start of the space. Empty if the site has none.
     pub fn addresses<'b>(&'b self, buffer: &'b mut [u64; 32]) -> &'b [u64] {
-        self.request.lane_addresses(buffer)
+        if self.site.has_address { self.request.lane_addresses(buffer) } else { &[] }
     }
 }
