@@ -29,8 +29,8 @@ mod output;
 mod parallel;
 mod ptx;
 mod record;
-mod simulator;
 mod report;
+mod simulator;
 mod toolchain;
 mod trace;
 

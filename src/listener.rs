@@ -1,9 +1,9 @@
 //! A socket on which cudainstr serves the libraries that it loads into a program.
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg, getsockopt, sockopt::PeerCredentials};
-use std::hash::{BuildHasher, RandomState};
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::linux::net::SocketAddrExt;
@@ -26,7 +26,11 @@ impl Listener {
     }
 
     /// Serves each connection on a thread of its own while `work` runs, and then until all have ended.
-    pub fn serve_during<T, R: Send>(&self, serve: impl Fn(UnixStream, i32) -> R + Sync, work: impl FnOnce() -> T) -> (T, Vec<R>) {
+    pub fn serve_during<T, R: Send>(
+        &self,
+        serve: impl Fn(UnixStream, i32) -> R + Sync,
+        work: impl FnOnce() -> T,
+    ) -> (T, Vec<R>) {
         let serve = &serve;
         std::thread::scope(|scope| {
             let start = move |(socket, process)| scope.spawn(move || serve(socket, process));
@@ -101,10 +105,17 @@ impl Message {
     pub fn send(&self, mut socket: &UnixStream, file: Option<&File>) -> io::Result<()> {
         let header = [self.kind, self.values.len() as u32, 0, self.text.len() as u32].map(u32::to_ne_bytes);
         let values = self.values.iter().flat_map(|value| value.to_ne_bytes());
-        let bytes: Vec<u8> = header.into_iter().flatten().chain(values).chain(self.text.iter().copied()).collect();
+        let bytes: Vec<u8> =
+            header.into_iter().flatten().chain(values).chain(self.text.iter().copied()).collect();
         let descriptors = Vec::from_iter(file.map(File::as_raw_fd));
         let rights = Vec::from_iter(file.map(|_| ControlMessage::ScmRights(&descriptors)));
-        let sent = sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&bytes)], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+        let sent = sendmsg::<()>(
+            socket.as_raw_fd(),
+            &[IoSlice::new(&bytes)],
+            &rights,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
         socket.write_all(&bytes[sent..])
     }
 
@@ -116,4 +127,3 @@ impl Message {
 pub fn words(bytes: &[u8]) -> Vec<u64> {
     bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect()
 }
-

@@ -18,11 +18,7 @@ pub fn fold<State: Default + Send>(count: usize, job: impl Fn(&mut State, usize)
         let spawn = |_| std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work).ok();
         let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
         let own = work();
-        helpers
-            .into_iter()
-            .map(join)
-            .chain([own])
-            .collect()
+        helpers.into_iter().map(join).chain([own]).collect()
     })
 }
 

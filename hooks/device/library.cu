@@ -107,6 +107,10 @@ CUDAINSTR_INLINE void record_generic(u32 lanes, u64 token, u64 site, u32 spaces,
     space = kConstant;
     address = u32(u64((const __attribute__((address_space(4))) char *)pointer));
   }
+  // A __grid_constant__ parameter that is passed on by address is still an argument, and no access.
+  u32 is_parameter;
+  asm("{ .reg .pred p; isspacep.param p, %1; selp.u32 %0, 1, 0, p; }" : "=r"(is_parameter) : "l"(pointer));
+  if (is_parameter) spaces = 0;
   u32 pending = ballot(lanes, wants(token, space) && spaces >> space & 1);
 #pragma nounroll
   while (pending) {

@@ -52,7 +52,9 @@ impl Device {
             Device::Cpu => (built_for.assembles_for(own), simulator::NAME),
         };
         if !runs {
-            bail!("{what} is built for {built_for} and {device} is {own}, so CUDA would say \"device kernel image is invalid\"; build it with -arch={own}");
+            bail!(
+                "{what} is built for {built_for} and {device} is {own}, so CUDA would say \"device kernel image is invalid\"; build it with -arch={own}"
+            );
         }
         Ok(())
     }
@@ -67,21 +69,41 @@ impl Device {
     }
 
     /// Calls `run` with the program, while this device is there for it.
-    pub fn serve<T>(&self, builder: &Builder, audit: bool, program: Command, run: impl FnOnce(Command) -> T) -> Result<(T, Vec<Audit>)> {
+    pub fn serve<T>(
+        &self,
+        builder: &Builder,
+        audit: bool,
+        program: Command,
+        run: impl FnOnce(Command) -> T,
+    ) -> Result<(T, Vec<Audit>)> {
         let Device::Cpu = self else { return Ok((run(program), Vec::new())) };
-        let settings = simulator::Settings { hook_ptx: builder.hook_ptx()?, library_directories: builder.library_directories(), audit };
+        let settings = simulator::Settings {
+            hook_ptx: builder.hook_ptx()?,
+            library_directories: builder.library_directories(),
+            audit,
+        };
         simulator::serve(&settings, program, run)
     }
 }
 
 /// Libraries are named without their directories, since `LD_PRELOAD` cannot hold a path with a space.
 pub fn preload(program: &mut Command, libraries: Vec<(PathBuf, String)>, builder: &Builder) -> Result<()> {
-    let inherited = |name| std::env::var_os(name).filter(|list| !list.is_empty()).map_or(Vec::new(), |list| std::env::split_paths(&list).collect());
-    let (directories, names): (Vec<_>, Vec<_>) = libraries.into_iter().map(|(directory, name)| (directory, name.into())).unzip();
-    let join = |lists: &[Vec<PathBuf>]| {
-        std::env::join_paths(lists.concat()).map_err(|_| anyhow!("the path of the cache or the toolkit has a colon, which the loader cannot take; move it"))
+    let inherited = |name| {
+        std::env::var_os(name)
+            .filter(|list| !list.is_empty())
+            .map_or(Vec::new(), |list| std::env::split_paths(&list).collect())
     };
-    program.env("LD_LIBRARY_PATH", join(&[directories, inherited("LD_LIBRARY_PATH"), vec![builder.toolkit.libraries()]])?);
+    let (directories, names): (Vec<_>, Vec<_>) =
+        libraries.into_iter().map(|(directory, name)| (directory, name.into())).unzip();
+    let join = |lists: &[Vec<PathBuf>]| {
+        std::env::join_paths(lists.concat()).map_err(|_| {
+            anyhow!("the path of the cache or the toolkit has a colon, which the loader cannot take; move it")
+        })
+    };
+    program.env(
+        "LD_LIBRARY_PATH",
+        join(&[directories, inherited("LD_LIBRARY_PATH"), vec![builder.toolkit.libraries()]])?,
+    );
     program.env("LD_PRELOAD", join(&[inherited("LD_PRELOAD"), names])?);
     Ok(())
 }

@@ -43,10 +43,10 @@ pub fn run() -> Result<()> {
             });
             list.item("GPU", usable, |()| {
                 format!("{} ({}), driver for CUDA {}", gpu.name, gpu.architecture, gpu.driver)
-});
-}
-Err(reason) => println!("warning  GPU: {reason}"),
-}
+            });
+        }
+        Err(reason) => println!("warning  GPU: {reason}"),
+    }
     if list.problems == 0 {
         list.item("self-test", self_test(), String::clone);
     }
@@ -58,13 +58,7 @@ fn self_test() -> Result<String> {
     let directory = tempfile::tempdir()?;
     hook_sources::unpack(directory.path())?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.current_dir(directory.path()).args([
-        "run",
-        "--quiet",
-        "self_test.cu",
-        "-o",
-        "result",
-    ]);
+    command.current_dir(directory.path()).args(["run", "--quiet", "self_test.cu", "-o", "result"]);
     let output = command.output()?;
     if !output.status.success() {
         bail!("{}", String::from_utf8_lossy(&output.stderr).trim());

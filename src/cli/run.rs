@@ -1,7 +1,7 @@
 use super::build::{BuildOptions, FLAGS_HELP, refuse_to_overwrite_inputs};
 use super::device::{self, Device};
-use super::{Usage, values};
 use super::words::Words;
+use super::{Usage, values};
 use crate::build::{Flags, Input, Target};
 use crate::model::{RunInfo, Space};
 use crate::record::{self, Filters, Recorded, Settings};
@@ -91,7 +91,7 @@ impl FilterOptions {
 }
 
 pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
-    let mut flags = arguments.building.flags(&words)?;
+    let flags = arguments.building.flags(&words)?;
     let stem = flags.files().next().and_then(Path::file_stem).unwrap_or_default().to_owned();
     let output = arguments.output.clone().unwrap_or_else(|| Path::new(&stem).with_added_extension("citrace"));
     [Some(&output), arguments.json.as_ref()]
@@ -102,7 +102,7 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     if arguments.audit && arguments.device != device::Choice::Cpu {
         bail!(Usage("--audit needs --device cpu".into()));
     }
-    flags.compile.stack_slots |= arguments.audit;
+    let optimised = !flags.compile.device_debug;
 
     let device = Device::choose(arguments.device)?;
     let target = Target::choose(&flags.architectures, Some(device.architecture()));
@@ -132,15 +132,12 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
         max_bytes: arguments.max_size,
         ring_slots: 1 << (arguments.ring_size / record::SLOT_BYTES as u64).ilog2(),
         filters: arguments.filters.filters(),
-        info: RunInfo {
-            device: device.info(),
-            directory,
-            filters: arguments.filters.as_typed(),
-        },
+        info: RunInfo { device: device.info(), directory, filters: arguments.filters.as_typed() },
         library_directories: builder.library_directories(),
     };
-    let (outcome, audits) = device.serve(&builder, arguments.audit, program, |program| record::record(program, &settings))?;
-let (status, recordings) = outcome?;
+    let (outcome, audits) =
+        device.serve(&builder, arguments.audit, program, |program| record::record(program, &settings))?;
+    let (status, recordings) = outcome?;
     for recorded in &recordings {
         deliver(recorded, &output, export_format, arguments.json.as_deref())?;
     }
@@ -148,7 +145,7 @@ let (status, recordings) = outcome?;
         bail!(reason);
     }
     for (audit, recorded) in audits.into_iter().zip(&recordings) {
-        let differences = audit.compare(&Recording::open(&recorded.path)?);
+        let differences = audit.compare(&Recording::open(&recorded.path)?, optimised);
         ensure!(differences.is_empty(), "the audit failed:\n  {}", differences.join("\n  "));
         eprintln!("cudainstr: the audit found exactly the executed accesses in the recording");
     }

@@ -1,9 +1,9 @@
 //! Finds the operations in a function that touch memory, and describes them all in one way.
 
-use super::{Options, assembly};
-use super::term::Term;
 use super::pointer::{Resolver, Target};
+use super::term::Term;
 use super::widths::{self, Piece};
+use super::{Options, assembly};
 use crate::llvm::{Module, Opcode, Value};
 use crate::model::Op;
 
@@ -30,7 +30,10 @@ pub struct Access<'c> {
 }
 
 pub enum Address<'c> {
-    Pointer { pointer: Value<'c>, offset: i64 },
+    Pointer {
+        pointer: Value<'c>,
+        offset: i64,
+    },
     /// Counted from the start of the target's space.
     Computed(Term<'c>),
     Unknown,
@@ -48,7 +51,9 @@ const WITHOUT_ACCESS: &[&str] = &[
     "llvm.nvvm.exit",
     "llvm.nvvm.fence",
     "llvm.nvvm.griddepcontrol",
-    "llvm.nvvm.mapa", "llvm.nvvm.mma", "llvm.nvvm.match",
+    "llvm.nvvm.mapa",
+    "llvm.nvvm.mma",
+    "llvm.nvvm.match",
     "llvm.nvvm.membar",
     "llvm.nvvm.nanosleep",
     "llvm.nvvm.pm.event",
@@ -117,12 +122,19 @@ impl<'c> Finder<'_, 'c> {
             self.add_copy(call, &[(Op::Store, 0)]);
         } else if is("llvm.masked.load") && call.operand(1).is_constant() {
             // The vectoriser's way to say that some of a vector is not needed. All of it is loaded.
-            self.add_pieces(call, Op::Load, call.operand(0), &widths::of_value(self.module, call.ty(), call.argument_alignment(0)));
+            self.add_pieces(
+                call,
+                Op::Load,
+                call.operand(0),
+                &widths::of_value(self.module, call.ty(), call.argument_alignment(0)),
+            );
         } else if is("llvm.nvvm.atomic.") {
             self.add_whole(call, Op::Atomic, self.module.size_of(call.ty()));
         } else if is("llvm.nvvm.ldu.") {
             self.add_whole(call, Op::Load, self.module.size_of(call.ty()));
-        } else if let Some(instruction) = name.strip_prefix("llvm.nvvm.").filter(|_| !WITHOUT_ACCESS.iter().any(|prefix| is(prefix))) {
+        } else if let Some(instruction) =
+            name.strip_prefix("llvm.nvvm.").filter(|_| !WITHOUT_ACCESS.iter().any(|prefix| is(prefix)))
+        {
             self.add_effects(call, assembly::of_intrinsic(call, instruction));
         } else if is("llvm.masked.") {
             self.add_unknown(call, format!("the intrinsic {name}"));
@@ -163,8 +175,14 @@ impl<'c> Finder<'_, 'c> {
     ) {
         let target = self.resolver.target(pointer);
         if target != Target::NotRecorded {
-            let access =
-                Access { op, address: Address::Pointer { pointer, offset: piece.offset as i64 }, target, size: piece.size as u32, length, only_if: None };
+            let access = Access {
+                op,
+                address: Address::Pointer { pointer, offset: piece.offset as i64 },
+                target,
+                size: piece.size as u32,
+                length,
+                only_if: None,
+            };
             self.found.push(Operation { instruction, effect: Effect::Access(access) });
         }
     }

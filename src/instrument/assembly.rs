@@ -13,7 +13,20 @@ use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
 /// Instructions that take an address and move no data.
-const HINTS: &[&str] = &["prefetch", "prefetchu", "applypriority", "discard", "createpolicy", "fence", "txq", "suq", "istypep", "mapa", "getctarank", "isspacep"];
+const HINTS: &[&str] = &[
+    "prefetch",
+    "prefetchu",
+    "applypriority",
+    "discard",
+    "createpolicy",
+    "fence",
+    "txq",
+    "suq",
+    "istypep",
+    "mapa",
+    "getctarank",
+    "isspacep",
+];
 
 /// The values of the registers that are known.
 type Registers<'c> = FxHashMap<String, Term<'c>>;
@@ -23,18 +36,24 @@ fn operand_name(index: impl std::fmt::Display) -> String {
 }
 
 pub fn of_inline<'c>(call: Value<'c>, text: &str, constraints: &str) -> Vec<Effect<'c>> {
-    static PLACEHOLDER: LazyLock<regex::Regex> = LazyLock::new(|| regex::Regex::new(r"\$\{?(\d+)(:\w*\})?").expect("it is valid"));
+    static PLACEHOLDER: LazyLock<regex::Regex> =
+        LazyLock::new(|| regex::Regex::new(r"\$\{?(\d+)(:\w*\})?").expect("it is valid"));
     let unknown = |why: &str| vec![Effect::Unknown { reason: format!("inline PTX {why}") }];
     // Every instruction that touches memory writes its address in brackets, but for the warpgroup's multiply.
     if !text.contains('[') && !text.contains("wgmma.mma_async") {
         return Vec::new();
     }
-    let text = PLACEHOLDER.replace_all(&text.replace("${:uid}", "").replace("$$", "_"), operand_name("$1")).into_owned();
+    let text = PLACEHOLDER
+        .replace_all(&text.replace("${:uid}", "").replace("$$", "_"), operand_name("$1"))
+        .into_owned();
     let Ok(statements) = ptx::parse_statements(&text) else { return unknown("that cudainstr cannot parse") };
-    let instructions = statements.iter().filter_map(|statement| if let Statement::Instruction(instruction) = statement { Some(instruction) } else { None });
+    let instructions = statements.iter().filter_map(|statement| {
+        if let Statement::Instruction(instruction) = statement { Some(instruction) } else { None }
+    });
 
     // Outputs are numbered first and have no argument, unless an input is tied to them.
-    let inputs = constraints.split(',').enumerate().filter(|(_, constraint)| !constraint.starts_with(['=', '~']));
+    let inputs =
+        constraints.split(',').enumerate().filter(|(_, constraint)| !constraint.starts_with(['=', '~']));
     let names = inputs.map(|(index, constraint)| operand_name(constraint.parse().unwrap_or(index)));
     let mut registers: Registers = names.zip(call.arguments().into_iter().map(Term::Value)).collect();
     let (mut effects, mut has_jumped) = (Vec::new(), false);
@@ -48,32 +67,56 @@ pub fn of_inline<'c>(call: Value<'c>, text: &str, constraints: &str) -> Vec<Effe
 
 pub fn of_intrinsic<'c>(call: Value<'c>, name: &str) -> Vec<Effect<'c>> {
     let arguments = call.arguments();
-    let registers: Registers = arguments.iter().enumerate().map(|(index, &argument)| (operand_name(index), Term::Value(argument))).collect();
-    let operand = |(index, argument): (usize, &Value)| match (Operand::Name(operand_name(index), 0), argument.ty().address_space()) {
+    let registers: Registers = arguments
+        .iter()
+        .enumerate()
+        .map(|(index, &argument)| (operand_name(index), Term::Value(argument)))
+        .collect();
+    let operand = |(index, argument): (usize, &Value)| match (
+        Operand::Name(operand_name(index), 0),
+        argument.ty().address_space(),
+    ) {
         (name, Some(_)) => Operand::Address(vec![name]),
         (name, None) => name,
     };
-    let mut instruction = Instruction { guard: None, name: name.into(), operands: arguments.iter().enumerate().map(operand).collect() };
+    let mut instruction = Instruction {
+        guard: None,
+        name: name.into(),
+        operands: arguments.iter().enumerate().map(operand).collect(),
+    };
     // The size of an asynchronous copy is in the intrinsic's name, and is the instruction's third operand.
     let size = instruction.which(&["4", "8", "16"]).and_then(|size| size.parse().ok());
     if let Some(size) = size.filter(|_| instruction.opcode() == "cp" && instruction.operands.len() >= 2) {
         instruction.operands.insert(2, Operand::Integer(size));
     }
     let effects = Reader { instruction: &instruction, registers: &registers }.effects();
-    if effects.is_empty() && !HINTS.contains(&instruction.opcode()) { vec![Effect::Unknown { reason: format!("the intrinsic llvm.nvvm.{name}") }] } else { effects }
+    if effects.is_empty() && !HINTS.contains(&instruction.opcode()) {
+        vec![Effect::Unknown { reason: format!("the intrinsic llvm.nvvm.{name}") }]
+    } else {
+        effects
+    }
 }
 
 /// Notes what an instruction does to the registers.
 fn track(instruction: &Instruction, registers: &mut Registers) {
     let reader = Reader { instruction, registers };
     let source = |index: usize| reader.term(instruction.operands.get(index)?);
-    let bits = instruction.types().map(|ty| ty.bits).min().filter(|_| instruction.types().all(|ty| !ty.is_float()));
-    let narrowed = |index| Some(source(index)?.with(Opcode::LLVMAnd, Term::Number(u64::MAX.checked_shr(64u32.checked_sub(bits?)?)?)));
+    let bits =
+        instruction.types().map(|ty| ty.bits).min().filter(|_| instruction.types().all(|ty| !ty.is_float()));
+    let narrowed = |index| {
+        Some(
+            source(index)?
+                .with(Opcode::LLVMAnd, Term::Number(u64::MAX.checked_shr(64u32.checked_sub(bits?)?)?)),
+        )
+    };
     let value = (|| match (instruction.opcode(), instruction.which(&["eq", "ne"])) {
         _ if instruction.guard.is_some() => None,
         ("mov", _) => source(1),
         ("cvta", _) if instruction.has("global") => source(1),
-        ("setp", Some(test)) if instruction.operands.len() == 3 => Some(narrowed(1)?.is(if test == "eq" { Comparison::LLVMIntEQ } else { Comparison::LLVMIntNE }, narrowed(2)?)),
+        ("setp", Some(test)) if instruction.operands.len() == 3 => Some(
+            narrowed(1)?
+                .is(if test == "eq" { Comparison::LLVMIntEQ } else { Comparison::LLVMIntNE }, narrowed(2)?),
+        ),
         _ => None,
     })();
     match (instruction.operands.first(), value) {
@@ -111,14 +154,25 @@ fn first_lanes<'c>(count: u64) -> Option<Term<'c>> {
 
 impl<'c> Reader<'_, 'c> {
     fn effects(&self) -> Vec<Effect<'c>> {
-        let effects = self.sides().and_then(|sides| sides.into_iter().map(|side| self.access(side).map(Effect::Access)).collect());
-        effects.unwrap_or_else(|| vec![Effect::Unknown { reason: format!("the PTX instruction {}, in a form that cudainstr cannot follow", self.instruction.name) }])
+        let effects = self
+            .sides()
+            .and_then(|sides| sides.into_iter().map(|side| self.access(side).map(Effect::Access)).collect());
+        effects.unwrap_or_else(|| {
+            vec![Effect::Unknown {
+                reason: format!(
+                    "the PTX instruction {}, in a form that cudainstr cannot follow",
+                    self.instruction.name
+                ),
+            }]
+        })
     }
 
     fn term(&self, operand: &Operand) -> Option<Term<'c>> {
         match operand {
             Operand::Name(name, 0) => self.registers.get(name).cloned(),
-            Operand::Name(name, offset) => Some(self.registers.get(name)?.clone().with(Opcode::LLVMAdd, Term::Number(*offset as u64))),
+            Operand::Name(name, offset) => {
+                Some(self.registers.get(name)?.clone().with(Opcode::LLVMAdd, Term::Number(*offset as u64)))
+            }
             Operand::Integer(value) => Some(Term::Number(*value)),
             Operand::Not(predicate) => Some(self.term(predicate)?.is(Comparison::LLVMIntEQ, Term::Number(0))),
             Operand::Address(parts) if parts.len() == 1 => self.term(&parts[0]),
@@ -185,14 +239,22 @@ impl<'c> Reader<'_, 'c> {
         if instruction.has("tensor") {
             // The global side is a descriptor and coordinates, and only the descriptor knows the extent.
             let address = |space, index| (space == Space::Shared).then_some(index);
-            return Some(vec![side(Op::Load, Some(from), address(from, 1), None), side(writes, Some(to), address(to, 0), None)]);
+            return Some(vec![
+                side(Op::Load, Some(from), address(from, 1), None),
+                side(writes, Some(to), address(to, 0), None),
+            ]);
         }
         let size = number(2).and_then(|size| size.as_number());
         let mut load = side(Op::Load, Some(from), Some(1), size);
         // With a source size of zero the copy only fills, and its source may be anywhere.
-        if !instruction.has("bulk") && instruction.operands.len() > 3 + usize::from(instruction.has("L2::cache_hint")) {
+        if !instruction.has("bulk")
+            && instruction.operands.len() > 3 + usize::from(instruction.has("L2::cache_hint"))
+        {
             let is_predicate = matches!(number(3)?, Term::Compare(..));
-            load.only_if = Some(number(3)?.is(if is_predicate { Comparison::LLVMIntEQ } else { Comparison::LLVMIntNE }, Term::Number(0)));
+            load.only_if = Some(number(3)?.is(
+                if is_predicate { Comparison::LLVMIntEQ } else { Comparison::LLVMIntNE },
+                Term::Number(0),
+            ));
         }
         Some(vec![load, side(writes, Some(to), Some(0), size)])
     }
@@ -200,17 +262,39 @@ impl<'c> Reader<'_, 'c> {
     /// Which lane holds which element is not specified, so a matrix is recorded as a lane for each of its rows.
     fn matrix_side(&self) -> Option<Side<'c>> {
         let instruction = self.instruction;
-        let lengths = |shape: &str| <[u64; 3]>::try_from(shape.strip_prefix('m')?.split(['n', 'k']).filter_map(|length| length.parse().ok()).collect::<Vec<_>>()).ok();
+        let lengths = |shape: &str| {
+            <[u64; 3]>::try_from(
+                shape
+                    .strip_prefix('m')?
+                    .split(['n', 'k'])
+                    .filter_map(|length| length.parse().ok())
+                    .collect::<Vec<_>>(),
+            )
+            .ok()
+        };
         let [m, n, k] = instruction.modifiers().find_map(lengths)?;
-        let (rows, columns) = if instruction.has("a") { (m, k) } else if instruction.has("b") { (k, n) } else { (m, n) };
+        let (rows, columns) = if instruction.has("a") {
+            (m, k)
+        } else if instruction.has("b") {
+            (k, n)
+        } else {
+            (m, n)
+        };
         let (lines, length) = if instruction.has("row") { (rows, columns) } else { (columns, rows) };
-        let odd_width = instruction.which(&["tf32", "s4", "u4", "b1"]).and_then(|name| name.trim_start_matches(char::is_alphabetic).parse().ok());
+        let odd_width = instruction
+            .which(&["tf32", "s4", "u4", "b1"])
+            .and_then(|name| name.trim_start_matches(char::is_alphabetic).parse().ok());
         let bits = u64::from(odd_width.or(instruction.types().last().map(|ty| ty.bits))?);
-        let has_stride = instruction.has("stride") || instruction.has("sync") && instruction.operands.len() == 3;
+        let has_stride =
+            instruction.has("stride") || instruction.has("sync") && instruction.operands.len() == 3;
         let stride = if has_stride { self.term(instruction.operands.last()?)? } else { Term::Number(length) };
         let step = stride.with(Opcode::LLVMMul, Term::Number(bits)).with(Opcode::LLVMUDiv, Term::Number(8));
         let op = if instruction.has("load") { Op::Load } else { Op::Store };
-        Some(Side { only_if: first_lanes(lines), per_lane_step: Some(step), ..side(op, self.space(0), Some(0), Some(length * bits / 8)) })
+        Some(Side {
+            only_if: first_lanes(lines),
+            per_lane_step: Some(step),
+            ..side(op, self.space(0), Some(0), Some(length * bits / 8))
+        })
     }
 
     fn access(&self, side: Side<'c>) -> Option<Access<'c>> {
@@ -220,16 +304,30 @@ impl<'c> Reader<'_, 'c> {
             Some(index) => {
                 let start = self.term(self.addresses().nth(index)?)?;
                 // An intrinsic's pointer says which space it is in.
-                space = if let Term::Value(pointer) = start { pointer::space_of(pointer).or(space) } else { space };
-                Address::Computed(side.per_lane_step.into_iter().fold(start, |start, step| start.with(Opcode::LLVMAdd, step.with(Opcode::LLVMMul, Term::Lane))))
+                space = if let Term::Value(pointer) = start {
+                    pointer::space_of(pointer).or(space)
+                } else {
+                    space
+                };
+                Address::Computed(side.per_lane_step.into_iter().fold(start, |start, step| {
+                    start.with(Opcode::LLVMAdd, step.with(Opcode::LLVMMul, Term::Lane))
+                }))
             }
         };
         let guard = match &self.instruction.guard {
             Some(guard) => Some(self.term(guard)?),
             None => None,
         };
-        let only_if = guard.into_iter().chain(side.only_if).reduce(|first, second| first.with(Opcode::LLVMAnd, second));
+        let only_if =
+            guard.into_iter().chain(side.only_if).reduce(|first, second| first.with(Opcode::LLVMAnd, second));
         let target = space.map_or(Target::Generic { record_local: true }, Target::Known);
-        Some(Access { op: side.op, address, target, size: side.size.unwrap_or(0) as u32, length: None, only_if })
+        Some(Access {
+            op: side.op,
+            address,
+            target,
+            size: side.size.unwrap_or(0) as u32,
+            length: None,
+            only_if,
+        })
     }
 }

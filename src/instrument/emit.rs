@@ -125,7 +125,11 @@ impl<'m, 'c> Emitter<'m, 'c> {
         let place = sites::locate(operation.instruction);
         let builder = Builder::before(self.module, operation.instruction, place.0);
         let kind = match &operation.effect {
-            Effect::Access(access) => SiteKind::Access { op: access.op, size: access.size, no_address: matches!(access.address, Address::Unknown) },
+            Effect::Access(access) => SiteKind::Access {
+                op: access.op,
+                size: access.size,
+                no_address: matches!(access.address, Address::Unknown),
+            },
             Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
         };
         let site = self.table.add(kind, operation.instruction.function(), place);
@@ -141,7 +145,10 @@ impl<'m, 'c> Emitter<'m, 'c> {
         let void = self.module.void();
         let build = |term: &super::term::Term<'c>| term.build(self.module, builder);
         // A token of zero records nothing.
-        let token = access.only_if.iter().fold(token, |token, holds| builder.arithmetic(Opcode::LLVMMul, [token, build(holds)]));
+        let token = access
+            .only_if
+            .iter()
+            .fold(token, |token, holds| builder.arithmetic(Opcode::LLVMMul, [token, build(holds)]));
         let pointer = match &access.address {
             Address::Pointer { pointer, offset } => builder.offset(*pointer, *offset),
             Address::Computed(address) => build(address),

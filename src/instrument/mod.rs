@@ -6,12 +6,12 @@
 mod access;
 mod assembly;
 mod emit;
-mod term;
 mod fusion;
 mod library_calls;
 mod narrowing;
 mod pointer;
 mod sites;
+mod term;
 mod variables;
 mod widths;
 
@@ -59,8 +59,9 @@ pub fn instrument<'c>(
     library_calls::inline_into_users_code(module, options)?;
     if options.optimised {
         module.run_passes(BACK_END_PREVIEW)?;
+        unwrap_parameters(module);
         fusion::fuse_multiply_adds(module);
-narrowing::settle_load_widths(module);
+        narrowing::settle_load_widths(module);
     }
     let functions = module.defined_functions();
     let operations: Vec<_> =
@@ -91,6 +92,21 @@ pub fn register_limit(module: &Module) -> u32 {
         (REGISTERS_PER_SM / threads.max(1) / 8 * 8).min(number("nvvm.maxnreg").unwrap_or(u32::MAX))
     };
     module.functions().map(limit_of).fold(MAX_REGISTERS, u32::min).max(FEWEST_THAT_PTXAS_TAKES)
+}
+
+/// The back end lowers by-value kernel parameters again, and miscompiles those that are lowered already: it reads
+/// them in parameter space through generic addresses. As plain casts they are lowered rightly.
+fn unwrap_parameters(module: &Module) {
+    let wrappers = module
+        .functions()
+        .filter(|function| function.name().starts_with("llvm.nvvm.internal.addrspace.wrap"));
+    for call in wrappers.flat_map(crate::llvm::Value::users).collect::<Vec<_>>() {
+        call.replace_with(
+            crate::llvm::Builder::before(module, call, call.location())
+                .to_pointer(call.operand(0), call.ty()),
+        );
+        call.erase();
+    }
 }
 
 fn check_input(module: &Module) -> Result<()> {

@@ -7,8 +7,10 @@ use super::widths::Piece;
 use crate::llvm::{Builder, Module, Opcode, Value};
 
 pub fn settle_load_widths(module: &Module) {
-    let is_candidate = |load: &Value| load.opcode() == Some(Opcode::LLVMLoad) && load.ty().is_integer() && load.is_plain();
-    let loads: Vec<_> = module.defined_functions().into_iter().flat_map(Value::instructions).filter(is_candidate).collect();
+    let is_candidate =
+        |load: &Value| load.opcode() == Some(Opcode::LLVMLoad) && load.ty().is_integer() && load.is_plain();
+    let loads: Vec<_> =
+        module.defined_functions().into_iter().flat_map(Value::instructions).filter(is_candidate).collect();
     for load in loads {
         settle(module, load);
     }
@@ -17,13 +19,24 @@ pub fn settle_load_widths(module: &Module) {
 fn settle<'c>(module: &Module<'c>, load: Value<'c>) -> Option<()> {
     use Opcode::*;
     let size = module.size_of(load.ty());
-    let constraints = [(2, "=h,0"), (4, "=r,0"), (8, "=l,0")].into_iter().find(|&(bytes, _)| load.ty() == module.int(bytes * 8))?.1;
-    load.users().find(|user| matches!(user.opcode(), Some(LLVMTrunc | LLVMAnd | LLVMLShr | LLVMAShr | LLVMShl)))?;
+    let constraints = [(2, "=h,0"), (4, "=r,0"), (8, "=l,0")]
+        .into_iter()
+        .find(|&(bytes, _)| load.ty() == module.int(bytes * 8))?
+        .1;
+    load.users()
+        .find(|user| matches!(user.opcode(), Some(LLVMTrunc | LLVMAnd | LLVMLShr | LLVMAShr | LLVMShl)))?;
     let builder = Builder::before(module, load, load.location());
     let value = match used_bytes(module, load, size).filter(|piece| piece.size <= load.alignment()) {
         Some(Piece { offset, size: used }) => {
-            let part = builder.load(module.int(used as u32 * 8), builder.offset(load.operand(0), offset as i64), used);
-            builder.arithmetic(LLVMShl, [builder.to_integer(part, size as u32 * 8), load.ty().constant(offset * 8)])
+            let part = builder.load(
+                module.int(used as u32 * 8),
+                builder.offset(load.operand(0), offset as i64),
+                used,
+            );
+            builder.arithmetic(
+                LLVMShl,
+                [builder.to_integer(part, size as u32 * 8), load.ty().constant(offset * 8)],
+            )
         }
         None => builder.load(load.ty(), load.operand(0), load.alignment()),
     };

@@ -35,7 +35,9 @@ impl<'c> Term<'c> {
         let value = match self {
             Term::Value(value) => *value,
             Term::Number(number) => module.int(64).constant(*number),
-            Term::Lane => builder.call(module.declare("llvm.nvvm.read.ptx.sreg.laneid", module.int(32), &[]), &[]),
+            Term::Lane => {
+                builder.call(module.declare("llvm.nvvm.read.ptx.sreg.laneid", module.int(32), &[]), &[])
+            }
             Term::Arithmetic(operation, terms) => builder.arithmetic(*operation, both(terms)),
             Term::Compare(comparison, terms) => builder.compare(*comparison, both(terms)),
         };

@@ -1,6 +1,6 @@
 //! Inserting instructions.
 
-use super::{Comparison, Opcode, Location, Module, Type, Value};
+use super::{Comparison, Location, Module, Opcode, Type, Value};
 use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::prelude::*;
 use std::ffi::c_char;
@@ -77,10 +77,21 @@ impl<'m, 'c> Builder<'m, 'c> {
 
     /// The same value, through empty inline assembly that no optimisation sees through.
     pub fn opaque(&self, value: Value<'c>, constraints: &str) -> Value<'c> {
-        let (mut ty, mut argument, dialect) = (value.ty().raw, value.raw, inkwell::llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT);
+        let (mut ty, mut argument, dialect) =
+            (value.ty().raw, value.raw, inkwell::llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT);
         Value::wrap(unsafe {
             let signature = LLVMFunctionType(ty, &mut ty, 1, 0);
-            let assembly = LLVMGetInlineAsm(signature, UNNAMED, 0, constraints.as_ptr().cast(), constraints.len(), 0, 0, dialect, 0);
+            let assembly = LLVMGetInlineAsm(
+                signature,
+                UNNAMED,
+                0,
+                constraints.as_ptr().cast(),
+                constraints.len(),
+                0,
+                0,
+                dialect,
+                0,
+            );
             LLVMBuildCall2(self.raw, signature, assembly, &mut argument, 1, UNNAMED)
         })
     }

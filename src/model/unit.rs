@@ -108,9 +108,7 @@ pub enum SiteKind {
         no_address: bool,
     },
     /// The pass cannot tell what this touches. Its executions are still counted.
-    Uninstrumented {
-        reason: String,
-    },
+    Uninstrumented { reason: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

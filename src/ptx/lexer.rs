@@ -35,7 +35,9 @@ impl<'t> Lexer<'t> {
     pub fn take(&mut self) -> &'t str {
         self.skip_blanks();
         let length = match word_length(self.rest.as_bytes()) {
-            0 if self.rest.starts_with('"') => self.rest[1..].find('"').map_or(self.rest.len(), |end| end + 2),
+            0 if self.rest.starts_with('"') => {
+                self.rest[1..].find('"').map_or(self.rest.len(), |end| end + 2)
+            }
             0 => self.rest.chars().next().map_or(0, char::len_utf8),
             length => length,
         };

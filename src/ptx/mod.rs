@@ -83,7 +83,10 @@ pub enum Statement {
     Label(String),
     /// A label, and the labels that `brx.idx` picks from.
     BranchTargets(String, Vec<Operand>),
-    Location { file: u32, line: u32 },
+    Location {
+        file: u32,
+        line: u32,
+    },
     Instruction(Instruction),
 }
 
@@ -121,7 +124,9 @@ impl Operand {
         match self {
             Operand::Name(name, _) | Operand::Generic(name, _) => visit(name),
             Operand::Not(inner) | Operand::Masked(_, inner) => inner.each_name(visit),
-            Operand::Address(parts) | Operand::List(parts) => parts.iter().for_each(|part| part.each_name(visit)),
+            Operand::Address(parts) | Operand::List(parts) => {
+                parts.iter().for_each(|part| part.each_name(visit))
+            }
             Operand::Integer(_) | Operand::Single(_) | Operand::Double(_) => {}
         }
     }

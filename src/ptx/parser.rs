@@ -33,7 +33,9 @@ fn integer(word: &str) -> Option<u64> {
 fn literal(word: &str) -> Option<Operand> {
     match word.as_bytes() {
         [b'0', b'f' | b'F', ..] => u32::from_str_radix(&word[2..], 16).ok().map(Operand::Single),
-        [b'0', b'd' | b'D', ..] => u64::from_str_radix(&word[2..], 16).ok().map(f64::from_bits).map(Operand::Double),
+        [b'0', b'd' | b'D', ..] => {
+            u64::from_str_radix(&word[2..], 16).ok().map(f64::from_bits).map(Operand::Double)
+        }
         _ => integer(word).map(Operand::Integer).or_else(|| word.parse().ok().map(Operand::Double)),
     }
 }
@@ -106,7 +108,11 @@ impl<'t> Parser<'t> {
                 ".version" | ".address_size" => self.tokens.skip_line(),
                 ".target" => {
                     self.tokens.take();
-                    module.target = self.name()?.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
+                    module.target = self
+                        .name()?
+                        .trim_matches(|letter: char| !letter.is_ascii_digit())
+                        .parse()
+                        .unwrap_or(0);
                     self.tokens.skip_line();
                 }
                 ".section" => self.tokens.skip_past('}'),
@@ -118,7 +124,9 @@ impl<'t> Parser<'t> {
                 }
                 ".alias" => {
                     self.tokens.take();
-                    module.aliases.extend(<[_; 2]>::try_from(self.separated(";", Self::name)?).map(Into::into));
+                    module
+                        .aliases
+                        .extend(<[_; 2]>::try_from(self.separated(";", Self::name)?).map(Into::into));
                 }
                 ".entry" | ".func" => module.functions.push(self.function(linkage)?),
                 _ => module.variables.extend(self.declarations(linkage)?),
@@ -140,7 +148,8 @@ impl<'t> Parser<'t> {
                 product = product.saturating_mul(self.number()?);
                 self.accept(",");
             }
-            function.max_threads = [".maxntid", ".reqntid"].contains(&directive).then_some(product).or(function.max_threads);
+            function.max_threads =
+                [".maxntid", ".reqntid"].contains(&directive).then_some(product).or(function.max_threads);
         }
         if !self.accept(";") {
             self.expect("{")?;
@@ -150,7 +159,9 @@ impl<'t> Parser<'t> {
     }
 
     fn parameters(&mut self) -> Parsed<Vec<Declaration>> {
-        let parameter = |parser: &mut Self| parser.declaration_head(Linkage::Internal).and_then(|head| parser.declarator(head));
+        let parameter = |parser: &mut Self| {
+            parser.declaration_head(Linkage::Internal).and_then(|head| parser.declarator(head))
+        };
         if self.accept("(") { self.separated(")", parameter) } else { Ok(Vec::new()) }
     }
 
@@ -161,7 +172,9 @@ impl<'t> Parser<'t> {
 
     fn declaration_head(&mut self, linkage: Linkage) -> Parsed<Declaration> {
         let first = self.tokens.take();
-        let Some(space) = first.strip_prefix('.').and_then(StateSpace::named) else { return self.unexpected(first, "a declaration") };
+        let Some(space) = first.strip_prefix('.').and_then(StateSpace::named) else {
+            return self.unexpected(first, "a declaration");
+        };
         let mut head = Declaration { linkage, space, element_bytes: 8, ..Declaration::default() };
         // What follows `.ptr` describes what is pointed to.
         let mut describes_pointee = false;
@@ -215,10 +228,15 @@ impl<'t> Parser<'t> {
                 ".pragma" => self.tokens.skip_past(';'),
                 ".loc" => {
                     self.tokens.take();
-                    body.push(Statement::Location { file: self.number()? as u32, line: self.number()? as u32 });
+                    body.push(Statement::Location {
+                        file: self.number()? as u32,
+                        line: self.number()? as u32,
+                    });
                     self.tokens.skip_line();
                 }
-                directive if directive.starts_with('.') => body.extend(self.declarations(Linkage::Internal)?.into_iter().map(Statement::Declare)),
+                directive if directive.starts_with('.') => {
+                    body.extend(self.declarations(Linkage::Internal)?.into_iter().map(Statement::Declare))
+                }
                 _ => body.extend(self.label_or_instruction()?),
             }
         }
@@ -229,7 +247,11 @@ impl<'t> Parser<'t> {
         let guard = if self.accept("@") { Some(self.term()?) } else { None };
         let name = self.name()?;
         Ok(if !self.accept(":") {
-            Some(Statement::Instruction(Instruction { guard, name, operands: self.separated(";", Self::operand)? }))
+            Some(Statement::Instruction(Instruction {
+                guard,
+                name,
+                operands: self.separated(";", Self::operand)?,
+            }))
         } else if self.accept(".branchtargets") {
             Some(Statement::BranchTargets(name, self.separated(";", Self::operand)?))
         } else if self.accept(".callprototype") || self.accept(".calltargets") {
@@ -244,10 +266,14 @@ impl<'t> Parser<'t> {
         let mut operand = self.term()?;
         while let sign @ ("+" | "-") = self.tokens.peek() {
             self.tokens.take();
-            let Operand::Integer(amount) = self.term()? else { return self.unexpected(sign, "a constant offset") };
+            let Operand::Integer(amount) = self.term()? else {
+                return self.unexpected(sign, "a constant offset");
+            };
             let amount = if sign == "-" { amount.wrapping_neg() } else { amount };
             match &mut operand {
-                Operand::Name(_, offset) | Operand::Generic(_, offset) => *offset = offset.wrapping_add(amount as i64),
+                Operand::Name(_, offset) | Operand::Generic(_, offset) => {
+                    *offset = offset.wrapping_add(amount as i64)
+                }
                 Operand::Integer(value) => *value = value.wrapping_add(amount),
                 _ => return self.unexpected(sign, "`,`"),
             }
@@ -270,8 +296,11 @@ impl<'t> Parser<'t> {
                 Operand::Single(bits) => Operand::Single(bits ^ 1 << 31),
                 _ => return self.unexpected("-", "a number after it"),
             },
-            _ if token.starts_with(|first: char| first.is_ascii_digit()) => match literal(self.tokens.take()) {
-                Some(Operand::Integer(mask)) if self.tokens.peek() == "(" => Operand::Masked(mask, self.term()?.into()),
+            _ if token.starts_with(|first: char| first.is_ascii_digit()) => match literal(self.tokens.take())
+            {
+                Some(Operand::Integer(mask)) if self.tokens.peek() == "(" => {
+                    Operand::Masked(mask, self.term()?.into())
+                }
                 Some(number) => number,
                 None => return self.unexpected(token, "a number"),
             },
@@ -302,11 +331,18 @@ mod tests {
     #[test]
     fn a_module_reads_as_it_is_written() {
         let module = parse_module(SAMPLE).unwrap();
-        assert_eq!((module.variables[0].bytes(), &module.variables[0].initial[0]), (16, &Operand::Generic("a".into(), 8)));
+        assert_eq!(
+            (module.variables[0].bytes(), &module.variables[0].initial[0]),
+            (16, &Operand::Generic("a".into(), 8))
+        );
         assert_eq!(module.files[&1], "café.cu");
         let kernel = &module.functions[0];
         assert_eq!((kernel.max_threads, kernel.parameters[0].alignment), (Some(32), 8));
-        let [Statement::Instruction(load), Statement::Close, Statement::Instruction(add), _] = &kernel.body[5..] else { panic!("{kernel:?}") };
+        let [Statement::Instruction(load), Statement::Close, Statement::Instruction(add), _] =
+            &kernel.body[5..]
+        else {
+            panic!("{kernel:?}")
+        };
         assert_eq!((load.spaces().next(), load.vector_length()), (Some(StateSpace::Shared), 2));
         assert_eq!(load.operands[1], Operand::Address(vec![Operand::Name("%r3".into(), -8)]));
         assert_eq!(add.operands[1..], [Operand::Single(1f32.to_bits()), Operand::Double(-0.15)]);
@@ -314,7 +350,12 @@ mod tests {
 
     #[test]
     fn deep_nesting_is_refused() {
-        assert!(parse_module(&format!(".global .u32 a = {}", "{".repeat(100_000))).unwrap_err().problem.contains("nesting"));
+        assert!(
+            parse_module(&format!(".global .u32 a = {}", "{".repeat(100_000)))
+                .unwrap_err()
+                .problem
+                .contains("nesting")
+        );
     }
 
     proptest! {

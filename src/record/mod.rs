@@ -71,7 +71,8 @@ pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, 
         let _forwarding = signals::Forwarding::to(child.id());
         child.wait()
     };
-    let (status, served) = listener.serve_during(|socket, process| serve(&socket, process, settings, &labels), wait);
+    let (status, served) =
+        listener.serve_during(|socket, process| serve(&socket, process, settings, &labels), wait);
     let mut recordings = served.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
     if recordings.is_empty() {
         recordings.push(write_recording(settings, None, |_| None)?);
@@ -85,8 +86,7 @@ fn serve(
     settings: &Settings,
     labels: &Mutex<Vec<Option<String>>>,
 ) -> Result<Option<Recorded>> {
-    let Some(hello) = Message::read(&mut socket).ok().filter(|message| message.kind == wire::HELLO)
-    else {
+    let Some(hello) = Message::read(&mut socket).ok().filter(|message| message.kind == wire::HELLO) else {
         return Ok(None);
     };
     let mut taken = labels.lock().unwrap_or_else(PoisonError::into_inner);

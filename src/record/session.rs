@@ -5,8 +5,8 @@ use super::drain::Drain;
 use super::images::Images;
 use super::ring::Channel;
 use super::wire;
-use crate::listener::{self, Message};
 use crate::embedded;
+use crate::listener::{self, Message};
 use crate::model::*;
 use crate::trace::writer::Writer;
 use rustc_hash::FxHashMap;
@@ -38,8 +38,17 @@ impl<'s> Session<'s> {
     pub fn serve(settings: &'s Settings, socket: &'s UnixStream, writer: Arc<Writer>) -> Option<String> {
         let images = Images::new(&settings.library_directories);
         let (units, drains, events) = Default::default();
-        let mut session =
-            Session { settings, socket, writer, images, units, drains, events, said_goodbye: false, fatal: None };
+        let mut session = Session {
+            settings,
+            socket,
+            writer,
+            images,
+            units,
+            drains,
+            events,
+            said_goodbye: false,
+            fatal: None,
+        };
         let filters = &settings.filters;
         let (blocks, launches) = (&filters.blocks, &filters.launches);
         let block_bounds = [*blocks.start(), *blocks.end()].map(|block| block.min(u32::MAX.into()));
@@ -71,9 +80,7 @@ impl<'s> Session<'s> {
         loop {
             // Before a wait that may be long, what has been heard is put on disk.
             let due = flushed.elapsed() > FLUSH_INTERVAL || self.events.len() >= EVENTS_PER_FRAME;
-            if due
-                || incoming.buffer().is_empty() && !listener::is_readable(self.socket, FLUSH_INTERVAL)
-            {
+            if due || incoming.buffer().is_empty() && !listener::is_readable(self.socket, FLUSH_INTERVAL) {
                 self.flush();
                 flushed = Instant::now();
             }
@@ -127,7 +134,13 @@ impl<'s> Session<'s> {
                 Event::Copy(Transfer { direction, destination, source, bytes, stream, at })
             }
             (wire::FATAL, []) => {
-                let place = at.map(|at| format!("{}:{}: ", crate::trace::shown_path(&at.file, &self.settings.info.directory), at.line));
+                let place = at.map(|at| {
+                    format!(
+                        "{}:{}: ",
+                        crate::trace::shown_path(&at.file, &self.settings.info.directory),
+                        at.line
+                    )
+                });
                 (self.said_goodbye, self.fatal) = (true, Some(place.unwrap_or_default() + &message.text()));
                 Event::Gap { reason: self.fatal.clone().unwrap_or_default() }
             }

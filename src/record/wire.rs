@@ -62,8 +62,16 @@ mod tests {
 
     #[test]
     fn the_enumerations_agree() {
-        let spaces = ["kGlobal", "kShared", "kLocal", "kConstant", "kTexture"].into_iter().zip(Space::ALL.map(|space| space as u64));
-        let kinds = ["kDevice", "kManaged", "kPinned", "kRegistered", "kPitched", "kStreamOrdered", "kSymbol"].into_iter().zip(0..);
-        crate::toolchain::hook_sources::assert_agree("host/protocol.h", spaces.chain(kinds).chain([("kIdBits", ID_BITS.into()), ("kFill", 5)]));
+        let spaces = ["kGlobal", "kShared", "kLocal", "kConstant", "kTexture"]
+            .into_iter()
+            .zip(Space::ALL.map(|space| space as u64));
+        let kinds =
+            ["kDevice", "kManaged", "kPinned", "kRegistered", "kPitched", "kStreamOrdered", "kSymbol"]
+                .into_iter()
+                .zip(0..);
+        crate::toolchain::hook_sources::assert_agree(
+            "host/protocol.h",
+            spaces.chain(kinds).chain([("kIdBits", ID_BITS.into()), ("kFill", 5)]),
+        );
     }
 }

@@ -163,14 +163,14 @@ pub fn write(recording: &Recording, format: Format, out: &mut dyn Write) -> io::
 fn write_access(recording: &Recording, access: &Access, stream: &mut Stream) -> io::Result<()> {
     let (launch, site) = (access.launch, access.site);
     if site.reason.is_some() {
-recording.add_gap(UNINSTRUMENTED_RAN);
-}
-let Some(op) = site.op else { return Ok(()) };
+        recording.add_gap(UNINSTRUMENTED_RAN);
+    }
+    let Some(op) = site.op else { return Ok(()) };
     let mut buffer = [0; 32];
     let addresses = access.addresses(&mut buffer);
     let object_at = |address| recording.object_at(launch, access.space(), address);
     let start = addresses.first().copied();
-let first = start.and_then(object_at);
+    let first = start.and_then(object_at);
     let together = match first.map(|object| object.range()) {
         Some(range) => addresses.iter().all(|address| range.contains(address)),
         None => addresses.iter().all(|&address| object_at(address).is_none()),

@@ -118,8 +118,7 @@ impl<'r> Report<'r> {
     }
 }
 
-pub const UNINSTRUMENTED_RAN: &str =
-    "operations ran that are not instrumented, or not fully";
+pub const UNINSTRUMENTED_RAN: &str = "operations ran that are not instrumented, or not fully";
 
 fn unknown_key(site: &SiteInfo) -> Option<(&str, u32, &str)> {
     Some((&site.location.file, site.location.line, site.reason.as_deref()?))

@@ -28,17 +28,31 @@ impl Audit {
         self.0.entry(request).or_insert_with(|| (0, place())).0 += 1;
     }
 
-    /// The differences from a recording, a sentence each.
-    pub fn compare(mut self, recording: &Recording) -> Vec<String> {
+    /// The differences from a recording, a sentence each. Unoptimised code is full of stack slots that are left
+    /// out on purpose, so local memory counts only if `optimised`.
+    pub fn compare(mut self, recording: &Recording, optimised: bool) -> Vec<String> {
         let Ok(()) = recording.for_each_access::<Infallible>(|access| {
             let (Some(op), at) = (access.site.op, &access.site.location) else { return Ok(()) };
             let addresses = access.addresses(&mut [0; 32]).to_vec();
-            let request = Executed { block: access.block(), warp: access.warp(), space: access.space(), op, size: access.site.size, mask: access.mask(), addresses };
+            let request = Executed {
+                block: access.block(),
+                warp: access.warp(),
+                space: access.space(),
+                op,
+                size: access.site.size,
+                mask: access.mask(),
+                addresses,
+            };
             Ok(self.0.entry(request).or_insert_with(|| (0, format!("{}:{}", at.file, at.line))).0 -= 1)
         });
         let mut differences: BTreeMap<_, u64> = BTreeMap::new();
-        for (request, (excess, place)) in self.0.into_iter().filter(|(_, (excess, _))| *excess != 0) {
-            *differences.entry((place, excess > 0, request.space, request.op, request.size)).or_default() += excess.unsigned_abs();
+        for (request, (excess, place)) in self
+            .0
+            .into_iter()
+            .filter(|(request, (excess, _))| *excess != 0 && (optimised || request.space != Space::Local))
+        {
+            *differences.entry((place, excess > 0, request.space, request.op, request.size)).or_default() +=
+                excess.unsigned_abs();
         }
         let describe = |((place, missed, space, op, size), count): ((String, bool, Space, Op, u32), u64)| {
             let verdict = if missed { "executed but not recorded" } else { "recorded but not executed" };

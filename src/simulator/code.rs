@@ -48,15 +48,30 @@ pub struct Line {
 pub enum Slot {
     Value(Source),
     /// In the call's frame of local memory.
-    Bytes { offset: u64, length: u64 },
+    Bytes {
+        offset: u64,
+        length: u64,
+    },
 }
 
 pub enum Action {
-    Compute { function: Compute, to: Register, from: [Source; 4] },
-    Read { what: Special, to: Register },
+    Compute {
+        function: Compute,
+        to: Register,
+        from: [Source; 4],
+    },
+    Read {
+        what: Special,
+        to: Register,
+    },
     Memory(Box<MemoryAccess>),
     /// `cp.async`, which completes at once. `present` bytes are copied, and the rest zeroed.
-    AsyncCopy { to: Address, from: Address, bytes: u32, present: Source },
+    AsyncCopy {
+        to: Address,
+        from: Address,
+        bytes: u32,
+        present: Source,
+    },
     Jump(usize),
     JumpIndexed(Source, Vec<usize>),
     Call(Box<Call>),

@@ -27,7 +27,17 @@ pub struct Machine {
 impl Machine {
     pub fn new(process: i32, audit: Option<Audit>) -> anyhow::Result<Machine> {
         let (output, heap_blocks, clocks, changes, hook_roots) = Default::default();
-        Ok(Machine { memory: Memory::new(process)?, program: Program::new(), output, heap_blocks, heap_left: DEFAULT_HEAP_BYTES, clocks, changes, hook_roots, audit })
+        Ok(Machine {
+            memory: Memory::new(process)?,
+            program: Program::new(),
+            output,
+            heap_blocks,
+            heap_left: DEFAULT_HEAP_BYTES,
+            clocks,
+            changes,
+            hook_roots,
+            audit,
+        })
     }
 
     fn pointer_at(&self, address: u64) -> Option<u64> {
@@ -47,7 +57,8 @@ impl Machine {
 
     /// Inlined hooks are told from the program's own code by what they access.
     pub fn belongs_to_hooks(&self, address: u64) -> bool {
-        let is_theirs = |start| self.program.hook_variables.contains(&start) || self.recorder() == Some(start);
+        let is_theirs =
+            |start| self.program.hook_variables.contains(&start) || self.recorder() == Some(start);
         self.is_ring(address) || self.memory.allocation_at(address).is_some_and(is_theirs)
     }
 }

@@ -64,14 +64,28 @@ impl Memory {
         let file = File::from(memfd_create(c"cudainstr-device", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(3 * PART_BYTES)?;
         // An unmapped page at the start of each part keeps free ranges from merging across parts.
-        let free = (0..3).map(|part| ARENA_START + part * PART_BYTES).map(|start| (start + PAGE_BYTES, start + PART_BYTES)).collect();
+        let free = (0..3)
+            .map(|part| ARENA_START + part * PART_BYTES)
+            .map(|start| (start + PAGE_BYTES, start + PART_BYTES))
+            .collect();
         let page_users = vec![0; (3 * PART_BYTES / PAGE_BYTES) as usize];
-        Ok(Memory { arena: MmapRaw::map_raw(&file)?, file, page_users, allocated: BTreeMap::new(), free, process, process_memory: None, registered: Vec::new() })
+        Ok(Memory {
+            arena: MmapRaw::map_raw(&file)?,
+            file,
+            page_users,
+            allocated: BTreeMap::new(),
+            free,
+            process,
+            process_memory: None,
+            registered: Vec::new(),
+        })
     }
 
     pub fn allocate(&mut self, bytes: u64, part: Part) -> Option<u64> {
-        let (bytes, first) = (bytes.max(1).checked_next_multiple_of(ALIGNMENT)?, ARENA_START + part as u64 * PART_BYTES);
-        let (&start, &end) = self.free.range(first..first + PART_BYTES).find(|&(start, end)| end - start >= bytes)?;
+        let (bytes, first) =
+            (bytes.max(1).checked_next_multiple_of(ALIGNMENT)?, ARENA_START + part as u64 * PART_BYTES);
+        let (&start, &end) =
+            self.free.range(first..first + PART_BYTES).find(|&(start, end)| end - start >= bytes)?;
         self.free.remove(&start);
         self.free.extend((start + bytes < end).then_some((start + bytes, end)));
         self.allocated.insert(start, start + bytes);
@@ -88,14 +102,23 @@ impl Memory {
                 _ = fallocate(&self.file, punch, page as i64 * PAGE_BYTES as i64, PAGE_BYTES as i64);
             }
         }
-        let before = self.free.range(..address).next_back().filter(|&(_, &free_end)| free_end == address).map(|(&start, _)| start);
+        let before = self
+            .free
+            .range(..address)
+            .next_back()
+            .filter(|&(_, &free_end)| free_end == address)
+            .map(|(&start, _)| start);
         let after = self.free.remove(&end);
         self.free.insert(before.unwrap_or(address), after.unwrap_or(end));
     }
 
     /// The start of the allocation that holds `address`.
     pub fn allocation_at(&self, address: u64) -> Option<u64> {
-        self.allocated.range(..=address).next_back().filter(|&(_, &end)| address < end).map(|(&start, _)| start)
+        self.allocated
+            .range(..=address)
+            .next_back()
+            .filter(|&(_, &end)| address < end)
+            .map(|(&start, _)| start)
     }
 
     pub fn is_host_visible(address: u64) -> bool {
@@ -105,7 +128,13 @@ impl Memory {
     pub fn register(&mut self, range: Range<u64>) -> Result<()> {
         let backing = self.map_shared(&range).map_or(Registered::Private, Registered::Shared);
         if matches!(backing, Registered::Private) && self.process_memory.is_none() {
-            self.process_memory = Some(fs_err::OpenOptions::new().read(true).write(true).open(format!("/proc/{}/mem", self.process))?.into());
+            self.process_memory = Some(
+                fs_err::OpenOptions::new()
+                    .read(true)
+                    .write(true)
+                    .open(format!("/proc/{}/mem", self.process))?
+                    .into(),
+            );
         }
         Ok(self.registered.push((range, backing)))
     }
@@ -126,9 +155,16 @@ impl Memory {
         let fields: Vec<_> = maps.lines().find(|line| line.starts_with(&start))?.split_whitespace().collect();
         let [_, "rw-s", offset, _, inode, ..] = fields[..] else { return None };
         let (offset, bytes) = (u64::from_str_radix(offset, 16).ok()?, range.end - range.start);
-        let is_it = |file: std::fs::Metadata| file.is_file() && file.ino().to_string() == inode && file.len() >= offset + bytes;
-        let mut descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.process)).ok()?.flatten().map(|entry| entry.path());
-        let file = File::options().read(true).write(true).open(descriptors.find(|path| path.metadata().is_ok_and(is_it))?).ok()?;
+        let is_it = |file: std::fs::Metadata| {
+            file.is_file() && file.ino().to_string() == inode && file.len() >= offset + bytes
+        };
+        let mut descriptors =
+            std::fs::read_dir(format!("/proc/{}/fd", self.process)).ok()?.flatten().map(|entry| entry.path());
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(descriptors.find(|path| path.metadata().is_ok_and(is_it))?)
+            .ok()?;
         MmapOptions::new().offset(offset).len(bytes as usize).map_raw(&file).ok()
     }
 
@@ -136,12 +172,18 @@ impl Memory {
     #[inline(always)]
     fn mapped(&self, address: u64, length: usize) -> Option<*mut u8> {
         let last = address.checked_add(length.max(1) as u64 - 1)?;
-        let is_mapped = |address: u64| self.page_users.get((address.wrapping_sub(ARENA_START) / PAGE_BYTES) as usize).is_some_and(|&users| users > 0);
+        let is_mapped = |address: u64| {
+            self.page_users
+                .get((address.wrapping_sub(ARENA_START) / PAGE_BYTES) as usize)
+                .is_some_and(|&users| users > 0)
+        };
         if is_mapped(address) && is_mapped(last) {
             return Some(self.arena.as_mut_ptr().wrapping_add((address - ARENA_START) as usize));
         }
         self.registered.iter().find_map(|(range, backing)| match backing {
-            Registered::Shared(map) if range.contains(&address) && range.contains(&last) => Some(map.as_mut_ptr().wrapping_add((address - range.start) as usize)),
+            Registered::Shared(map) if range.contains(&address) && range.contains(&last) => {
+                Some(map.as_mut_ptr().wrapping_add((address - range.start) as usize))
+            }
             _ => None,
         })
     }
@@ -152,7 +194,11 @@ impl Memory {
         match self.mapped(address, into.len()) {
             // SAFETY: the range is inside a mapping, to which no Rust reference ever points.
             Some(from) => Some(unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }),
-            None => self.registration_at(address).and(self.process_memory.as_ref())?.read_exact_at(into, address).ok(),
+            None => self
+                .registration_at(address)
+                .and(self.process_memory.as_ref())?
+                .read_exact_at(into, address)
+                .ok(),
         }
     }
 
@@ -162,13 +208,18 @@ impl Memory {
         match self.mapped(address, from.len()) {
             // SAFETY: as for `read`.
             Some(into) => Some(unsafe { into.copy_from_nonoverlapping(from.as_ptr(), from.len()) }),
-            None => self.registration_at(address).and(self.process_memory.as_ref())?.write_all_at(from, address).ok(),
+            None => self
+                .registration_at(address)
+                .and(self.process_memory.as_ref())?
+                .write_all_at(from, address)
+                .ok(),
         }
     }
 }
 
 fn pages(range: Range<u64>) -> std::ops::RangeInclusive<usize> {
-    ((range.start - ARENA_START) / PAGE_BYTES) as usize..=((range.end - 1 - ARENA_START) / PAGE_BYTES) as usize
+    ((range.start - ARENA_START) / PAGE_BYTES) as usize
+        ..=((range.end - 1 - ARENA_START) / PAGE_BYTES) as usize
 }
 
 #[cfg(test)]

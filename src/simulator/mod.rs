@@ -38,9 +38,14 @@ pub struct Settings {
 }
 
 /// Serves the processes of `program`, a device each, while `run` runs it. Returns their audits too.
-pub fn serve<T>(settings: &Settings, mut program: Command, run: impl FnOnce(Command) -> T) -> Result<(T, Vec<Audit>)> {
+pub fn serve<T>(
+    settings: &Settings,
+    mut program: Command,
+    run: impl FnOnce(Command) -> T,
+) -> Result<(T, Vec<Audit>)> {
     let listener = Listener::new().context("cannot open the CPU device's socket")?;
     program.env(SOCKET_VARIABLE, &listener.name);
-    let (result, audits) = listener.serve_during(|socket, process| server::serve(&socket, process, settings), || run(program));
+    let (result, audits) =
+        listener.serve_during(|socket, process| server::serve(&socket, process, settings), || run(program));
     Ok((result, audits.into_iter().flatten().collect()))
 }

@@ -25,13 +25,22 @@ pub enum Builtin {
     Free,
 }
 
-const BUILTINS: [(&str, Builtin); 4] = [("vprintf", Builtin::Printf), ("__assertfail", Builtin::AssertFail), ("malloc", Builtin::Malloc), ("free", Builtin::Free)];
+const BUILTINS: [(&str, Builtin); 4] = [
+    ("vprintf", Builtin::Printf),
+    ("__assertfail", Builtin::AssertFail),
+    ("malloc", Builtin::Malloc),
+    ("free", Builtin::Free),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Symbol {
     Function(FunctionId),
     /// Global or constant. `window` is what makes its address generic.
-    Variable { address: u64, window: u64, bytes: u64 },
+    Variable {
+        address: u64,
+        window: u64,
+        bytes: u64,
+    },
     /// Its address depends on the kernel.
     Shared(usize),
 }
@@ -100,22 +109,54 @@ impl Program {
     }
 
     /// Links units of PTX, of which the first is the hook library, and returns the module's number.
-    pub fn load(&mut self, texts: &[&str], memory: &mut Memory, library_directories: &[PathBuf]) -> Result<usize> {
+    pub fn load(
+        &mut self,
+        texts: &[&str],
+        memory: &mut Memory,
+        library_directories: &[PathBuf],
+    ) -> Result<usize> {
         let module = self.modules.len();
-        self.modules.push(BUILTINS.iter().enumerate().map(|(id, (name, _))| (name.to_string(), Symbol::Function(id))).collect());
+        self.modules.push(
+            BUILTINS
+                .iter()
+                .enumerate()
+                .map(|(id, (name, _))| (name.to_string(), Symbol::Function(id)))
+                .collect(),
+        );
         let mut initialised = Vec::new();
         for (index, text) in texts.iter().enumerate() {
             let syntax = ptx::parse_module(text)?;
             let describe = |path: &str| {
                 let path = path_clean::clean(Path::new(path));
-                (path.to_string_lossy().into(), !library_directories.iter().any(|directory| path.starts_with(directory)))
+                (
+                    path.to_string_lossy().into(),
+                    !library_directories.iter().any(|directory| path.starts_with(directory)),
+                )
             };
-            let (unit, files) = (self.units.len(), syntax.files.iter().map(|(&number, path)| (number, describe(path))).collect());
-            self.units.push(Unit { module, target: syntax.target, is_hook_library: index == 0, symbols: FxHashMap::default(), files });
+            let (unit, files) = (
+                self.units.len(),
+                syntax.files.iter().map(|(&number, path)| (number, describe(path))).collect(),
+            );
+            self.units.push(Unit {
+                module,
+                target: syntax.target,
+                is_hook_library: index == 0,
+                symbols: FxHashMap::default(),
+                files,
+            });
             // A variable that one function alone uses is declared inside it, under a name unique in the unit.
-            let inner = syntax.functions.iter().flat_map(|function| &function.body).filter_map(|statement| match statement {
-                Statement::Declare(variable) if matches!(variable.space, StateSpace::Shared | StateSpace::Global | StateSpace::Constant) => Some(variable.clone()),
-                _ => None,
+            let inner = syntax.functions.iter().flat_map(|function| &function.body).filter_map(|statement| {
+                match statement {
+                    Statement::Declare(variable)
+                        if matches!(
+                            variable.space,
+                            StateSpace::Shared | StateSpace::Global | StateSpace::Constant
+                        ) =>
+                    {
+                        Some(variable.clone())
+                    }
+                    _ => None,
+                }
             });
             for variable in inner.collect::<Vec<_>>().into_iter().chain(syntax.variables) {
                 if self.add_variable(unit, &variable, memory)? && variable.space != StateSpace::Shared {
@@ -127,11 +168,14 @@ impl Program {
                 self.functions.push(Callee::Defined { unit, syntax: function, code: OnceCell::new() });
             }
             for (alias, target) in syntax.aliases {
-                self.symbol(unit, &target).into_iter().for_each(|symbol| self.define(unit, &alias, Linkage::Visible, symbol));
+                self.symbol(unit, &target)
+                    .into_iter()
+                    .for_each(|symbol| self.define(unit, &alias, Linkage::Visible, symbol));
             }
         }
         for (unit, variable) in initialised {
-            self.initialise(unit, &variable, memory).with_context(|| format!("cannot work out the initial value of {}", variable.name))?;
+            self.initialise(unit, &variable, memory)
+                .with_context(|| format!("cannot work out the initial value of {}", variable.name))?;
         }
         Ok(module)
     }
@@ -147,8 +191,13 @@ impl Program {
             self.shared.push(variable.clone());
             Symbol::Shared(self.shared.len() - 1)
         } else {
-            let (part, window) = (if variable.space == StateSpace::Constant { Part::Constant } else { Part::Device }, window_of(variable.space));
-            let generic = memory.allocate(variable.bytes(), part).with_context(|| format!("there is no room for {}", variable.name))?;
+            let (part, window) = (
+                if variable.space == StateSpace::Constant { Part::Constant } else { Part::Device },
+                window_of(variable.space),
+            );
+            let generic = memory
+                .allocate(variable.bytes(), part)
+                .with_context(|| format!("there is no room for {}", variable.name))?;
             self.hook_variables.extend(variable.name.starts_with("__cudainstr").then_some(generic));
             Symbol::Variable { address: generic - window, window, bytes: variable.bytes() }
         };
@@ -158,15 +207,22 @@ impl Program {
 
     fn define(&mut self, unit: UnitId, name: &str, linkage: Linkage, symbol: Symbol) {
         let unit = &mut self.units[unit];
-        let table = if linkage == Linkage::Visible { &mut self.modules[unit.module] } else { &mut unit.symbols };
+        let table =
+            if linkage == Linkage::Visible { &mut self.modules[unit.module] } else { &mut unit.symbols };
         table.entry(name.to_owned()).or_insert(symbol);
     }
 
     fn initialise(&mut self, unit: UnitId, variable: &Declaration, memory: &Memory) -> Option<()> {
-        let symbol @ Symbol::Variable { address, window, bytes } = self.symbol(unit, &variable.name)? else { return None };
+        let symbol @ Symbol::Variable { address, window, bytes } = self.symbol(unit, &variable.name)? else {
+            return None;
+        };
         let (width, mut contents, mut pointees) = (variable.element_bytes as usize, Vec::new(), Vec::new());
         for value in &variable.initial {
-            contents.extend(self.evaluate(unit, value, Type::new(Kind::Unsigned, width as u32 * 8))?.to_le_bytes().get(..width)?);
+            contents.extend(
+                self.evaluate(unit, value, Type::new(Kind::Unsigned, width as u32 * 8))?
+                    .to_le_bytes()
+                    .get(..width)?,
+            );
             value.each_name(&mut |name| pointees.extend(self.symbol(unit, name)));
         }
         self.pointees.insert(symbol, pointees);
@@ -176,12 +232,18 @@ impl Program {
 
     fn evaluate(&self, unit: UnitId, value: &Operand, ty: Type) -> Option<u64> {
         match value {
-            Operand::Name(name, offset) => Some(self.symbol(unit, name)?.address()?.wrapping_add_signed(*offset)),
+            Operand::Name(name, offset) => {
+                Some(self.symbol(unit, name)?.address()?.wrapping_add_signed(*offset))
+            }
             Operand::Generic(name, offset) => match self.symbol(unit, name)? {
-                Symbol::Variable { address, window, .. } => Some((address + window).wrapping_add_signed(*offset)),
+                Symbol::Variable { address, window, .. } => {
+                    Some((address + window).wrapping_add_signed(*offset))
+                }
                 other => other.address(),
             },
-            Operand::Masked(mask, inner) => (self.evaluate(unit, inner.items().first()?, ty)? & mask).checked_shr(mask.trailing_zeros()),
+            Operand::Masked(mask, inner) => {
+                (self.evaluate(unit, inner.items().first()?, ty)? & mask).checked_shr(mask.trailing_zeros())
+            }
             literal => lower::literal_bits(literal, Some(ty)),
         }
     }
@@ -193,7 +255,9 @@ impl Program {
 
     /// A symbol as the host names it, which may be local to its unit.
     pub fn exported(&self, module: usize, name: &str) -> Option<Symbol> {
-        (0..self.units.len()).filter(|&unit| self.units[unit].module == module).find_map(|unit| self.symbol(unit, name))
+        (0..self.units.len())
+            .filter(|&unit| self.units[unit].module == module)
+            .find_map(|unit| self.symbol(unit, name))
     }
 
     pub fn is_hook_library(&self, unit: UnitId) -> bool {
@@ -212,27 +276,45 @@ impl Program {
     pub fn code_of(&self, callee: &Callee) -> Result<Rc<Code>, Builtin> {
         match callee {
             Callee::Builtin(builtin) => Err(*builtin),
-            Callee::Defined { unit, syntax, code } => Ok(code.get_or_init(|| lower::lower(self, *unit, syntax).into()).clone()),
+            Callee::Defined { unit, syntax, code } => {
+                Ok(code.get_or_init(|| lower::lower(self, *unit, syntax).into()).clone())
+            }
         }
     }
 
     pub fn kernel(&self, id: FunctionId) -> Option<Kernel> {
         let callee @ Callee::Defined { unit, syntax, .. } = self.functions.get(id)? else { return None };
-        let (dynamic, fixed): (Vec<_>, Vec<_>) = self.shared_reached_from(id).into_iter().partition(|&variable| self.shared[variable].bytes() == 0);
+        let (dynamic, fixed): (Vec<_>, Vec<_>) = self
+            .shared_reached_from(id)
+            .into_iter()
+            .partition(|&variable| self.shared[variable].bytes() == 0);
         let (mut shared_offsets, mut end) = (FxHashMap::default(), RESERVED_SHARED_BYTES);
         for variable in fixed {
             let offset = end.next_multiple_of(self.shared[variable].alignment);
             shared_offsets.insert(variable, offset);
             end = offset + self.shared[variable].bytes();
         }
-        end = dynamic.iter().fold(end, |end, &variable| end.next_multiple_of(self.shared[variable].alignment.max(16)));
+        end = dynamic
+            .iter()
+            .fold(end, |end, &variable| end.next_multiple_of(self.shared[variable].alignment.max(16)));
         shared_offsets.extend(dynamic.into_iter().map(|variable| (variable, end)));
-        let parameters = parameter_offsets(&syntax.parameters).zip(&syntax.parameters).map(|(offset, parameter)| [offset, parameter.bytes()]).collect();
-        Some(Kernel { code: self.code_of(callee).ok()?, target: self.units[*unit].target, max_threads: syntax.max_threads.unwrap_or(1024), parameters, shared_offsets, static_shared_end: end })
+        let parameters = parameter_offsets(&syntax.parameters)
+            .zip(&syntax.parameters)
+            .map(|(offset, parameter)| [offset, parameter.bytes()])
+            .collect();
+        Some(Kernel {
+            code: self.code_of(callee).ok()?,
+            target: self.units[*unit].target,
+            max_threads: syntax.max_threads.unwrap_or(1024),
+            parameters,
+            shared_offsets,
+            static_shared_end: end,
+        })
     }
 
     fn shared_reached_from(&self, kernel: FunctionId) -> std::collections::BTreeSet<usize> {
-        let (mut pending, mut seen, mut shared) = (vec![Symbol::Function(kernel)], FxHashSet::default(), std::collections::BTreeSet::new());
+        let (mut pending, mut seen, mut shared) =
+            (vec![Symbol::Function(kernel)], FxHashSet::default(), std::collections::BTreeSet::new());
         while let Some(symbol) = pending.pop() {
             match symbol {
                 _ if !seen.insert(symbol) => {}
@@ -242,7 +324,9 @@ impl Program {
                     let Callee::Defined { unit, syntax, .. } = &self.functions[id] else { continue };
                     for statement in &syntax.body {
                         let Statement::Instruction(instruction) = statement else { continue };
-                        instruction.operands.iter().for_each(|operand| operand.each_name(&mut |name| pending.extend(self.symbol(*unit, name))));
+                        instruction.operands.iter().for_each(|operand| {
+                            operand.each_name(&mut |name| pending.extend(self.symbol(*unit, name)))
+                        });
                     }
                 }
             }

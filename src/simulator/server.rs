@@ -53,16 +53,31 @@ struct Server<'s> {
 }
 
 pub fn serve(mut socket: &UnixStream, process: i32, settings: &Settings) -> Option<Audit> {
-    let fatal = |error: anyhow::Error| Message { kind: FATAL, text: format!("{error:#}").into(), ..Message::default() };
-    let machine = match Machine::new(process, settings.audit.then(Audit::default)).context("cannot make the CPU device's memory") {
+    let fatal = |error: anyhow::Error| Message {
+        kind: FATAL,
+        text: format!("{error:#}").into(),
+        ..Message::default()
+    };
+    let machine = match Machine::new(process, settings.audit.then(Audit::default))
+        .context("cannot make the CPU device's memory")
+    {
         Ok(machine) => machine,
         Err(error) => return fatal(error).send(socket, None).ok().and(None),
     };
-    let mut server = Server { settings, machine, kernels: Vec::new(), grids: Vec::new(), launches: 0, error: 0, stuck: None };
+    let mut server = Server {
+        settings,
+        machine,
+        kernels: Vec::new(),
+        grids: Vec::new(),
+        launches: 0,
+        error: 0,
+        stuck: None,
+    };
     loop {
         // Kernels that wait for the host go on running while it does something else.
         let mut meanwhile = Ok(false);
-        while meanwhile.is_ok() && !server.grids.is_empty() && !is_readable(socket, Duration::from_millis(1)) {
+        while meanwhile.is_ok() && !server.grids.is_empty() && !is_readable(socket, Duration::from_millis(1))
+        {
             meanwhile = server.advance();
         }
         let Ok(request) = Message::read(&mut socket) else { break };
@@ -76,7 +91,13 @@ pub fn serve(mut socket: &UnixStream, process: i32, settings: &Settings) -> Opti
 
 fn at(line: Option<&Line>) -> String {
     let directory = std::env::current_dir().unwrap_or_default();
-    let shown = |line: &Line| format!("{}:{}", Path::new(&*line.file).strip_prefix(&directory).unwrap_or(Path::new(&*line.file)).display(), line.number);
+    let shown = |line: &Line| {
+        format!(
+            "{}:{}",
+            Path::new(&*line.file).strip_prefix(&directory).unwrap_or(Path::new(&*line.file)).display(),
+            line.number
+        )
+    };
     line.map_or("an unknown line".into(), shown)
 }
 
@@ -85,15 +106,25 @@ impl Server<'_> {
         let machine = &mut self.machine;
         let values = match (request.kind, &request.values[..]) {
             (HELLO, []) => vec![ARENA_START, PART_BYTES, MULTIPROCESSORS],
-            (LOAD_MODULE, units) => vec![self.load_module(Path::new(OsStr::from_bytes(&request.text)), units)?],
+            (LOAD_MODULE, units) => {
+                vec![self.load_module(Path::new(OsStr::from_bytes(&request.text)), units)?]
+            }
             (FIND_VARIABLE, &[module]) => match machine.program.exported(module as usize, &request.text()) {
                 Some(Symbol::Variable { address, window, bytes }) => vec![address + window, bytes],
                 _ => Vec::new(),
             },
-            (FIND_KERNEL, &[module]) => self.find_kernel(module as usize, &request.text()).unwrap_or_default(),
-            (ALLOCATE, &[bytes, host_visible]) => Vec::from_iter(machine.memory.allocate(bytes, if host_visible != 0 { Part::HostVisible } else { Part::Device })),
+            (FIND_KERNEL, &[module]) => {
+                self.find_kernel(module as usize, &request.text()).unwrap_or_default()
+            }
+            (ALLOCATE, &[bytes, host_visible]) => Vec::from_iter(
+                machine
+                    .memory
+                    .allocate(bytes, if host_visible != 0 { Part::HostVisible } else { Part::Device }),
+            ),
             (RELEASE, &[address]) => no_values(machine.memory.release(address)),
-            (REGISTER, &[address, bytes]) => no_values(machine.memory.register(address..address.saturating_add(bytes))?),
+            (REGISTER, &[address, bytes]) => {
+                no_values(machine.memory.register(address..address.saturating_add(bytes))?)
+            }
             (UNREGISTER, &[address]) => no_values(machine.memory.unregister(address)),
             (SET_HEAP, &[bytes]) => no_values(machine.heap_left = bytes),
             (RESET, []) => {
@@ -101,11 +132,28 @@ impl Server<'_> {
                 (self.error, self.grids, machine.hook_roots) = Default::default();
                 Vec::new()
             }
-            (LAUNCH, &[kernel, gx, gy, gz, bx, by, bz, dynamic_shared_bytes, stream, workspace]) if self.error == 0 => {
-                let kernel = self.kernels.get(kernel as usize).context("the program launched an unknown kernel")?.clone();
+            (LAUNCH, &[kernel, gx, gy, gz, bx, by, bz, dynamic_shared_bytes, stream, workspace])
+                if self.error == 0 =>
+            {
+                let kernel = self
+                    .kernels
+                    .get(kernel as usize)
+                    .context("the program launched an unknown kernel")?
+                    .clone();
                 self.launches += 1;
-                let (id, grid, block, arguments) = (self.launches, [gx, gy, gz], [bx, by, bz], request.text.clone());
-                self.grids.push(Grid::new(Launch { id, kernel, grid, block, dynamic_shared_bytes, arguments, workspace, stream, thread_indices: Vec::new() }));
+                let (id, grid, block, arguments) =
+                    (self.launches, [gx, gy, gz], [bx, by, bz], request.text.clone());
+                self.grids.push(Grid::new(Launch {
+                    id,
+                    kernel,
+                    grid,
+                    block,
+                    dynamic_shared_bytes,
+                    arguments,
+                    workspace,
+                    stream,
+                    thread_indices: Vec::new(),
+                }));
                 return self.advance_and_report();
             }
             (LAUNCH | ADVANCE, _) => return self.advance_and_report(),
@@ -116,9 +164,15 @@ impl Server<'_> {
 
     fn load_module(&mut self, path: &Path, units: &[u64]) -> Result<u64> {
         let entries = crate::embedded::read(path, |id| units.contains(&id))?;
-        let texts: Vec<_> = [&self.settings.hook_ptx].into_iter().chain(entries.iter().map(|entry| &entry.ptx)).map(String::as_str).collect();
+        let texts: Vec<_> = [&self.settings.hook_ptx]
+            .into_iter()
+            .chain(entries.iter().map(|entry| &entry.ptx))
+            .map(String::as_str)
+            .collect();
         let Machine { program, memory, hook_roots, .. } = &mut self.machine;
-        let module = program.load(&texts, memory, &self.settings.library_directories).with_context(|| format!("{NAME} cannot load {}; use a GPU", path.display()))?;
+        let module = program
+            .load(&texts, memory, &self.settings.library_directories)
+            .with_context(|| format!("{NAME} cannot load {}; use a GPU", path.display()))?;
         hook_roots.extend(program.exported(module, "__cudainstr_module").and_then(Symbol::address));
         Ok(module as u64)
     }
@@ -126,7 +180,13 @@ impl Server<'_> {
     fn find_kernel(&mut self, module: usize, name: &str) -> Option<Vec<u64>> {
         let Symbol::Function(function) = self.machine.program.exported(module, name)? else { return None };
         let kernel = self.machine.program.kernel(function)?;
-        let facts = [self.kernels.len() as u64, kernel.static_shared_end - RESERVED_SHARED_BYTES, kernel.max_threads, kernel.code.local_bytes, kernel.target];
+        let facts = [
+            self.kernels.len() as u64,
+            kernel.static_shared_end - RESERVED_SHARED_BYTES,
+            kernel.max_threads,
+            kernel.code.local_bytes,
+            kernel.target,
+        ];
         let values = [&facts, kernel.parameters.as_flattened()].concat();
         self.kernels.push(kernel.into());
         Some(values)
@@ -134,8 +194,14 @@ impl Server<'_> {
 
     fn advance_and_report(&mut self) -> Result<Message> {
         let working = self.advance()?;
-        let values = [working.into()].into_iter().chain(self.grids.iter().map(|grid| grid.launch.stream)).collect();
-        Ok(Message { kind: self.error, values, text: std::mem::take(&mut self.machine.output), ..Message::default() })
+        let values =
+            [working.into()].into_iter().chain(self.grids.iter().map(|grid| grid.launch.stream)).collect();
+        Ok(Message {
+            kind: self.error,
+            values,
+            text: std::mem::take(&mut self.machine.output),
+            ..Message::default()
+        })
     }
 
     /// Runs the grids for a while. Returns whether they have more to do that waits for nothing.
@@ -150,8 +216,14 @@ impl Server<'_> {
                 Progress::Finished => return Ok(false),
                 Progress::Blocked => return Err(self.deadlock()),
                 Progress::Spinning if changes == self.machine.changes => {
-                    let (since, _) = *self.stuck.insert(self.stuck.filter(|&(_, then)| then == changes).unwrap_or((Instant::now(), changes)));
-                    let patience = if self.grids.iter().any(Grid::waits_for_host) { DEADLOCK_ON_HOST_AFTER } else { DEADLOCK_AFTER };
+                    let (since, _) = *self.stuck.insert(
+                        self.stuck.filter(|&(_, then)| then == changes).unwrap_or((Instant::now(), changes)),
+                    );
+                    let patience = if self.grids.iter().any(Grid::waits_for_host) {
+                        DEADLOCK_ON_HOST_AFTER
+                    } else {
+                        DEADLOCK_AFTER
+                    };
                     return if since.elapsed() > patience { Err(self.deadlock()) } else { Ok(false) };
                 }
                 Progress::Spinning | Progress::Working => {}
@@ -161,7 +233,11 @@ impl Server<'_> {
     }
 
     fn run_round(&mut self) -> Result<Progress, Stop> {
-        let outcomes = self.grids.iter_mut().map(|grid| grid.run_round(&mut self.machine)).collect::<Result<Vec<_>, _>>()?;
+        let outcomes = self
+            .grids
+            .iter_mut()
+            .map(|grid| grid.run_round(&mut self.machine))
+            .collect::<Result<Vec<_>, _>>()?;
         let mut each = outcomes.iter();
         self.grids.retain(|_| each.next() != Some(&Progress::Finished));
         self.stuck = self.stuck.filter(|_| !outcomes.contains(&Progress::Finished));
@@ -177,7 +253,9 @@ impl Server<'_> {
             Fault::Misaligned => 716,
             Fault::InvalidCall => 718,
             Fault::Trap => 719,
-            Fault::Unsupported(what) => bail!("{}: {NAME} lacks {what}; run this program on a GPU", at(line.as_ref())),
+            Fault::Unsupported(what) => {
+                bail!("{}: {NAME} lacks {what}; run this program on a GPU", at(line.as_ref()))
+            }
         };
         Ok(())
     }
@@ -185,7 +263,13 @@ impl Server<'_> {
     fn deadlock(&mut self) -> anyhow::Error {
         let mut counts = BTreeMap::new();
         self.grids.drain(..).for_each(|grid| grid.count_waiting(&mut counts));
-        let describe = |((line, reason), count): ((Option<Line>, _), usize)| format!("\n  {}: {count} {} {reason}", at(line.as_ref()), if count == 1 { "warp waits" } else { "warps wait" });
+        let describe = |((line, reason), count): ((Option<Line>, _), usize)| {
+            format!(
+                "\n  {}: {count} {} {reason}",
+                at(line.as_ref()),
+                if count == 1 { "warp waits" } else { "warps wait" }
+            )
+        };
         anyhow!("deadlock on {NAME}:{}", counts.into_iter().map(describe).collect::<String>())
     }
 }

@@ -30,11 +30,25 @@ pub(crate) use shared_constants;
 
 #[cfg(test)]
 pub fn assert_agree(header: &str, values: impl IntoIterator<Item = (&'static str, u64)>) {
-    let assertions: String = values.into_iter().map(|(expression, value)| format!("static_assert({expression} == {value}ull);\n")).collect();
+    let assertions: String = values
+        .into_iter()
+        .map(|(expression, value)| format!("static_assert({expression} == {value}ull);\n"))
+        .collect();
     let directory = tempfile::tempdir().unwrap();
     unpack(directory.path()).unwrap();
     let source = directory.path().join("agree.cpp");
-    std::fs::write(&source, format!("#include \"{header}\"\nusing namespace cudainstr;\n{assertions}")).unwrap();
+    std::fs::write(&source, format!("#include \"{header}\"\nusing namespace cudainstr;\n{assertions}"))
+        .unwrap();
     let (clang, toolkit) = (super::Clang::find().unwrap(), super::Toolkit::find(None).unwrap());
-    assert!(clang.command().arg("-fsyntax-only").arg("-isystem").arg(toolkit.root.join("include")).arg(&source).status().unwrap().success());
+    assert!(
+        clang
+            .command()
+            .arg("-fsyntax-only")
+            .arg("-isystem")
+            .arg(toolkit.root.join("include"))
+            .arg(&source)
+            .status()
+            .unwrap()
+            .success()
+    );
 }

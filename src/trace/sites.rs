@@ -27,8 +27,8 @@ pub struct SiteInfo {
     /// Bytes per lane. Zero if that cannot be known.
     pub size: u32,
     /// Whether requests carry addresses.
-pub has_address: bool,
-/// Why the operation is not instrumented, or not fully.
+    pub has_address: bool,
+    /// Why the operation is not instrumented, or not fully.
     pub reason: Option<String>,
     /// The innermost frame in the user's own code, else the innermost.
     pub location: SourceLocation,
@@ -75,16 +75,26 @@ impl Catalog {
         let mut distinct = true;
         for (number, site) in (unit.id..).zip(&unit.sites) {
             let (op, size, reason) = match &site.kind {
-                SiteKind::Access { op, no_address: true, .. } => (Some(*op), 0, Some("recorded without an address or a size, which cannot be known".into())),
-SiteKind::Access { op, size: 0, .. } => (Some(*op), 0, Some("recorded without a size, which is not known at compile time".into())),
-SiteKind::Access { op, size, .. } => (Some(*op), *size, None),
+                SiteKind::Access { op, no_address: true, .. } => (
+                    Some(*op),
+                    0,
+                    Some("recorded without an address or a size, which cannot be known".into()),
+                ),
+                SiteKind::Access { op, size: 0, .. } => {
+                    (Some(*op), 0, Some("recorded without a size, which is not known at compile time".into()))
+                }
+                SiteKind::Access { op, size, .. } => (Some(*op), *size, None),
                 SiteKind::Uninstrumented { reason } => (None, 0, Some(reason.clone())),
             };
             let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));
             distinct &= self.site_indices.insert(number, id).is_none();
             let chain = site.frames.iter().map(locate).collect();
             let has_address = matches!(site.kind, SiteKind::Access { no_address: false, .. });
-self.sites.push(SiteInfo { id, op, size, has_address,
+            self.sites.push(SiteInfo {
+                id,
+                op,
+                size,
+                has_address,
                 reason,
                 location,
                 chain,

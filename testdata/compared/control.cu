@@ -7,7 +7,7 @@ __device__ __noinline__ int bump(int *p) { return ++*p; }
 __device__ int (*functions[])(int *) = {twice, bump};
 
 struct Shape {
-  __device__ virtual int area() const = 0;
+  __device__ virtual int area() const { return 0; }
 };
 struct Square : Shape {
   int side;
@@ -32,7 +32,7 @@ __global__ void branches(int *out, const int *in) {
 
 __global__ void calls(int *out, const int *in) {
   int t = threadIdx.x;
-  out[t] = fibonacci(t % 6, in);
+  out[t] = fibonacci(in[4], in + t);
   out[32 + t] = functions[t % 2](&out[64 + t]);
   if (t == 0) {
     Shape *volatile shape = new Square(in[7]);
@@ -71,6 +71,18 @@ __global__ void atomics(unsigned *out, float *sum) {
   if (t == 0) out[11] = counter;
 }
 
+struct Table {
+  int *to, entries[6];
+};
+
+__device__ __noinline__ int pick(const Table &table) { return table.entries[threadIdx.x % 5]; }
+
+// By-value parameters that are read, changed, and passed on by address.
+__global__ void by_value(Table read, Table changed, const __grid_constant__ Table passed) {
+  changed.entries[threadIdx.x % 6] = 9;
+  read.to[threadIdx.x] = read.entries[threadIdx.x % 6] + 10 * changed.entries[threadIdx.x % 4] + 100 * pick(passed);
+}
+
 __global__ void greet(const char *name) {
   printf("%d %5s|%-4x|%lld %.3f %e %c %% %*d\n", threadIdx.x, name ? name : "gpu", 171 + threadIdx.x, 1ll << 40, 2.5f, 1e-3, 'z', 3, 7);
 }
@@ -86,6 +98,9 @@ int main() {
   float *sum = counting<float>(4, 0, 0);
   atomics<<<1, 64>>>((unsigned *)b, sum);
   show("atomics", b, 12), show("sums", sum, 4);
+  Table table = {a, {1, 2, 3, 4, 5, 6}};
+  by_value<<<1, 32>>>(table, table, table);
+  show("by value", a, 32);
   greet<<<1, 3>>>(nullptr);
   require(cudaDeviceSynchronize());
 }

@@ -10,7 +10,11 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_cpu: what_it_lacks_is_named, a_deadlock_names_its_lines, runs_are_reproducible, the_audit_notices_a_missed_access, sm_80_code_runs);
     register!(suite.on_each_device: faults_become_cuda_errors);
     suite.without_gpu("cpu_device::auto_falls_back_and_says_so", |sandbox| {
-        sandbox.trace("examples/transpose.cu").exits(0).says("simulating on the CPU device, because").says("on the CPU device (simulated)");
+        sandbox
+            .trace("examples/transpose.cu")
+            .exits(0)
+            .says("simulating on the CPU device, because")
+            .says("on the CPU device (simulated)");
     });
 }
 
@@ -23,24 +27,46 @@ fn at(label: &str) -> String {
 }
 
 fn faults_become_cuda_errors(sandbox: &Sandbox) {
-    let faults = [("null", "IllegalAddress"), ("far", "IllegalAddress"), ("shared", "IllegalAddress"), ("misaligned", "MisalignedAddress"), ("trap", "LaunchFailure")];
+    let faults = [
+        ("null", "IllegalAddress"),
+        ("far", "IllegalAddress"),
+        ("shared", "IllegalAddress"),
+        ("misaligned", "MisalignedAddress"),
+        ("trap", "LaunchFailure"),
+    ];
     for (kind, error) in faults {
-        assert_eq!(trouble(sandbox, kind).exits(0).stdout, format!("cudaError{error} cudaError{error}\n"), "{kind}");
+        assert_eq!(
+            trouble(sandbox, kind).exits(0).stdout,
+            format!("cudaError{error} cudaError{error}\n"),
+            "{kind}"
+        );
         assert_eq!(sandbox.report()["complete"], false);
     }
-    trouble(sandbox, "assert").exits(0).says("cudaErrorAssert").says("block: [1,0,0], thread: [5,0,0] Assertion `t != 69` failed.");
+    trouble(sandbox, "assert")
+        .exits(0)
+        .says("cudaErrorAssert")
+        .says("block: [1,0,0], thread: [5,0,0] Assertion `t != 69` failed.");
 }
 
 fn what_it_lacks_is_named(sandbox: &Sandbox) {
-    trouble(sandbox, "tensor").exits(125).says(&format!("{}: the CPU device lacks the PTX instruction `mma.sync", at("tensor"))).says("on a GPU");
-    trouble(sandbox, "texture").exits(125).says(&format!("{}: the CPU device lacks cudaCreateTextureObject", at("texture")));
-    trouble(sandbox, "cublas").exits(125).says(&format!("{}: the CPU device lacks cublasCreate", at("cublas")));
+    trouble(sandbox, "tensor")
+        .exits(125)
+        .says(&format!("{}: the CPU device lacks the PTX instruction `mma.sync", at("tensor")))
+        .says("on a GPU");
+    trouble(sandbox, "texture")
+        .exits(125)
+        .says(&format!("{}: the CPU device lacks cudaCreateTextureObject", at("texture")));
+    trouble(sandbox, "cublas")
+        .exits(125)
+        .says(&format!("{}: the CPU device lacks cublasCreate", at("cublas")));
     assert_eq!(sandbox.report()["complete"], false);
 }
 
 fn a_deadlock_names_its_lines(sandbox: &Sandbox) {
     let stuck = trouble(sandbox, "barriers").exits(125).says("deadlock");
-    stuck.says(&format!("{}: 1 warp waits at a barrier", at("barrier 1"))).says(&format!("{}: 1 warp waits at a barrier", at("barrier 2")));
+    stuck
+        .says(&format!("{}: 1 warp waits at a barrier", at("barrier 1")))
+        .says(&format!("{}: 1 warp waits at a barrier", at("barrier 2")));
     trouble(sandbox, "spin").exits(125).says(&format!("{}: 4 warps wait in a loop", at("spin")));
 }
 
@@ -48,7 +74,8 @@ fn runs_are_reproducible(sandbox: &Sandbox) {
     // The ring's size changes when warps wait for the collector, which must change nothing else.
     let [first, second] = ["1K", "1M"].map(|ring| {
         sandbox.trace(&format!("testdata/compared/progress.cu --ring-size {ring} --kernel lock")).exits(0);
-        let mut accesses: Vec<_> = crate::harness::list(&sandbox.export()["accesses"]).iter().map(ToString::to_string).collect();
+        let mut accesses: Vec<_> =
+            crate::harness::list(&sandbox.export()["accesses"]).iter().map(ToString::to_string).collect();
         accesses.sort();
         accesses
     });
@@ -56,7 +83,10 @@ fn runs_are_reproducible(sandbox: &Sandbox) {
 }
 
 fn the_audit_notices_a_missed_access(sandbox: &Sandbox) {
-    sandbox.trace(&format!("{TROUBLE} --audit -- hidden")).exits(125).says(&format!("{}: 4 global store requests of 4 bytes were executed but not recorded", at("hidden")));
+    sandbox.trace(&format!("{TROUBLE} --audit -- hidden")).exits(125).says(&format!(
+        "{}: 4 global store requests of 4 bytes were executed but not recorded",
+        at("hidden")
+    ));
 }
 
 fn sm_80_code_runs(sandbox: &Sandbox) {

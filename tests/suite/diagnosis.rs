@@ -81,7 +81,7 @@ fn nvcc_from_another_toolkit(sandbox: &Sandbox) {
     let environment = [
         ("PATH", &*path),
         ("CUDA_PATH", &sandbox.location_of("toolkit")),
-        ("LD_LIBRARY_PATH", &fake_driver(sandbox, 100, 0)),
+        ("LD_LIBRARY_PATH", &fake_driver(sandbox, 0, 11080)),
     ];
     both_explain(sandbox, &environment, "the nvcc on PATH is from the toolkit at");
 }

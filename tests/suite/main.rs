@@ -4,10 +4,10 @@
 
 mod building;
 mod cpu_device;
-mod programs;
 mod diagnosis;
 mod formats;
 mod harness;
+mod programs;
 mod recording;
 
 fn main() {

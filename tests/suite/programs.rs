@@ -17,12 +17,19 @@ struct Case {
 }
 
 pub fn add(suite: &mut Suite) {
-    let files = ["testdata/counted", "testdata/compared"].into_iter().flat_map(|folder| fs_err::read_dir(folder).unwrap());
-    for path in files.filter_map(|entry| Some(entry.unwrap().path().to_str()?.strip_suffix(".cu")?.to_owned())) {
+    let files = ["testdata/counted", "testdata/compared"]
+        .into_iter()
+        .flat_map(|folder| fs_err::read_dir(folder).unwrap());
+    for path in
+        files.filter_map(|entry| Some(entry.unwrap().path().to_str()?.strip_suffix(".cu")?.to_owned()))
+    {
         let source = read(format!("{path}.cu"));
         let says = |word: &str| source.contains(&format!("//! {word}"));
         for level in ["O2", "G"].into_iter().filter(|&level| level == "O2" || !says("O2 only")) {
-            let (name, case) = (format!("{}::{level}", path["testdata/".len()..].replace('/', "::")), Case { path: path.clone(), level });
+            let (name, case) = (
+                format!("{}::{level}", path["testdata/".len()..].replace('/', "::")),
+                Case { path: path.clone(), level },
+            );
             let bound = |check: fn(&Case, &Sandbox)| {
                 let case = case.clone();
                 move |sandbox: &Sandbox| check(&case, sandbox)
@@ -57,7 +64,10 @@ fn expected_rows(file: &Path, level: &str) -> Vec<String> {
 
 #[track_caller]
 fn assert_same_lines<T: PartialEq + std::fmt::Debug>(found: &[T], expected: &[T]) {
-    let (missing, unexpected): (Vec<_>, Vec<_>) = (expected.iter().filter(|row| !found.contains(row)).collect(), found.iter().filter(|row| !expected.contains(row)).collect());
+    let (missing, unexpected): (Vec<_>, Vec<_>) = (
+        expected.iter().filter(|row| !found.contains(row)).collect(),
+        found.iter().filter(|row| !expected.contains(row)).collect(),
+    );
     assert!(found == expected, "missing: {missing:#?}\nunexpected: {unexpected:#?}");
 }
 
@@ -77,14 +87,20 @@ impl Case {
     fn check_trace(&self, sandbox: &Sandbox) {
         let (printed, report) = (self.trace(sandbox, "").stdout, sandbox.report());
         if self.is_counted() {
-            assert_same_lines(&rows(&report), &expected_rows(Path::new(&format!("{}.cu", self.path)), self.level));
+            assert_same_lines(
+                &rows(&report),
+                &expected_rows(Path::new(&format!("{}.cu", self.path)), self.level),
+            );
         }
         assert_eq!(report["complete"], true, "{} {}", report["missing"], report["uninstrumented"]);
         assert_eq!(report["device"]["simulated"], sandbox.device == "cpu");
         if sandbox.device == "cpu" {
             self.trace(sandbox, "--audit").says("exactly the executed accesses");
         }
-        assert_same_lines(&Vec::from_iter(printed.lines()), &Vec::from_iter(read(self.output_file()).lines()));
+        assert_same_lines(
+            &Vec::from_iter(printed.lines()),
+            &Vec::from_iter(read(self.output_file()).lines()),
+        );
     }
 
     fn compare_devices(&self, sandbox: &Sandbox) {
@@ -99,7 +115,10 @@ impl Case {
     fn check_plain(&self, sandbox: &Sandbox) {
         let flags: &[&str] = if self.level == "G" { &["-O0", "-g"] } else { &["-O2"] };
         let mut clang = sandbox.plain_clang();
-        clang.args(flags).args(["--offload-arch=sm_90", "-o", "plain"]).arg(repository(&format!("{}.cu", self.path)));
+        clang
+            .args(flags)
+            .args(["--offload-arch=sm_90", "-o", "plain"])
+            .arg(repository(&format!("{}.cu", self.path)));
         Outcome::of(clang.args(["-lcudart_static", "-ldl", "-lrt", "-pthread"])).exits(0);
         let printed = Outcome::of(&mut sandbox.tool(sandbox.path("plain"))).exits(0).stdout;
         if std::env::var_os("CUDAINSTR_RECORD_OUTPUTS").is_some() {

@@ -215,7 +215,11 @@ fn the_size_cap_lets_the_program_finish(sandbox: &Sandbox) {
 
 /// A limit on file size fails writes as a full disk does, and needs no privileges.
 fn a_full_disk_lets_the_program_finish(sandbox: &Sandbox) {
-    sandbox.trace(&format!("{FLOOD} --ring-size 4K -- 60 300 limit")).exits(0).says("cudaSuccess").says("free some space");
+    sandbox
+        .trace(&format!("{FLOOD} --ring-size 4K -- 60 300 limit"))
+        .exits(0)
+        .says("cudaSuccess")
+        .says("free some space");
     sandbox.cudainstr("report t.citrace").exits(0).says("incomplete:");
 }
 

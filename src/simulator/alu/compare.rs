@@ -36,7 +36,8 @@ pub fn is_accepted(accepted: u8, order: Option<Ordering>) -> bool {
 /// A comparison of sources 0 and 1, combined with source 2 as the instruction says.
 fn test(instruction: &Instruction, ty: Type, inverted: bool) -> Option<impl Fn([u64; 4]) -> bool + use<>> {
     let accepted = accepted_orders(instruction)? ^ if inverted { 0xf } else { 0 };
-    let (int, float) = (Int::of(ty), Format::of(ty).map(|format| (format, Modifiers::of(instruction, format))));
+    let (int, float) =
+        (Int::of(ty), Format::of(ty).map(|format| (format, Modifiers::of(instruction, format))));
     // A truth table, indexed by the comparison's outcome and the third source. A missing one reads as false.
     let table = match instruction.which(&["and", "xor"]) {
         Some("and") => 0b1000,
@@ -45,7 +46,9 @@ fn test(instruction: &Instruction, ty: Type, inverted: bool) -> Option<impl Fn([
     };
     Some(move |[a, b, c, _]: [u64; 4]| {
         let order = match float {
-            Some((format, modifiers)) => format.decode(modifiers.prepare(a)).partial_cmp(&format.decode(modifiers.prepare(b))),
+            Some((format, modifiers)) => {
+                format.decode(modifiers.prepare(a)).partial_cmp(&format.decode(modifiers.prepare(b)))
+            }
             None => Some(int.value(a).cmp(&int.value(b))),
         };
         table >> (u64::from(is_accepted(accepted, order)) * 2 + (c & 1)) & 1 != 0
@@ -55,7 +58,8 @@ fn test(instruction: &Instruction, ty: Type, inverted: bool) -> Option<impl Fn([
 /// One of the two results of `setp`. The second is the opposite test, or for a packed type the upper half's.
 pub fn comparison(instruction: &Instruction, second: bool) -> Option<Compute> {
     let ty = instruction.types().last()?;
-    let (test, shift) = (test(instruction, ty, second && !ty.paired)?, if second && ty.paired { 16 } else { 0 });
+    let (test, shift) =
+        (test(instruction, ty, second && !ty.paired)?, if second && ty.paired { 16 } else { 0 });
     Some(lanewise(move |[a, b, c, d]| test([a >> shift, b >> shift, c, d]).into()))
 }
 
@@ -64,12 +68,17 @@ pub fn build(instruction: &Instruction) -> Option<Compute> {
     let (result, source) = (instruction.types().next()?, instruction.types().last()?);
     if instruction.opcode() == "slct" {
         let float = Format::of(source).map(|format| (format, Modifiers::of(instruction, format)));
-        let is_positive = move |c| float.map_or(c as i32 >= 0, |(format, modifiers)| format.decode(modifiers.prepare(c)) >= 0.0);
+        let is_positive = move |c| {
+            float.map_or(c as i32 >= 0, |(format, modifiers)| format.decode(modifiers.prepare(c)) >= 0.0)
+        };
         return Some(lanewise(move |[a, b, c, _]| if is_positive(c) { a } else { b }));
     }
     if source.paired && instruction.operands.len() > 3 {
         return None;
     }
-    let (test, truth) = (test(instruction, source, false)?, Format::of(result).map_or(u64::MAX, |format| format.nearest(1.0)));
+    let (test, truth) = (
+        test(instruction, source, false)?,
+        Format::of(result).map_or(u64::MAX, |format| format.nearest(1.0)),
+    );
     Some(each_half(source, move |sources| if test(sources) { truth } else { 0 }))
 }

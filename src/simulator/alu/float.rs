@@ -21,10 +21,22 @@ pub enum Format {
 macro_rules! in_software {
     ($format:expr, $F:ident => $body:expr) => {
         match $format {
-            Format::Half => { type $F = Half; $body }
-            Format::Brain => { type $F = BFloat; $body }
-            Format::Single => { type $F = Single; $body }
-            Format::Double => { type $F = Double; $body }
+            Format::Half => {
+                type $F = Half;
+                $body
+            }
+            Format::Brain => {
+                type $F = BFloat;
+                $body
+            }
+            Format::Single => {
+                type $F = Single;
+                $body
+            }
+            Format::Double => {
+                type $F = Double;
+                $body
+            }
         }
     };
 }
@@ -106,12 +118,17 @@ impl Format {
     }
 
     pub fn add(self, a: u64, b: u64) -> u64 {
-        Modifiers { format: self, flush: false, saturate: false, rectify: false }.finish(self.apply(Arithmetic::Add, Round::NearestTiesToEven, [a, b, 0]))
+        Modifiers { format: self, flush: false, saturate: false, rectify: false }.finish(self.apply(
+            Arithmetic::Add,
+            Round::NearestTiesToEven,
+            [a, b, 0],
+        ))
     }
 
     /// The lesser or greater. A NaN loses to a number, and -0 is less than +0.
     pub fn extreme(self, a: u64, b: u64, greater: bool) -> u64 {
-        let a_wins = self.is_nan(b) || !self.is_nan(a) && self.decode(a).total_cmp(&self.decode(b)).is_gt() == greater;
+        let a_wins =
+            self.is_nan(b) || !self.is_nan(a) && self.decode(a).total_cmp(&self.decode(b)).is_gt() == greater;
         if a_wins { a } else { b }
     }
 
@@ -130,9 +147,13 @@ impl Format {
             }};
         }
         match (self, round) {
-            (Format::Single, Round::NearestTiesToEven) => in_hardware!(sources.map(|bits| f32::from_bits(bits as u32))).to_bits().into(),
+            (Format::Single, Round::NearestTiesToEven) => {
+                in_hardware!(sources.map(|bits| f32::from_bits(bits as u32))).to_bits().into()
+            }
             (Format::Double, Round::NearestTiesToEven) => in_hardware!(sources.map(f64::from_bits)).to_bits(),
-            _ => in_software!(self, F => software::<F>(operation, round, sources.map(|bits| self.own_bits(bits)))),
+            _ => {
+                in_software!(self, F => software::<F>(operation, round, sources.map(|bits| self.own_bits(bits))))
+            }
         }
     }
 
@@ -210,17 +231,26 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
     let modifiers = Modifiers::of(instruction, format);
     macro_rules! finished {
         ($function:expr) => {
-            Some(each_half(ty, move |[a, b, c, _]| modifiers.finish($function([a, b, c].map(|source| modifiers.prepare(source))))))
+            Some(each_half(ty, move |[a, b, c, _]| {
+                modifiers.finish($function([a, b, c].map(|source| modifiers.prepare(source))))
+            }))
         };
     }
-    let approximate = |function: fn(f64) -> f64| finished!(|[a, ..]: [u64; 3]| format.nearest(function(format.decode(a))));
+    let approximate =
+        |function: fn(f64) -> f64| finished!(|[a, ..]: [u64; 3]| format.nearest(function(format.decode(a))));
     match opcode {
         "add" => finished!(|sources| format.apply(Arithmetic::Add, round, sources)),
         "sub" => finished!(|sources| format.apply(Arithmetic::Subtract, round, sources)),
         "mul" => finished!(|sources| format.apply(Arithmetic::Multiply, round, sources)),
-        "fma" | "mad" if !instruction.has("oob") => finished!(|sources| format.apply(Arithmetic::Fused, round, sources)),
+        "fma" | "mad" if !instruction.has("oob") => {
+            finished!(|sources| format.apply(Arithmetic::Fused, round, sources))
+        }
         "div" => finished!(|sources| format.apply(Arithmetic::Divide, round, sources)),
-        "rcp" => finished!(|[a, ..]: [u64; 3]| format.apply(Arithmetic::Divide, round, [format.nearest(1.0), a, 0])),
+        "rcp" => finished!(|[a, ..]: [u64; 3]| format.apply(
+            Arithmetic::Divide,
+            round,
+            [format.nearest(1.0), a, 0]
+        )),
         "sqrt" => finished!(|[a, ..]: [u64; 3]| format.square_root(a, round)),
         "rsqrt" => approximate(|value| value.sqrt().recip()),
         "sin" => approximate(f64::sin),
@@ -230,16 +260,32 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
         "tanh" => approximate(f64::tanh),
         "abs" => finished!(|[a, ..]: [u64; 3]| a & !format.sign()),
         "neg" => finished!(|[a, ..]: [u64; 3]| a ^ format.sign()),
-        "copysign" => Some(lanewise(move |[sign, magnitude, ..]| sign & format.sign() | magnitude & !format.sign())),
+        "copysign" => {
+            Some(lanewise(move |[sign, magnitude, ..]| sign & format.sign() | magnitude & !format.sign()))
+        }
         "min" | "max" if instruction.operands.len() == 3 && !instruction.has("abs") => {
             let (greater, nan_wins) = (opcode == "max", instruction.has("NaN"));
-            finished!(|[a, b, _]: [u64; 3]| [a, b].into_iter().find(|&source| nan_wins && format.is_nan(source)).unwrap_or(format.extreme(a, b, greater)))
+            finished!(|[a, b, _]: [u64; 3]| [a, b]
+                .into_iter()
+                .find(|&source| nan_wins && format.is_nan(source))
+                .unwrap_or(format.extreme(a, b, greater)))
         }
         "testp" => {
-            let class = ["finite", "infinite", "number", "notanumber", "normal", "subnormal"].iter().position(|class| instruction.has(class))?;
+            let class = ["finite", "infinite", "number", "notanumber", "normal", "subnormal"]
+                .iter()
+                .position(|class| instruction.has(class))?;
             Some(lanewise(move |[a, ..]| {
-                let (value, subnormal) = (format.decode(a), format.own_bits(format.flush(a)) != format.own_bits(a));
-                [value.is_finite(), value.is_infinite(), !value.is_nan(), value.is_nan(), value.is_finite() && !subnormal, subnormal][class].into()
+                let (value, subnormal) =
+                    (format.decode(a), format.own_bits(format.flush(a)) != format.own_bits(a));
+                [
+                    value.is_finite(),
+                    value.is_infinite(),
+                    !value.is_nan(),
+                    value.is_nan(),
+                    value.is_finite() && !subnormal,
+                    subnormal,
+                ][class]
+                    .into()
             }))
         }
         _ => None,

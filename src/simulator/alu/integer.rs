@@ -16,11 +16,15 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
         ("sub", _) => each_half(ty, |[a, b, ..]| a.wrapping_sub(b)),
         // A multiplication's missing third source reads as zero.
         ("mul" | "mad", "lo") => lanewise(|[a, b, c, _]| a.wrapping_mul(b).wrapping_add(c)),
-        ("mul" | "mad", "wide") => lanewise(move |[a, b, c, _]| int.extend(a).wrapping_mul(int.extend(b)).wrapping_add(c)),
+        ("mul" | "mad", "wide") => {
+            lanewise(move |[a, b, c, _]| int.extend(a).wrapping_mul(int.extend(b)).wrapping_add(c))
+        }
         ("mul" | "mad", _) => lanewise(move |[a, b, c, _]| (high(a, b) as u64).wrapping_add(c)),
         ("mul24" | "mad24", _) if !saturating => {
             let (narrow, shift) = (Int { bits: 24, ..int }, if part == "hi" { 16 } else { 0 });
-            lanewise(move |[a, b, c, _]| (((narrow.value(a) * narrow.value(b)) >> shift) as u64).wrapping_add(c))
+            lanewise(move |[a, b, c, _]| {
+                (((narrow.value(a) * narrow.value(b)) >> shift) as u64).wrapping_add(c)
+            })
         }
         // PTX leaves division by zero to the machine, and the H100 sets every bit.
         ("div", _) => lanewise(move |[a, b, ..]| int.value(a).checked_div(int.value(b)).unwrap_or(-1) as u64),
@@ -29,12 +33,20 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
         ("neg", _) => lanewise(|[a, ..]| a.wrapping_neg()),
         ("min", _) => each_half(ty, move |[a, b, ..]| int.value(a).min(int.value(b)).max(floor) as u64),
         ("max", _) => each_half(ty, move |[a, b, ..]| int.value(a).max(int.value(b)).max(floor) as u64),
-        ("sad", _) => lanewise(move |[a, b, c, _]| (int.value(a).abs_diff(int.value(b)) as u64).wrapping_add(c)),
+        ("sad", _) => {
+            lanewise(move |[a, b, c, _]| (int.value(a).abs_diff(int.value(b)) as u64).wrapping_add(c))
+        }
         ("dp4a" | "dp2a", _) => {
-            let (a_bits, skipped) = if instruction.opcode() == "dp4a" { (8, 0) } else { (16, if part == "hi" { 16 } else { 0 }) };
-            let (left, right) = (Int { bits: a_bits, ..Int::of(instruction.types().next()?) }, Int { bits: 8, ..int });
-            let product = move |a: u64, b: u64, index| left.value(a >> (index * a_bits)) * right.value(b >> (skipped + index * 8));
-            lanewise(move |[a, b, c, _]| c.wrapping_add((0..32 / a_bits).map(|index| product(a, b, index)).sum::<i128>() as u64))
+            let (a_bits, skipped) =
+                if instruction.opcode() == "dp4a" { (8, 0) } else { (16, if part == "hi" { 16 } else { 0 }) };
+            let (left, right) =
+                (Int { bits: a_bits, ..Int::of(instruction.types().next()?) }, Int { bits: 8, ..int });
+            let product = move |a: u64, b: u64, index| {
+                left.value(a >> (index * a_bits)) * right.value(b >> (skipped + index * 8))
+            };
+            lanewise(move |[a, b, c, _]| {
+                c.wrapping_add((0..32 / a_bits).map(|index| product(a, b, index)).sum::<i128>() as u64)
+            })
         }
         _ => return packed_video(instruction),
     })
@@ -43,7 +55,8 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
 /// `vadd4` and its kin, without byte selectors, which is how the SIMD intrinsics use them.
 fn packed_video(instruction: &Instruction) -> Option<Compute> {
     let name = instruction.opcode().strip_prefix('v')?;
-    let (name, bits) = name.strip_suffix('2').map(|name| (name, 16)).or(name.strip_suffix('4').map(|name| (name, 8)))?;
+    let (name, bits) =
+        name.strip_suffix('2').map(|name| (name, 16)).or(name.strip_suffix('4').map(|name| (name, 8)))?;
     let types: Vec<_> = instruction.types().map(|ty| Int { bits, ..Int::of(ty) }).collect();
     let (result, &[left, right]) = (types.first().copied()?, types.last_chunk()?);
     let function: Box<dyn Fn(i128, i128) -> i128> = match name {
@@ -61,11 +74,17 @@ fn packed_video(instruction: &Instruction) -> Option<Compute> {
     };
     let (saturating, summing) = (instruction.has("sat"), instruction.has("add"));
     Some(lanewise(move |[a, b, c, _]| {
-        let parts = (0..32).step_by(bits as usize).map(|shift| (shift, function(left.value(a >> shift), right.value(b >> shift))));
+        let parts = (0..32)
+            .step_by(bits as usize)
+            .map(|shift| (shift, function(left.value(a >> shift), right.value(b >> shift))));
         if summing {
             return parts.fold(c, |sum, (_, part)| sum.wrapping_add(part as u64));
         }
-        parts.map(|(shift, part)| result.truncate(if saturating { result.saturate(part) } else { part as u64 }) << shift).sum()
+        parts
+            .map(|(shift, part)| {
+                result.truncate(if saturating { result.saturate(part) } else { part as u64 }) << shift
+            })
+            .sum()
     }))
 }
 
@@ -73,12 +92,17 @@ fn packed_video(instruction: &Instruction) -> Option<Compute> {
 pub fn with_carry(instruction: &Instruction) -> Option<[Compute; 2]> {
     let int = Int::of(instruction.types().last()?);
     let (opcode, high) = (instruction.opcode(), instruction.has("hi"));
-    let (subtracts, multiplies, takes_carry) = (opcode.starts_with("sub"), opcode.starts_with("mad"), opcode.ends_with('c'));
+    let (subtracts, multiplies, takes_carry) =
+        (opcode.starts_with("sub"), opcode.starts_with("mad"), opcode.ends_with('c'));
     let sum = move |[a, b, c, carry]: [u64; 4]| {
         let product = || (int.value(a).wrapping_mul(int.value(b)) >> if high { int.bits } else { 0 }) as u64;
-        let [left, right] = if multiplies { [product(), c] } else { [a, b] }.map(|term| i128::from(int.truncate(term)));
+        let [left, right] =
+            if multiplies { [product(), c] } else { [a, b] }.map(|term| i128::from(int.truncate(term)));
         let carry = i128::from(takes_carry && carry != 0);
         if subtracts { left - right - carry } else { left + right + carry }
     };
-    Some([lanewise(move |sources| sum(sources) as u64), lanewise(move |sources| (sum(sources) >> int.bits != 0).into())])
+    Some([
+        lanewise(move |sources| sum(sources) as u64),
+        lanewise(move |sources| (sum(sources) >> int.bits != 0).into()),
+    ])
 }

@@ -25,7 +25,8 @@ pub type Compute = Box<dyn Fn(u32, &Lanes, [&Lanes; 4])>;
 
 pub fn lanewise(function: impl Fn([u64; 4]) -> u64 + 'static) -> Compute {
     Box::new(move |mask, out, [a, b, c, d]| {
-        let one = |lane: usize| out[lane % 32].set(function([a, b, c, d].map(|source| source[lane % 32].get())));
+        let one =
+            |lane: usize| out[lane % 32].set(function([a, b, c, d].map(|source| source[lane % 32].get())));
         if mask == u32::MAX { (0..32).for_each(one) } else { lanes(mask).for_each(one) }
     })
 }
@@ -81,5 +82,7 @@ pub fn each_half(ty: Type, function: impl Fn([u64; 4]) -> u64 + 'static) -> Comp
     if !ty.paired {
         return lanewise(function);
     }
-    lanewise(move |sources| function(sources) & 0xffff | (function(sources.map(|source| source >> 16)) & 0xffff) << 16)
+    lanewise(move |sources| {
+        function(sources) & 0xffff | (function(sources.map(|source| source >> 16)) & 0xffff) << 16
+    })
 }

@@ -12,15 +12,20 @@ pub type Place = (StateSpace, u64);
 
 #[inline(always)]
 pub fn resolve(space: Option<StateSpace>, address: u64) -> Place {
-    const WINDOWED: [StateSpace; 4] = [StateSpace::Shared, StateSpace::Local, StateSpace::Constant, StateSpace::Parameter];
-    match space.or_else(|| WINDOWED.into_iter().find(|&space| address.wrapping_sub(window_of(space)) < WINDOW_BYTES)) {
+    const WINDOWED: [StateSpace; 4] =
+        [StateSpace::Shared, StateSpace::Local, StateSpace::Constant, StateSpace::Parameter];
+    match space
+        .or_else(|| WINDOWED.into_iter().find(|&space| address.wrapping_sub(window_of(space)) < WINDOW_BYTES))
+    {
         None | Some(StateSpace::Global) => (StateSpace::Global, address),
+        // An address from another space must fault here, as it does on a GPU.
+        Some(StateSpace::Parameter) if space.is_some() => (StateSpace::Parameter, address),
         Some(space) => (space, address % WINDOW_BYTES),
     }
 }
 
 fn within(memory: &[u8], address: u64, length: usize) -> Option<std::ops::Range<usize>> {
-    Some(address as usize..address as usize + length).filter(|range| range.end <= memory.len())
+    Some(address as usize..(address as usize).checked_add(length)?).filter(|range| range.end <= memory.len())
 }
 
 impl Runner<'_> {
@@ -30,7 +35,13 @@ impl Runner<'_> {
             StateSpace::Shared => &*self.shared,
             StateSpace::Local => &self.warp.local[lane],
             StateSpace::Parameter => &self.launch.arguments,
-            _ => return self.machine.memory.read(window_of(space) + address, into).ok_or(Fault::IllegalAddress),
+            _ => {
+                return self
+                    .machine
+                    .memory
+                    .read(window_of(space) + address, into)
+                    .ok_or(Fault::IllegalAddress);
+            }
         };
         Ok(into.copy_from_slice(&memory[within(memory, address, into.len()).ok_or(Fault::IllegalAddress)?]))
     }
@@ -40,7 +51,9 @@ impl Runner<'_> {
         let memory = match space {
             StateSpace::Shared => &mut *self.shared,
             StateSpace::Local => &mut self.warp.local[lane],
-            StateSpace::Global => return self.machine.memory.write(address, from).ok_or(Fault::IllegalAddress),
+            StateSpace::Global => {
+                return self.machine.memory.write(address, from).ok_or(Fault::IllegalAddress);
+            }
             _ => return Err(Fault::IllegalAddress),
         };
         let range = within(memory, address, from.len()).ok_or(Fault::IllegalAddress)?;
@@ -50,7 +63,9 @@ impl Runner<'_> {
     /// Each lane's place, checked for alignment.
     fn places(&self, frame: &Frame, mask: u32, address: Address, bytes: usize) -> Result<[Place; 32], Fault> {
         let base = frame.read(&self.warp.registers, address.base);
-        let places = base.each_ref().map(|base| resolve(address.space, base.get().wrapping_add_signed(address.offset)));
+        let places = base
+            .each_ref()
+            .map(|base| resolve(address.space, base.get().wrapping_add_signed(address.offset)));
         let misaligned = lanes(mask).any(|lane| places[lane].1 & (bytes as u64 - 1) != 0);
         if misaligned { Err(Fault::Misaligned) } else { Ok(places) }
     }
@@ -69,20 +84,39 @@ impl Runner<'_> {
         })
     }
 
-    fn access_element<const BYTES: usize>(&mut self, frame: &Frame, mask: u32, access: &MemoryAccess, places: &[Place; 32], element: usize) -> Result<(), Fault> {
+    fn access_element<const BYTES: usize>(
+        &mut self,
+        frame: &Frame,
+        mask: u32,
+        access: &MemoryAccess,
+        places: &[Place; 32],
+        element: usize,
+    ) -> Result<(), Fault> {
         let first = mask.trailing_zeros() as usize;
         // The hooks' own traffic says nothing about whether the program makes progress.
-        let is_watched = !frame.code.is_hook && places[first].0 != StateSpace::Local && (access.polls || access.op != Op::Load) && !self.machine.is_ring(places[first].1);
+        let is_watched = !frame.code.is_hook
+            && places[first].0 != StateSpace::Local
+            && (access.polls || access.op != Op::Load)
+            && !self.machine.is_ring(places[first].1);
         for lane in lanes(mask) {
             let place = (places[lane].0, places[lane].1.wrapping_add((element * BYTES) as u64));
-            let operand = |index: usize| access.from.get(index).map_or(0, |&source| frame.read(&self.warp.registers, source)[lane].get());
+            let operand = |index: usize| {
+                access
+                    .from
+                    .get(index)
+                    .map_or(0, |&source| frame.read(&self.warp.registers, source)[lane].get())
+            };
             let mut bytes = [0; 8];
             if access.op != Op::Store || is_watched {
                 self.read(lane, place, &mut bytes[..BYTES])?;
             }
             let old = u64::from_le_bytes(bytes);
             if access.op != Op::Load {
-                let new = access.update.as_ref().map_or(operand(element), |update| update(old, operand(element), operand(1))).to_le_bytes();
+                let new = access
+                    .update
+                    .as_ref()
+                    .map_or(operand(element), |update| update(old, operand(element), operand(1)))
+                    .to_le_bytes();
                 self.write(lane, place, &new[..BYTES])?;
                 if is_watched && new[..BYTES] != bytes[..BYTES] {
                     self.warp.spin.note_change();
@@ -99,9 +133,20 @@ impl Runner<'_> {
         Ok(())
     }
 
-    pub(super) fn copy(&mut self, frame: &Frame, mask: u32, [to, from]: [Address; 2], bytes: usize, present: Source) -> Result<(), Fault> {
-        let present = frame.read(&self.warp.registers, present).each_ref().map(|count| (count.get() as u32 as usize).min(bytes));
-        let reading = lanes(mask).filter(|&lane| present[lane] > 0).fold(0, |reading, lane| reading | 1 << lane);
+    pub(super) fn copy(
+        &mut self,
+        frame: &Frame,
+        mask: u32,
+        [to, from]: [Address; 2],
+        bytes: usize,
+        present: Source,
+    ) -> Result<(), Fault> {
+        let present = frame
+            .read(&self.warp.registers, present)
+            .each_ref()
+            .map(|count| (count.get() as u32 as usize).min(bytes));
+        let reading =
+            lanes(mask).filter(|&lane| present[lane] > 0).fold(0, |reading, lane| reading | 1 << lane);
         let (to, from) = (self.places(frame, mask, to, bytes)?, self.places(frame, reading, from, bytes)?);
         self.audit(frame, reading, Op::Load, bytes, &from);
         self.audit(frame, mask, Op::Store, bytes, &to);
@@ -119,13 +164,31 @@ impl Runner<'_> {
         if self.machine.audit.is_none() || frame.code.is_hook {
             return;
         }
-        let spaces = [(StateSpace::Global, Space::Global), (StateSpace::Shared, Space::Shared), (StateSpace::Local, Space::Local), (StateSpace::Constant, Space::Constant)];
+        let spaces = [
+            (StateSpace::Global, Space::Global),
+            (StateSpace::Shared, Space::Shared),
+            (StateSpace::Local, Space::Local),
+            (StateSpace::Constant, Space::Constant),
+        ];
         for (state_space, space) in spaces {
-            let mask = lanes(mask).filter(|&lane| places[lane].0 == state_space).fold(0, |mask, lane| mask | 1 << lane);
+            let mask = lanes(mask)
+                .filter(|&lane| places[lane].0 == state_space)
+                .fold(0, |mask, lane| mask | 1 << lane);
             let addresses: Vec<_> = lanes(mask).map(|lane| places[lane].1).collect();
             if mask != 0 && !(space == Space::Global && self.machine.belongs_to_hooks(addresses[0])) {
-                let request = super::super::audit::Executed { block: self.block as u32, warp: self.warp.index, space, op, size: bytes as u32, mask, addresses };
-                self.machine.audit.as_mut().map(|audit| audit.add(request, frame.code.steps[frame.position].line.as_ref()));
+                let request = super::super::audit::Executed {
+                    block: self.block as u32,
+                    warp: self.warp.index,
+                    space,
+                    op,
+                    size: bytes as u32,
+                    mask,
+                    addresses,
+                };
+                self.machine
+                    .audit
+                    .as_mut()
+                    .map(|audit| audit.add(request, frame.code.steps[frame.position].line.as_ref()));
             }
         }
     }

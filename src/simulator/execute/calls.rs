@@ -18,7 +18,9 @@ impl Runner<'_> {
     pub(super) fn call(&mut self, path: &mut Path, mask: u32, call: &Call) -> Result<(), Fault> {
         let targets = path.frame.read(&self.warp.registers, call.target);
         let target = targets[mask.trailing_zeros() as usize].get();
-        let elsewhere = lanes(mask).filter(|&lane| targets[lane].get() != target).fold(0, |others, lane| others | 1 << lane);
+        let elsewhere = lanes(mask)
+            .filter(|&lane| targets[lane].get() != target)
+            .fold(0, |others, lane| others | 1 << lane);
         let next = path.frame.position + 1;
         self.divert(path, path.mask & !mask, next);
         self.divert(path, elsewhere, next - 1);
@@ -32,7 +34,12 @@ impl Runner<'_> {
             }
         };
         let caller = &path.frame;
-        let frame = Frame { code, position: 0, first_register: caller.first_register + caller.code.registers, first_local: caller.first_local + caller.code.local_bytes };
+        let frame = Frame {
+            code,
+            position: 0,
+            first_register: caller.first_register + caller.code.registers,
+            first_local: caller.first_local + caller.code.local_bytes,
+        };
         if path.callers.len() >= MAX_DEPTH || frame.first_local + frame.code.local_bytes > MAX_LOCAL_BYTES {
             return Err(Fault::IllegalAddress);
         }
@@ -57,7 +64,9 @@ impl Runner<'_> {
 
     fn pass(&mut self, mask: u32, (to, to_slots): (&Frame, &[Slot]), (from, from_slots): (&Frame, &[Slot])) {
         let super::Warp { registers, local, .. } = &mut *self.warp;
-        let range = |frame: &Frame, offset: u64, length: u64| (frame.first_local + offset) as usize..(frame.first_local + offset + length) as usize;
+        let range = |frame: &Frame, offset: u64, length: u64| {
+            (frame.first_local + offset) as usize..(frame.first_local + offset + length) as usize
+        };
         for (&to_slot, &from_slot) in to_slots.iter().zip(from_slots) {
             match (to_slot, from_slot) {
                 (Slot::Value(target), Slot::Value(source)) => {
@@ -65,14 +74,25 @@ impl Runner<'_> {
                     lanes(mask).for_each(|lane| target[lane].set(source[lane].get()));
                 }
                 (Slot::Bytes { offset: start, length: room }, Slot::Bytes { offset, length }) => {
-                    lanes(mask).for_each(|lane| local[lane].copy_within(range(from, offset, length.min(room)), (to.first_local + start) as usize));
+                    lanes(mask).for_each(|lane| {
+                        local[lane].copy_within(
+                            range(from, offset, length.min(room)),
+                            (to.first_local + start) as usize,
+                        )
+                    });
                 }
                 (Slot::Bytes { offset, length }, Slot::Value(source)) => lanes(mask).for_each(|lane| {
                     let bytes = from.read(registers, source)[lane].get().to_le_bytes();
-                    local[lane][range(to, offset, length)].iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+                    local[lane][range(to, offset, length)]
+                        .iter_mut()
+                        .zip(bytes)
+                        .for_each(|(place, byte)| *place = byte);
                 }),
                 (Slot::Value(target), Slot::Bytes { offset, length }) => lanes(mask).for_each(|lane| {
-                    let value = local[lane][range(from, offset, length.min(8))].iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+                    let value = local[lane][range(from, offset, length.min(8))]
+                        .iter()
+                        .rev()
+                        .fold(0, |value, &byte| value << 8 | u64::from(byte));
                     to.read(registers, target)[lane].set(value);
                 }),
             }
@@ -81,24 +101,41 @@ impl Runner<'_> {
 
     fn builtin(&mut self, builtin: Builtin, path: &Path, call: &Call) -> Result<(), Fault> {
         for lane in lanes(path.mask) {
-            let value_of = |slot: Option<&Slot>| if let Some(&Slot::Value(source)) = slot { path.frame.read(&self.warp.registers, source)[lane].get() } else { 0 };
-            let [first, second, third, fourth] = std::array::from_fn(|index| value_of(call.arguments.get(index)));
+            let value_of = |slot: Option<&Slot>| {
+                if let Some(&Slot::Value(source)) = slot {
+                    path.frame.read(&self.warp.registers, source)[lane].get()
+                } else {
+                    0
+                }
+            };
+            let [first, second, third, fourth] =
+                std::array::from_fn(|index| value_of(call.arguments.get(index)));
             let result = match builtin {
                 Builtin::Printf => {
-                    let (text, count) = printf::format(&self.string(lane, first)?, &mut Arguments { runner: self, lane, next: second })?;
+                    let (text, count) = printf::format(
+                        &self.string(lane, first)?,
+                        &mut Arguments { runner: self, lane, next: second },
+                    )?;
                     self.machine.output.extend(text);
                     count
                 }
                 Builtin::AssertFail => {
-                    let text = |address| self.string(lane, address).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                    let text = |address| {
+                        self.string(lane, address).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+                    };
                     let ([bx, by, bz], [x, y, z]) = (self.block_index(), self.thread_index(lane));
-                    let (file, line, function, condition) = (text(second)?, third as u32, text(fourth)?, text(first)?);
-                    eprintln!("{file}:{line}: {function}: block: [{bx},{by},{bz}], thread: [{x},{y},{z}] Assertion `{condition}` failed.");
+                    let (file, line, function, condition) =
+                        (text(second)?, third as u32, text(fourth)?, text(first)?);
+                    eprintln!(
+                        "{file}:{line}: {function}: block: [{bx},{by},{bz}], thread: [{x},{y},{z}] Assertion `{condition}` failed."
+                    );
                     0
                 }
                 Builtin::Malloc => {
                     let machine = &mut *self.machine;
-                    let address = (first <= machine.heap_left).then(|| machine.memory.allocate(first, Part::Device)).flatten();
+                    let address = (first <= machine.heap_left)
+                        .then(|| machine.memory.allocate(first, Part::Device))
+                        .flatten();
                     machine.heap_blocks.extend(address.map(|address| (address, first)));
                     machine.heap_left -= address.map_or(0, |_| first);
                     address.unwrap_or(0)
@@ -135,7 +172,8 @@ struct Arguments<'a, 'r> {
 
 impl printf::Arguments for Arguments<'_, '_> {
     fn take(&mut self, bytes: usize) -> Result<u64, Fault> {
-        let (address, mut value) = (self.next.checked_next_multiple_of(bytes as u64).ok_or(Fault::IllegalAddress)?, [0; 8]);
+        let (address, mut value) =
+            (self.next.checked_next_multiple_of(bytes as u64).ok_or(Fault::IllegalAddress)?, [0; 8]);
         self.runner.read(self.lane, resolve(None, address), &mut value[..bytes])?;
         self.next = address + bytes as u64;
         Ok(u64::from_le_bytes(value))

@@ -8,7 +8,9 @@ use crate::model::lanes;
 /// Runs the operation at once if `path` holds all the lanes that it names, which is the usual case.
 pub fn try_alone(warp: &Warp, path: &Path, mask: u32, operation: &Collective) -> bool {
     let members = path.frame.read(&warp.registers, operation.members);
-    if members[0].get() as u32 & warp.alive & !mask != 0 || members.iter().any(|own| own.get() != members[0].get()) {
+    if members[0].get() as u32 & warp.alive & !mask != 0
+        || members.iter().any(|own| own.get() != members[0].get())
+    {
         let named = lanes(mask).fold(0, |named, lane| named | members[lane].get() as u32);
         if named & warp.alive & !mask != 0 {
             return false;
@@ -28,11 +30,14 @@ pub fn release_waiting(warp: &mut Warp) {
         let Action::Collective(operation) = path.action() else { continue };
         waiting |= path.mask;
         for lane in lanes(path.mask) {
-            members[lane] = path.frame.read(&warp.registers, operation.members)[lane].get() as u32 & warp.alive;
+            members[lane] =
+                path.frame.read(&warp.registers, operation.members)[lane].get() as u32 & warp.alive;
             values[lane] = path.frame.read(&warp.registers, operation.from[0])[lane].get();
         }
     }
-    let is_complete = |&lane: &usize| members[lane] & !waiting == 0 && lanes(members[lane]).all(|other| members[other] == members[lane]);
+    let is_complete = |&lane: &usize| {
+        members[lane] & !waiting == 0 && lanes(members[lane]).all(|other| members[other] == members[lane])
+    };
     let complete = lanes(waiting).filter(is_complete).fold(0, |mask, lane| mask | 1 << lane);
     for mut path in warp.paths.extract_if(.., |path| path.mask & complete != 0).collect::<Vec<_>>() {
         let mut done = path.split_off(path.mask & complete);
@@ -45,25 +50,51 @@ pub fn release_waiting(warp: &mut Warp) {
     }
 }
 
-fn finish(path: &Path, mask: u32, operation: &Collective, registers: &[Lanes], values: &[u64; 32], alive: u32) {
+fn finish(
+    path: &Path,
+    mask: u32,
+    operation: &Collective,
+    registers: &[Lanes],
+    values: &[u64; 32],
+    alive: u32,
+) {
     let read = |source| path.frame.read(registers, source);
-    let (members, selector, bounds) = (read(operation.members), read(operation.from[1]), read(operation.from[2]));
+    let (members, selector, bounds) =
+        (read(operation.members), read(operation.from[1]), read(operation.from[2]));
     let [result, predicate] = operation.to.map(|register| read(Source::Register(register)));
-    let lanes_where = |test: &dyn Fn(u64) -> bool| values.iter().enumerate().fold(0, |found, (lane, &value)| found | u32::from(test(value)) << lane);
-    let yes = if matches!(operation.kind, CollectiveKind::Vote(_)) { lanes_where(&|value| value & 1 != 0) } else { 0 };
+    let lanes_where = |test: &dyn Fn(u64) -> bool| {
+        values.iter().enumerate().fold(0, |found, (lane, &value)| found | u32::from(test(value)) << lane)
+    };
+    let yes = if matches!(operation.kind, CollectiveKind::Vote(_)) {
+        lanes_where(&|value| value & 1 != 0)
+    } else {
+        0
+    };
     for lane in lanes(mask) {
         let members = members[lane].get() as u32 & alive;
-        let matching = |int: super::super::alu::Int| lanes_where(&|value| int.truncate(value ^ values[lane]) == 0) & members;
+        let matching = |int: super::super::alu::Int| {
+            lanes_where(&|value| int.truncate(value ^ values[lane]) == 0) & members
+        };
         let (value, flag) = match operation.kind {
             CollectiveKind::Sync => continue,
             CollectiveKind::Vote(verdict) => (verdict(yes & members, members).into(), false),
             CollectiveKind::MatchAny(int) => (matching(int).into(), false),
             CollectiveKind::MatchAll(int) if matching(int) == members => (members.into(), true),
             CollectiveKind::MatchAll(_) => (0, false),
-            CollectiveKind::Reduce(int, combine) => (lanes(members).map(|other| int.value(values[other])).reduce(combine).unwrap_or(0) as u64, false),
-            CollectiveKind::Elect => (members.trailing_zeros().into(), members.trailing_zeros() as usize == lane),
+            CollectiveKind::Reduce(int, combine) => (
+                lanes(members).map(|other| int.value(values[other])).reduce(combine).unwrap_or(0) as u64,
+                false,
+            ),
+            CollectiveKind::Elect => {
+                (members.trailing_zeros().into(), members.trailing_zeros() as usize == lane)
+            }
             shuffle => {
-                let source = shuffle_source(shuffle, lane as i32, selector[lane].get() as i32 & 31, bounds[lane].get() as i32);
+                let source = shuffle_source(
+                    shuffle,
+                    lane as i32,
+                    selector[lane].get() as i32 & 31,
+                    bounds[lane].get() as i32,
+                );
                 (values[source.unwrap_or(lane)], source.is_some())
             }
         };

@@ -57,7 +57,8 @@ pub enum Progress {
 
 impl Grid {
     pub fn new(mut launch: Launch) -> Grid {
-        launch.thread_indices = (0..launch.block.iter().product()).map(|thread| coordinates(thread, launch.block)).collect();
+        launch.thread_indices =
+            (0..launch.block.iter().product()).map(|thread| coordinates(thread, launch.block)).collect();
         Grid { launch, next_block: 0, resident: Vec::new(), spare: Vec::new() }
     }
 
@@ -67,19 +68,32 @@ impl Grid {
         for block in &mut self.resident {
             for warp in block.warps.iter_mut().filter(|warp| warp.alive != 0) {
                 let (shared, arrivals) = (&mut block.shared[..], &mut block.arrivals);
-                wants_company |= Runner { machine, launch: &self.launch, block: block.index, shared, arrivals, warp, turns_left: SLICE_TURNS }.run_slice()?;
+                wants_company |= Runner {
+                    machine,
+                    launch: &self.launch,
+                    block: block.index,
+                    shared,
+                    arrivals,
+                    warp,
+                    turns_left: SLICE_TURNS,
+                }
+                .run_slice()?;
             }
             block.open_barriers();
             progress = block.warps.iter().map(progress_of).fold(progress, Progress::max);
         }
-        self.spare.extend(self.resident.extract_if(.., |block| block.warps.iter().all(|warp| warp.alive == 0)));
+        self.spare
+            .extend(self.resident.extract_if(.., |block| block.warps.iter().all(|warp| warp.alive == 0)));
         let wanted = if wants_company { self.resident.len() } else { usize::from(self.resident.is_empty()) };
         let started = (0..wanted).filter(|_| self.start_block()).count();
         Ok(if started > 0 { Progress::Working } else { progress })
     }
 
     pub fn waits_for_host(&self) -> bool {
-        self.resident.iter().flat_map(|block| &block.warps).any(|warp| warp.alive != 0 && warp.spin.waits_for_host)
+        self.resident
+            .iter()
+            .flat_map(|block| &block.warps)
+            .any(|warp| warp.alive != 0 && warp.spin.waits_for_host)
     }
 
     /// Counts the paths that wait, by line and by what they wait for.
@@ -97,16 +111,27 @@ impl Grid {
     fn start_block(&mut self) -> bool {
         let launch = &self.launch;
         let threads = launch.thread_indices.len();
-        if self.next_block == launch.grid.iter().product::<u64>() || (self.resident.len() + 1) * threads.div_ceil(32).max(2) > MAX_RESIDENT_WARPS {
+        if self.next_block == launch.grid.iter().product::<u64>()
+            || (self.resident.len() + 1) * threads.div_ceil(32).max(2) > MAX_RESIDENT_WARPS
+        {
             return false;
         }
-        let mut block = Block { index: self.next_block, arrivals: Default::default(), ..self.spare.pop().unwrap_or_default() };
+        let mut block = Block {
+            index: self.next_block,
+            arrivals: Default::default(),
+            ..self.spare.pop().unwrap_or_default()
+        };
         block.shared.clear();
-        block.shared.resize((launch.kernel.static_shared_end + launch.dynamic_shared_bytes).next_multiple_of(128) as usize, 0);
+        block.shared.resize(
+            (launch.kernel.static_shared_end + launch.dynamic_shared_bytes).next_multiple_of(128) as usize,
+            0,
+        );
         block.warps.resize_with(threads.div_ceil(32), Warp::default);
         for (index, warp) in block.warps.iter_mut().enumerate() {
-            let frame = Frame { code: launch.kernel.code.clone(), position: 0, first_register: 0, first_local: 0 };
-            (warp.index, warp.alive, warp.spin) = (index as u32, u32::MAX >> (32 - (threads - index * 32).min(32)), Default::default());
+            let frame =
+                Frame { code: launch.kernel.code.clone(), position: 0, first_register: 0, first_local: 0 };
+            (warp.index, warp.alive, warp.spin) =
+                (index as u32, u32::MAX >> (32 - (threads - index * 32).min(32)), Default::default());
             warp.make_room(&frame);
             warp.paths.push(Path { mask: warp.alive, frame, callers: Vec::new(), state: State::Ready });
         }
@@ -118,7 +143,11 @@ impl Grid {
 
 fn progress_of(warp: &Warp) -> Progress {
     let of_path = |path: &Path| match path.state {
-        State::Yielded | State::Ready if warp.spin.is_spinning && warp.paths.iter().all(|other| other.state != State::Ready) => Progress::Spinning,
+        State::Yielded | State::Ready
+            if warp.spin.is_spinning && warp.paths.iter().all(|other| other.state != State::Ready) =>
+        {
+            Progress::Spinning
+        }
         State::Yielded | State::Ready => Progress::Working,
         State::AtBarrier { .. } | State::AtCollective => Progress::Blocked,
     };
@@ -129,33 +158,49 @@ impl Block {
     fn open_barriers(&mut self) {
         // A warp has arrived once all its living lanes have, on whichever paths.
         let barrier_of = |warp: &Warp| match warp.paths.first()?.state {
-            state @ State::AtBarrier { number, threads } if warp.paths.iter().all(|path| path.state == state) => Some((number as usize, threads)),
+            state @ State::AtBarrier { number, threads }
+                if warp.paths.iter().all(|path| path.state == state) =>
+            {
+                Some((number as usize, threads))
+            }
             _ => None,
         };
-        let (mut arrivals, living) = (self.arrivals, self.warps.iter().filter(|warp| warp.alive != 0).count() as u64);
+        let (mut arrivals, living) =
+            (self.arrivals, self.warps.iter().filter(|warp| warp.alive != 0).count() as u64);
         for (number, threads) in self.warps.iter().filter_map(barrier_of) {
             arrivals[number] = [arrivals[number][0] + 32, threads];
         }
         for (number, [arrived, threads]) in arrivals.into_iter().enumerate() {
             if arrived > 0 && arrived >= if threads == 0 { living * 32 } else { threads } {
                 self.arrivals[number] = [0, 0];
-                open(self.warps.iter_mut().filter(|warp| barrier_of(warp).is_some_and(|(own, _)| own == number)).collect());
+                open(
+                    self.warps
+                        .iter_mut()
+                        .filter(|warp| barrier_of(warp).is_some_and(|(own, _)| own == number))
+                        .collect(),
+                );
             }
         }
     }
 }
 
 fn open(warps: Vec<&mut Warp>) {
-    let reduction_of = |path: &Path| if let Action::Barrier(barrier) = path.action() { barrier.reduction } else { None };
+    let reduction_of =
+        |path: &Path| if let Action::Barrier(barrier) = path.action() { barrier.reduction } else { None };
     let (mut yes, mut all) = (0, 0);
     for (warp, path) in warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path))) {
-        yes += reduction_of(path).map_or(0, |reduction| (true_lanes(path.frame.read(&warp.registers, reduction.vote)) & path.mask).count_ones());
+        yes += reduction_of(path).map_or(0, |reduction| {
+            (true_lanes(path.frame.read(&warp.registers, reduction.vote)) & path.mask).count_ones()
+        });
         all += path.mask.count_ones();
     }
     for warp in warps {
         warp.release(|path, registers| {
             let Some(reduction) = reduction_of(path) else { return };
-            lanes(path.mask).for_each(|lane| path.frame.read(registers, Source::Register(reduction.to))[lane].set((reduction.result)(yes, all).into()));
+            lanes(path.mask).for_each(|lane| {
+                path.frame.read(registers, Source::Register(reduction.to))[lane]
+                    .set((reduction.result)(yes, all).into())
+            });
         });
     }
 }

@@ -60,7 +60,11 @@ impl Runner<'_> {
     /// Runs until the warp has ended, waits, or has used its slice. Returns whether it wants others to run.
     fn run_slice(&mut self) -> Result<bool, Stop> {
         if self.warp.paths.iter().all(|path| path.state != State::Ready) {
-            self.warp.paths.iter_mut().filter(|path| path.state == State::Yielded).for_each(|path| path.state = State::Ready);
+            self.warp
+                .paths
+                .iter_mut()
+                .filter(|path| path.state == State::Yielded)
+                .for_each(|path| path.state = State::Ready);
         }
         while let Some(mut path) = self.warp.take_ready() {
             self.warp.spin.is_spinning = false;
@@ -87,14 +91,22 @@ impl Runner<'_> {
         loop {
             let (frame, position) = (&path.frame, path.frame.position);
             let (step, registers) = (&code.steps[position], &self.warp.registers[..]);
-            let mask = step.guard.map_or(path.mask, |guard| path.mask & true_lanes(frame.read(registers, Source::Register(guard))));
+            let mask = step.guard.map_or(path.mask, |guard| {
+                path.mask & true_lanes(frame.read(registers, Source::Register(guard)))
+            });
             let mut next = position + 1;
             match &step.action {
                 _ if mask == 0 => {}
-                Action::Compute { function, to, from } => function(mask, frame.read(registers, Source::Register(*to)), from.map(|source| frame.read(registers, source))),
+                Action::Compute { function, to, from } => function(
+                    mask,
+                    frame.read(registers, Source::Register(*to)),
+                    from.map(|source| frame.read(registers, source)),
+                ),
                 Action::Read { what, to } => self.read_special(path, mask, *what, Source::Register(*to))?,
                 Action::Memory(access) => self.access(frame, mask, access)?,
-                &Action::AsyncCopy { to, from, bytes, present } => self.copy(frame, mask, [to, from], bytes as usize, present)?,
+                &Action::AsyncCopy { to, from, bytes, present } => {
+                    self.copy(frame, mask, [to, from], bytes as usize, present)?
+                }
                 Action::Collective(operation) if collective::try_alone(self.warp, path, mask, operation) => {}
                 &Action::Jump(target) if mask == path.mask => {
                     next = target;
@@ -117,11 +129,14 @@ impl Runner<'_> {
     /// The steps after which another path may have to run. All the lanes of `path` take part.
     fn change_course(&mut self, path: &mut Path, action: &Action) -> Result<(), Fault> {
         let first = path.mask.trailing_zeros() as usize;
-        let value = |source, lane: usize| u64::from(path.frame.read(&self.warp.registers, source)[lane].get() as u32);
+        let value =
+            |source, lane: usize| u64::from(path.frame.read(&self.warp.registers, source)[lane].get() as u32);
         match action {
             &Action::Jump(target) => path.frame.position = target,
             &Action::JumpIndexed(index, ref targets) => {
-                let choices: Vec<_> = lanes(path.mask).map(|lane| Some((lane, *targets.get(value(index, lane) as usize)?))).collect();
+                let choices: Vec<_> = lanes(path.mask)
+                    .map(|lane| Some((lane, *targets.get(value(index, lane) as usize)?)))
+                    .collect();
                 for choice in choices {
                     let (lane, target) = choice.ok_or(Fault::InvalidCall)?;
                     self.divert(path, 1 << lane, target);

@@ -16,7 +16,9 @@ pub fn format(mut rest: &[u8], arguments: &mut impl Arguments) -> Result<(Vec<u8
     while let Some(start) = rest.iter().position(|&byte| byte == b'%') {
         text.extend(&rest[..start]);
         rest = &rest[start..];
-        let Some(end) = rest.iter().skip(1).position(|byte| !b"-+ #0123456789.*hlzjt".contains(byte)) else { break };
+        let Some(end) = rest.iter().skip(1).position(|byte| !b"-+ #0123456789.*hlzjt".contains(byte)) else {
+            break;
+        };
         let (whole, letter) = (&rest[..end + 2], rest[end + 1]);
         rest = &rest[end + 2..];
         let is_long = whole.iter().any(|byte| b"lzjt".contains(byte));
@@ -43,7 +45,9 @@ pub fn format(mut rest: &[u8], arguments: &mut impl Arguments) -> Result<(Vec<u8
             b'%' => text.push(b'%'),
             b'd' | b'i' | b'u' | b'o' | b'x' | b'X' if is_long => convert!(b"ll", arguments.take(8)?),
             b'd' | b'i' | b'u' | b'o' | b'x' | b'X' | b'c' => convert!(b"", arguments.take(4)? as u32),
-            b'f' | b'F' | b'e' | b'E' | b'g' | b'G' | b'a' | b'A' => convert!(b"", f64::from_bits(arguments.take(8)?)),
+            b'f' | b'F' | b'e' | b'E' | b'g' | b'G' | b'a' | b'A' => {
+                convert!(b"", f64::from_bits(arguments.take(8)?))
+            }
             b'p' => convert!(b"", arguments.take(8)? as *const u8),
             b's' => {
                 let string = match arguments.take(8)? {

@@ -19,7 +19,9 @@ pub struct Detector {
 
 impl Detector {
     pub fn note_poll(&mut self, address: u64, value: u64) {
-        self.polled = self.polled.wrapping_add((address ^ value.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
+        self.polled = self
+            .polled
+            .wrapping_add((address ^ value.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
         self.waits_for_host |= super::super::memory::Memory::is_host_visible(address);
     }
 

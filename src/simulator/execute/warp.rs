@@ -21,7 +21,10 @@ pub enum State {
     /// It spins, and lets the warp's other paths go first.
     Yielded,
     AtCollective,
-    AtBarrier { number: u64, threads: u64 },
+    AtBarrier {
+        number: u64,
+        threads: u64,
+    },
 }
 
 /// Lanes that are at the same place, reached through the same calls.
@@ -62,7 +65,11 @@ impl Path {
 
     /// The innermost line of the user's own code, else the innermost.
     pub fn line(&self) -> Option<Line> {
-        let lines = || self.frames().rev().filter_map(|frame| frame.code.steps[..=frame.position].iter().rev().find_map(|step| step.line.as_ref()));
+        let lines = || {
+            self.frames().rev().filter_map(|frame| {
+                frame.code.steps[..=frame.position].iter().rev().find_map(|step| step.line.as_ref())
+            })
+        };
         lines().find(|line| line.is_users).or(lines().next()).cloned()
     }
 
@@ -91,7 +98,10 @@ pub fn true_lanes(predicate: &Lanes) -> u32 {
 impl Warp {
     /// Makes room for a frame's registers and local memory.
     pub fn make_room(&mut self, frame: &Frame) {
-        let (registers, local) = (frame.first_register + frame.code.registers, (frame.first_local + frame.code.local_bytes) as usize);
+        let (registers, local) = (
+            frame.first_register + frame.code.registers,
+            (frame.first_local + frame.code.local_bytes) as usize,
+        );
         if self.registers.len() < registers {
             self.registers.resize_with(registers, Lanes::default);
         }
@@ -106,10 +116,15 @@ impl Warp {
             return;
         }
         let is_running = |state| matches!(state, State::Ready | State::Yielded);
-        let joins = |other: &&mut Path| (other.state == path.state || is_running(other.state) && is_running(path.state)) && other.compare_progress(&path).is_eq();
+        let joins = |other: &&mut Path| {
+            (other.state == path.state || is_running(other.state) && is_running(path.state))
+                && other.compare_progress(&path).is_eq()
+        };
         match self.paths.iter_mut().find(joins) {
             Some(other) => (other.mask, other.state) = (other.mask | path.mask, path.state),
-            None => self.paths.insert(self.paths.partition_point(|other| other.compare_progress(&path).is_gt()), path),
+            None => self
+                .paths
+                .insert(self.paths.partition_point(|other| other.compare_progress(&path).is_gt()), path),
         }
     }
 
@@ -122,10 +137,16 @@ impl Warp {
     pub fn meeting_point(&self, path: &Path) -> usize {
         let depth = path.callers.len();
         let in_same_call = |other: &&Path| {
-            other.callers.len() >= depth && other.frames().zip(path.frames()).all(|(a, b)| Rc::ptr_eq(&a.code, &b.code))
+            other.callers.len() >= depth
+                && other.frames().zip(path.frames()).all(|(a, b)| Rc::ptr_eq(&a.code, &b.code))
                 && other.callers.iter().zip(&path.callers).all(|(a, b)| a.position == b.position)
         };
-        let positions = self.paths.iter().filter(|other| other.state == State::Ready).filter(in_same_call).map(|other| other.callers.get(depth).unwrap_or(&other.frame).position);
+        let positions = self
+            .paths
+            .iter()
+            .filter(|other| other.state == State::Ready)
+            .filter(in_same_call)
+            .map(|other| other.callers.get(depth).unwrap_or(&other.frame).position);
         positions.min().unwrap_or(usize::MAX)
     }
 

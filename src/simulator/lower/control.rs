@@ -24,12 +24,14 @@ impl<'f> Lowering<'f> {
             "call" => self.call(operands)?,
             "activemask" => Action::Read { what: Special::ActiveMask, to: self.destination(first?)? },
             // Memory is sequentially consistent here, and there are no caches and no overlapping launches.
-            "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol" | "setmaxnreg" | "createpolicy" | "applypriority" => return Some(()),
+            "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol"
+            | "setmaxnreg" | "createpolicy" | "applypriority" => return Some(()),
             "bar" | "barrier" if instruction.has("cluster") => return None,
             "bar" | "barrier" if !instruction.has("warp") => Action::Barrier(self.barrier(operands)?),
             _ => Action::Collective(self.collective(operands)?),
         };
-        let ends_block = matches!(action, Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit);
+        let ends_block =
+            matches!(action, Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit);
         self.emit(action);
         if ends_block {
             let next = self.new_block();
@@ -55,10 +57,15 @@ impl<'f> Lowering<'f> {
             Operand::Name(name, 0) => self.slot_named(name),
             literal => Some(Slot::Value(self.source(literal, None, &mut operands.temporaries)?)),
         };
-        let (results, arguments) = (results.iter().map(&mut slot).collect::<Option<_>>()?, arguments.iter().map(&mut slot).collect::<Option<_>>()?);
+        let (results, arguments) = (
+            results.iter().map(&mut slot).collect::<Option<_>>()?,
+            arguments.iter().map(&mut slot).collect::<Option<_>>()?,
+        );
         Some(match (self.source(target, None, &mut operands.temporaries), target) {
             (Some(target), _) => Action::Call(Call { target, arguments, results }.into()),
-            (None, Operand::Name(name, _)) => Action::Unsupported(format!("the device function `{}`", crate::model::demangle(name))),
+            (None, Operand::Name(name, _)) => {
+                Action::Unsupported(format!("the device function `{}`", crate::model::demangle(name)))
+            }
             (None, _) => return None,
         })
     }
@@ -73,9 +80,18 @@ impl<'f> Lowering<'f> {
                 "and" => |yes, all| (yes == all).into(),
                 _ => |yes, _| (yes > 0).into(),
             };
-            reduction = Some(Reduction { vote: sources.pop()?, to: self.destination(instruction.operands.first()?)?, result });
+            reduction = Some(Reduction {
+                vote: sources.pop()?,
+                to: self.destination(instruction.operands.first()?)?,
+                result,
+            });
         }
-        Some(Barrier { number: *sources.first()?, threads: sources.get(1).copied().unwrap_or(ZERO), waits: !instruction.has("arrive"), reduction })
+        Some(Barrier {
+            number: *sources.first()?,
+            threads: sources.get(1).copied().unwrap_or(ZERO),
+            waits: !instruction.has("arrive"),
+            reduction,
+        })
     }
 
     fn collective(&mut self, operands: &mut Operands<'f>) -> Option<Collective> {
@@ -85,17 +101,25 @@ impl<'f> Lowering<'f> {
         let mut sources = self.sources(operands, results)?;
         let members = sources.pop()?;
         let mut to = [SINK; 2];
-        for (register, result) in to.iter_mut().zip(instruction.operands[..results].iter().flat_map(Operand::items)) {
+        for (register, result) in
+            to.iter_mut().zip(instruction.operands[..results].iter().flat_map(Operand::items))
+        {
             *register = self.destination(result)?;
         }
-        Some(Collective { kind, members, from: std::array::from_fn(|index| sources.get(index).copied().unwrap_or(ZERO)), to })
+        Some(Collective {
+            kind,
+            members,
+            from: std::array::from_fn(|index| sources.get(index).copied().unwrap_or(ZERO)),
+            to,
+        })
     }
 }
 
 fn collective_kind(instruction: &Instruction) -> Option<CollectiveKind> {
     use CollectiveKind::*;
     let int = || instruction.types().last().filter(|ty| !ty.is_float()).map(Int::of);
-    let modes = ["up", "down", "bfly", "idx", "ballot", "all", "any", "uni", "add", "min", "max", "and", "or", "xor"];
+    let modes =
+        ["up", "down", "bfly", "idx", "ballot", "all", "any", "uni", "add", "min", "max", "and", "or", "xor"];
     Some(match (instruction.opcode(), instruction.which(&modes).unwrap_or_default()) {
         ("bar", _) => Sync,
         ("elect", _) => Elect,

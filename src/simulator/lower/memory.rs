@@ -26,8 +26,15 @@ impl<'f> Lowering<'f> {
     fn access(&mut self, operands: &mut Operands<'f>, op: Op, position: usize) -> Option<()> {
         let instruction = operands.instruction;
         let ty = instruction.types().last().filter(|ty| ty.bits <= 64)?;
-        let (length, extend) = (instruction.vector_length() as usize, Int { bits: ty.bytes() * 8, ..Int::of(ty) });
-        let mut to: Vec<_> = instruction.operands.get(..position)?.iter().flat_map(Operand::items).map(|result| self.destination(result)).collect::<Option<_>>()?;
+        let (length, extend) =
+            (instruction.vector_length() as usize, Int { bits: ty.bytes() * 8, ..Int::of(ty) });
+        let mut to: Vec<_> = instruction
+            .operands
+            .get(..position)?
+            .iter()
+            .flat_map(Operand::items)
+            .map(|result| self.destination(result))
+            .collect::<Option<_>>()?;
         let mut from = self.sources(operands, position + 1)?;
         // What follows the inputs is a cache policy.
         let inputs = if op == Op::Load { 0 } else { length << u32::from(instruction.has("cas")) };
@@ -38,15 +45,31 @@ impl<'f> Lowering<'f> {
         let is_argument = space == Some(StateSpace::Parameter);
         if let (true, Some((register, offset))) = (is_argument, self.scalar_parameter(place)) {
             return match (&to[..], &from[..], offset) {
-                (&[to], [], 0..8) => Some(self.compute(lanewise(move |[value, ..]| extend.extend(value >> (8 * offset))), to, &[Source::Register(register)])),
+                (&[to], [], 0..8) => Some(self.compute(
+                    lanewise(move |[value, ..]| extend.extend(value >> (8 * offset))),
+                    to,
+                    &[Source::Register(register)],
+                )),
                 ([], &[from], 0) => Some(self.copy(register, from)),
                 _ => None,
             };
         }
         let address = self.address(place, space, operands)?;
         let update = if op == Op::Atomic { Some(atomic_update(instruction, ty)?) } else { None };
-        let polls = position == 1 && (op == Op::Atomic || instruction.which(&["volatile", "relaxed", "acquire", "cg", "cv"]).is_some());
-        let access = MemoryAccess { op, address, element_bytes: ty.bytes() as usize, extend, to, from, update, polls, is_argument };
+        let polls = position == 1
+            && (op == Op::Atomic
+                || instruction.which(&["volatile", "relaxed", "acquire", "cg", "cv"]).is_some());
+        let access = MemoryAccess {
+            op,
+            address,
+            element_bytes: ty.bytes() as usize,
+            extend,
+            to,
+            from,
+            update,
+            polls,
+            is_argument,
+        };
         Some(self.emit(Action::Memory(access.into())))
     }
 
@@ -54,11 +77,18 @@ impl<'f> Lowering<'f> {
     fn scalar_parameter(&mut self, place: &'f Operand) -> Option<(Register, i64)> {
         let Operand::Address(parts) = place else { return None };
         let Operand::Name(name, offset) = parts.first()? else { return None };
-        let Binding::Register(register) = self.look_up(name).filter(|_| !name.starts_with('%'))? else { return None };
+        let Binding::Register(register) = self.look_up(name).filter(|_| !name.starts_with('%'))? else {
+            return None;
+        };
         Some((register, *offset))
     }
 
-    fn address(&mut self, place: &'f Operand, mut space: Option<StateSpace>, operands: &mut Operands<'f>) -> Option<Address> {
+    fn address(
+        &mut self,
+        place: &'f Operand,
+        mut space: Option<StateSpace>,
+        operands: &mut Operands<'f>,
+    ) -> Option<Address> {
         let Operand::Address(parts) = place else { return None };
         let (base, offset) = match &parts[..] {
             [Operand::Integer(absolute)] => (ZERO, *absolute as i64),
@@ -87,10 +117,16 @@ impl<'f> Lowering<'f> {
         let start = window_of(space);
         let function = match (instruction.opcode(), space) {
             ("isspacep", StateSpace::Global) => {
-                let others = [StateSpace::Shared, StateSpace::Local, StateSpace::Constant].map(window_of);
-                lanewise(move |[address, ..]| others.iter().all(|&start| address.wrapping_sub(start) >= WINDOW_BYTES).into())
+                let others =
+                    [StateSpace::Shared, StateSpace::Local, StateSpace::Constant, StateSpace::Parameter]
+                        .map(window_of);
+                lanewise(move |[address, ..]| {
+                    others.iter().all(|&start| address.wrapping_sub(start) >= WINDOW_BYTES).into()
+                })
             }
-            ("isspacep", _) => lanewise(move |[address, ..]| (address.wrapping_sub(start) < WINDOW_BYTES).into()),
+            ("isspacep", _) => {
+                lanewise(move |[address, ..]| (address.wrapping_sub(start) < WINDOW_BYTES).into())
+            }
             (_, StateSpace::Global) => lanewise(|[address, ..]| address),
             _ if instruction.has("to") => lanewise(move |[address, ..]| address.wrapping_sub(start)),
             _ => lanewise(move |[address, ..]| start + address % WINDOW_BYTES),
@@ -104,21 +140,29 @@ impl<'f> Lowering<'f> {
             return None;
         }
         // Copies complete at once, so there is never one to commit or to wait for.
-        let [to, from, size @ Operand::Integer(bytes @ (4 | 8 | 16)), rest @ ..] = &instruction.operands[..] else {
+        let [to, from, size @ Operand::Integer(bytes @ (4 | 8 | 16)), rest @ ..] = &instruction.operands[..]
+        else {
             return instruction.which(&["commit_group", "wait_group", "wait_all"]).map(drop);
         };
-        let present = rest[..rest.len().checked_sub(instruction.has("L2::cache_hint").into())?].first().unwrap_or(size);
+        let present =
+            rest[..rest.len().checked_sub(instruction.has("L2::cache_hint").into())?].first().unwrap_or(size);
         if matches!(present, Operand::Name(name, _) if name.trim_start_matches('%').starts_with('p')) {
             return None;
         }
         let present = self.source(present, None, &mut operands.temporaries)?;
-        let (to, from) = (self.address(to, Some(StateSpace::Shared), operands)?, self.address(from, Some(StateSpace::Global), operands)?);
+        let (to, from) = (
+            self.address(to, Some(StateSpace::Shared), operands)?,
+            self.address(from, Some(StateSpace::Global), operands)?,
+        );
         Some(self.emit(Action::AsyncCopy { to, from, bytes: *bytes as u32, present }))
     }
 }
 
 fn atomic_update(instruction: &Instruction, ty: Type) -> Option<Update> {
-    let (int, operation) = (Int::of(ty), instruction.which(&["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"])?);
+    let (int, operation) = (
+        Int::of(ty),
+        instruction.which(&["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"])?,
+    );
     if let Some(format) = Format::of(ty) {
         // Global memory flushes single-precision subnormals, and shared memory does not.
         let flushes = format == Format::Single && instruction.spaces().next() != Some(StateSpace::Shared);
@@ -128,7 +172,9 @@ fn atomic_update(instruction: &Instruction, ty: Type) -> Option<Update> {
             _ => format.extreme(old, value, operation == "max"),
         };
         return Some(match ty.paired {
-            true => Box::new(move |old, value, _| one(old, value) & 0xffff | one(old >> 16, value >> 16) << 16),
+            true => {
+                Box::new(move |old, value, _| one(old, value) & 0xffff | one(old >> 16, value >> 16) << 16)
+            }
             false => Box::new(move |old, value, _| one(old, value)),
         });
     }
@@ -140,8 +186,12 @@ fn atomic_update(instruction: &Instruction, ty: Type) -> Option<Update> {
         "or" => Box::new(|old, value, _| old | value),
         "xor" => Box::new(|old, value, _| old ^ value),
         "inc" => Box::new(move |old, limit, _| if old >= int.truncate(limit) { 0 } else { old + 1 }),
-        "dec" => Box::new(move |old, limit, _| if old == 0 || old > int.truncate(limit) { limit } else { old - 1 }),
+        "dec" => {
+            Box::new(move |old, limit, _| if old == 0 || old > int.truncate(limit) { limit } else { old - 1 })
+        }
         "exch" => Box::new(|_, value, _| value),
-        _ => Box::new(move |old, expected, value| if int.truncate(old ^ expected) == 0 { value } else { old }),
+        _ => {
+            Box::new(move |old, expected, value| if int.truncate(old ^ expected) == 0 { value } else { old })
+        }
     })
 }

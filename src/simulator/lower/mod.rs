@@ -54,7 +54,20 @@ const TEMPORARIES: std::ops::Range<Register> = 2..26;
 pub fn lower(program: &Program, unit: UnitId, function: &ptx::Function) -> Code {
     let (scopes, blocks) = (vec![Scope::default()], vec![Vec::new()]);
     let (constants, constant_indices) = (vec![0], [(0, 0)].into_iter().collect());
-    let mut lowering = Lowering { program, unit, function, scopes, blocks, current: 0, constants, constant_indices, registers: TEMPORARIES.end, local_bytes: 0, guard: None, line: None };
+    let mut lowering = Lowering {
+        program,
+        unit,
+        function,
+        scopes,
+        blocks,
+        current: 0,
+        constants,
+        constant_indices,
+        registers: TEMPORARIES.end,
+        local_bytes: 0,
+        guard: None,
+        line: None,
+    };
     let mut slots = |declarations| lowering.declare_parameters(declarations);
     let (results, parameters) = (slots(&function.results), slots(&function.parameters));
     lowering.body();
@@ -72,7 +85,9 @@ pub fn lower(program: &Program, unit: UnitId, function: &ptx::Function) -> Code 
 impl<'f> Lowering<'f> {
     fn declare_parameters(&mut self, declarations: &'f [Declaration]) -> Vec<Slot> {
         if self.function.is_kernel {
-            for (declaration, offset) in declarations.iter().zip(super::program::parameter_offsets(declarations)) {
+            for (declaration, offset) in
+                declarations.iter().zip(super::program::parameter_offsets(declarations))
+            {
                 self.bind(&declaration.name, Binding::KernelParameter(offset));
             }
             return Vec::new();
@@ -100,7 +115,9 @@ impl<'f> Lowering<'f> {
                 Statement::Location { file, line } => {
                     // Code inlined from a library keeps the user's line that came before it.
                     let next = self.program.line(self.unit, *file, *line);
-                    if next.as_ref().is_some_and(|next| next.is_users || !self.line.as_ref().is_some_and(|line| line.is_users)) {
+                    if next.as_ref().is_some_and(|next| {
+                        next.is_users || !self.line.as_ref().is_some_and(|line| line.is_users)
+                    }) {
                         self.line = next;
                     }
                 }
@@ -126,8 +143,12 @@ impl<'f> Lowering<'f> {
                     scopes.push(Scope::default());
                 }
                 Statement::Close => _ = open.pop(),
-                Statement::Label(name) => _ = scopes[innermost].names.insert(name, Binding::Block(self.new_block())),
-                Statement::BranchTargets(name, targets) => _ = scopes[innermost].names.insert(name, Binding::Targets(targets)),
+                Statement::Label(name) => {
+                    _ = scopes[innermost].names.insert(name, Binding::Block(self.new_block()))
+                }
+                Statement::BranchTargets(name, targets) => {
+                    _ = scopes[innermost].names.insert(name, Binding::Targets(targets))
+                }
                 _ => {}
             }
         }
@@ -136,11 +157,18 @@ impl<'f> Lowering<'f> {
 
     fn declare(&mut self, declaration: &'f Declaration) {
         let binding = match declaration.space {
-            _ if declaration.is_family => return self.scopes.last_mut().into_iter().for_each(|scope| scope.families.push(&declaration.name)),
+            _ if declaration.is_family => {
+                return self
+                    .scopes
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|scope| scope.families.push(&declaration.name));
+            }
             StateSpace::Register => Binding::Register(self.new_register()),
             StateSpace::Parameter if declaration.elements.is_none() => Binding::Register(self.new_register()),
             StateSpace::Parameter | StateSpace::Local => {
-                let (offset, length) = (self.local_bytes.next_multiple_of(declaration.alignment), declaration.bytes());
+                let (offset, length) =
+                    (self.local_bytes.next_multiple_of(declaration.alignment), declaration.bytes());
                 self.local_bytes = offset + length;
                 Binding::Local { offset, length }
             }
@@ -165,7 +193,13 @@ impl<'f> Lowering<'f> {
 
     /// Ends the current block, which falls through to `block` unless it cannot.
     fn continue_in(&mut self, block: usize) {
-        let leaves = |last: &Step| last.guard.is_none() && matches!(last.action, Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit);
+        let leaves = |last: &Step| {
+            last.guard.is_none()
+                && matches!(
+                    last.action,
+                    Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit
+                )
+        };
         if !self.blocks[self.current].last().is_some_and(leaves) {
             self.guard = None;
             self.emit(Action::Jump(block));
@@ -202,7 +236,8 @@ impl<'f> Lowering<'f> {
             _ if instruction.has("cc") => self.carrying(&mut operands),
             _ => match alu::build(instruction) {
                 Some(function) => {
-                    let (to, from) = (self.destination(instruction.operands.first()?)?, self.sources(&mut operands, 1)?);
+                    let (to, from) =
+                        (self.destination(instruction.operands.first()?)?, self.sources(&mut operands, 1)?);
                     (from.len() <= 4).then(|| self.compute(function, to, &from))
                 }
                 None => self.control(&mut operands),
@@ -212,16 +247,27 @@ impl<'f> Lowering<'f> {
 
     /// `mov` also packs values into a register and unpacks them.
     fn move_value(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
-        let ([to, from], ty) = (&operands.instruction.operands[..], operands.instruction.types().last().filter(|ty| ty.bits <= 64)?) else { return None };
+        let ([to, from], ty) = (
+            &operands.instruction.operands[..],
+            operands.instruction.types().last().filter(|ty| ty.bits <= 64)?,
+        ) else {
+            return None;
+        };
         let (parts, pieces) = (to.items(), from.items());
-        let sources: Vec<_> = pieces.iter().map(|piece| self.source(piece, Some(ty), &mut operands.temporaries)).collect::<Option<_>>()?;
-        let part = Int { bits: (ty.bytes() * 8).checked_div(parts.len().max(pieces.len()) as u32)?, signed: false };
+        let sources: Vec<_> = pieces
+            .iter()
+            .map(|piece| self.source(piece, Some(ty), &mut operands.temporaries))
+            .collect::<Option<_>>()?;
+        let part =
+            Int { bits: (ty.bytes() * 8).checked_div(parts.len().max(pieces.len()) as u32)?, signed: false };
         for (index, to) in (0..).zip(parts) {
             let to = self.destination(to)?;
             match sources.len() {
                 1 => self.compute(lanewise(move |[whole, ..]| whole >> (index * part.bits)), to, &sources),
                 2..=4 => {
-                    let pack = move |values: [u64; 4]| values.iter().rev().fold(0, |whole, &value| whole << part.bits | part.truncate(value));
+                    let pack = move |values: [u64; 4]| {
+                        values.iter().rev().fold(0, |whole, &value| whole << part.bits | part.truncate(value))
+                    };
                     self.compute(lanewise(pack), to, &sources);
                 }
                 _ => return None,
@@ -234,7 +280,9 @@ impl<'f> Lowering<'f> {
         let (instruction, from) = (operands.instruction, self.sources(operands, 1)?);
         let results = instruction.operands.first()?.items();
         let first = self.destination(results.first()?)?;
-        let Some(second) = results.get(1) else { return Some(self.compute(alu::comparison(instruction, false)?, first, &from)) };
+        let Some(second) = results.get(1) else {
+            return Some(self.compute(alu::comparison(instruction, false)?, first, &from));
+        };
         let (second, held) = (self.destination(second)?, operands.temporaries.next()?);
         self.compute(alu::comparison(instruction, false)?, held, &from);
         self.compute(alu::comparison(instruction, true)?, second, &from);
@@ -243,7 +291,11 @@ impl<'f> Lowering<'f> {
 
     fn carrying(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
         let (instruction, mut from) = (operands.instruction, self.sources(operands, 1)?);
-        let ([result, carry], to, held) = (alu::with_carry(instruction)?, self.destination(instruction.operands.first()?)?, operands.temporaries.next()?);
+        let ([result, carry], to, held) = (
+            alu::with_carry(instruction)?,
+            self.destination(instruction.operands.first()?)?,
+            operands.temporaries.next()?,
+        );
         from.resize(3, ZERO);
         from.push(Source::Register(CARRY));
         self.compute(result, held, &from);

@@ -20,7 +20,9 @@ pub fn literal_bits(literal: &Operand, ty: Option<Type>) -> Option<u64> {
         (&Operand::Integer(value), _) => value,
         (&Operand::Single(bits), Some(Format::Double)) => f64::from(f32::from_bits(bits)).to_bits(),
         (&Operand::Single(bits), _) => bits.into(),
-        (&Operand::Double(value), format) => format.unwrap_or(if ty.is_some_and(|ty| ty.bits == 32) { Format::Single } else { Format::Double }).nearest(value),
+        (&Operand::Double(value), format) => format
+            .unwrap_or(if ty.is_some_and(|ty| ty.bits == 32) { Format::Single } else { Format::Double })
+            .nearest(value),
         _ => return None,
     })
 }
@@ -109,14 +111,28 @@ impl<'f> Lowering<'f> {
     /// The operands from `first` on, as sources of the instruction's last type.
     pub(super) fn sources(&mut self, operands: &mut Operands<'f>, first: usize) -> Option<Vec<Source>> {
         let (ty, listed) = (operands.instruction.types().last(), operands.instruction.operands.get(first..)?);
-        listed.iter().flat_map(Operand::items).map(|operand| self.source(operand, ty, &mut operands.temporaries)).collect()
+        listed
+            .iter()
+            .flat_map(Operand::items)
+            .map(|operand| self.source(operand, ty, &mut operands.temporaries))
+            .collect()
     }
 
-    pub(super) fn source(&mut self, operand: &'f Operand, ty: Option<Type>, temporaries: &mut Range<Register>) -> Option<Source> {
+    pub(super) fn source(
+        &mut self,
+        operand: &'f Operand,
+        ty: Option<Type>,
+        temporaries: &mut Range<Register>,
+    ) -> Option<Source> {
         let (function, from) = match *operand {
             Operand::Name(ref name, 0) => return self.value_named(name, temporaries),
-            Operand::Name(ref name, offset) => (lanewise(move |[base, ..]| base.wrapping_add_signed(offset)), self.value_named(name, temporaries)?),
-            Operand::Not(ref inner) => (lanewise(|[predicate, ..]| !predicate), self.source(inner, ty, temporaries)?),
+            Operand::Name(ref name, offset) => (
+                lanewise(move |[base, ..]| base.wrapping_add_signed(offset)),
+                self.value_named(name, temporaries)?,
+            ),
+            Operand::Not(ref inner) => {
+                (lanewise(|[predicate, ..]| !predicate), self.source(inner, ty, temporaries)?)
+            }
             _ => return Some(self.constant(literal_bits(operand, ty)?)),
         };
         let to = temporaries.next()?;

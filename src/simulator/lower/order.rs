@@ -11,7 +11,10 @@ enum Task {
     /// Order the blocks that the first leads to, ignoring the edges that lead elsewhere.
     Region(Vec<usize>),
     Place(usize),
-    CloseLoop { header: usize, latch: usize },
+    CloseLoop {
+        header: usize,
+        latch: usize,
+    },
 }
 
 fn targets(action: &mut Action) -> &mut [usize] {
@@ -34,8 +37,11 @@ pub fn lay_out(mut blocks: Vec<Vec<Step>>) -> Vec<Step> {
                 order.push(latch);
             }
             Task::Region(members) => {
-                let mut successors_of = |block: usize| blocks[block].iter_mut().flat_map(|step| targets(&mut step.action).to_vec()).collect();
-                let edges: FxHashMap<usize, Vec<usize>> = members.iter().map(|&block| (block, successors_of(block))).collect();
+                let mut successors_of = |block: usize| {
+                    blocks[block].iter_mut().flat_map(|step| targets(&mut step.action).to_vec()).collect()
+                };
+                let edges: FxHashMap<usize, Vec<usize>> =
+                    members.iter().map(|&block| (block, successors_of(block))).collect();
                 // Components come last first, which is how the stack of tasks needs them.
                 for component in components(members[0], &edges) {
                     let header = component[0];
@@ -61,39 +67,43 @@ pub fn lay_out(mut blocks: Vec<Vec<Step>>) -> Vec<Step> {
 fn components(root: usize, edges: &FxHashMap<usize, Vec<usize>>) -> Vec<Vec<usize>> {
     const DONE: usize = usize::MAX;
     let (mut found, mut open, mut lowest) = (Vec::new(), Vec::new(), FxHashMap::default());
-        // Each block on the way down, with its place in `open` and its successors yet to visit.
-        let mut way: Vec<(usize, usize, std::slice::Iter<usize>)> = Vec::new();
-        let mut next = Some(root);
-        loop {
-            if let Some(block) = next.take() {
-                lowest.insert(block, open.len());
-                way.push((block, open.len(), edges[&block].iter()));
-                open.push(block);
+    // Each block on the way down, with its place in `open` and its successors yet to visit.
+    let mut way: Vec<(usize, usize, std::slice::Iter<usize>)> = Vec::new();
+    let mut next = Some(root);
+    loop {
+        if let Some(block) = next.take() {
+            lowest.insert(block, open.len());
+            way.push((block, open.len(), edges[&block].iter()));
+            open.push(block);
+        }
+        let Some((block, place, successors)) = way.last_mut() else { break };
+        match successors.as_slice().first() {
+            Some(successor) if edges.contains_key(successor) && !lowest.contains_key(successor) => {
+                next = Some(*successor)
             }
-            let Some((block, place, successors)) = way.last_mut() else { break };
-            match successors.as_slice().first() {
-                Some(successor) if edges.contains_key(successor) && !lowest.contains_key(successor) => next = Some(*successor),
-                Some(successor) => {
-                    lowest.insert(*block, lowest[block].min(lowest.get(successor).copied().unwrap_or(DONE)));
-                    successors.next();
+            Some(successor) => {
+                lowest.insert(*block, lowest[block].min(lowest.get(successor).copied().unwrap_or(DONE)));
+                successors.next();
+            }
+            None => {
+                if lowest[block] == *place {
+                    let component = open.split_off(*place);
+                    lowest.extend(component.iter().map(|&member| (member, DONE)));
+                    found.push(component);
                 }
-                None => {
-                    if lowest[block] == *place {
-                        let component = open.split_off(*place);
-                        lowest.extend(component.iter().map(|&member| (member, DONE)));
-                        found.push(component);
-                    }
-                    way.pop();
-                }
+                way.pop();
             }
         }
+    }
     found
 }
 
 fn flatten(mut blocks: Vec<Vec<Step>>, order: &[usize]) -> Vec<Step> {
     let (mut steps, mut starts) = (Vec::<Step>::new(), vec![0; blocks.len()]);
     for &block in order {
-        steps.pop_if(|last| last.guard.is_none() && matches!(last.action, Action::Jump(target) if target == block));
+        steps.pop_if(|last| {
+            last.guard.is_none() && matches!(last.action, Action::Jump(target) if target == block)
+        });
         starts[block] = steps.len();
         steps.append(&mut blocks[block]);
     }
