@@ -29,7 +29,8 @@ static Reply exchange(int socket, Request request, const std::vector<u64> &value
   MessageHeader header = {request, u32(values.size()), 0, u32(text.size())};
   std::string message((const char *)&header, sizeof header);
   message.append((const char *)values.data(), values.size() * sizeof(u64)).append(text);
-  bool linked = send_all(socket, message.data(), message.size()) && receive_all(socket, &header, sizeof header, passed_fd);
+  bool linked = send_all(socket, message.data(), message.size()) &&
+                receive_all(socket, &header, sizeof header, passed_fd);
   Reply reply = {header.kind, std::vector<u64>(header.value_count), std::string(header.text_bytes, 0)};
   if (!linked || !receive_all(socket, reply.values.data(), header.value_count * sizeof(u64)) ||
       !receive_all(socket, reply.text.data(), header.text_bytes))
@@ -50,8 +51,10 @@ static Device *open_device() {
   std::vector<u64> facts = exchange(state->socket, kHello, {}, {}, &memory).values;
   state->arena = facts[0], state->part_bytes = facts[1], state->multiprocessors = facts[2];
   auto map = [&](u64 address, u64 offset, u64 bytes, int access) {
-    void *start = mmap((void *)address, bytes, access, MAP_SHARED | (address ? MAP_FIXED_NOREPLACE : 0), memory, offset);
-    if (start == MAP_FAILED) fatal(std::string("cannot map the CPU device's memory: ") + strerror(errno), false);
+    void *start = mmap((void *)address, bytes, access, MAP_SHARED | (address ? MAP_FIXED_NOREPLACE : 0),
+                       memory, offset);
+    if (start == MAP_FAILED)
+      fatal(std::string("cannot map the CPU device's memory: ") + strerror(errno), false);
     return (char *)start;
   };
   // Host code that follows a device pointer crashes, as it does with a GPU.
@@ -75,7 +78,10 @@ struct ErrorText {
 };
 
 static ErrorText describe(cudaError_t code) {
-#define ERROR(name, meaning) {name, #name, meaning}
+#define ERROR(name, meaning)                                                                                 \
+  {                                                                                                          \
+    name, #name, meaning                                                                                     \
+  }
   static const ErrorText texts[] = {
       ERROR(cudaSuccess, "no error"),
       ERROR(cudaErrorInvalidValue, "invalid argument"),
@@ -91,7 +97,8 @@ static ErrorText describe(cudaError_t code) {
       ERROR(cudaErrorNotReady, "device not ready"),
       ERROR(cudaErrorIllegalAddress, "an illegal memory access was encountered"),
       ERROR(cudaErrorAssert, "device-side assert triggered"),
-      ERROR(cudaErrorHostMemoryAlreadyRegistered, "part or all of the requested memory range is already mapped"),
+      ERROR(cudaErrorHostMemoryAlreadyRegistered,
+            "part or all of the requested memory range is already mapped"),
       ERROR(cudaErrorHostMemoryNotRegistered, "pointer does not correspond to a registered memory region"),
       ERROR(cudaErrorMisalignedAddress, "misaligned address"),
       ERROR(cudaErrorInvalidPc, "invalid program counter"),
@@ -126,15 +133,20 @@ static cudaDeviceProp properties() {
   p.regsPerBlock = p.regsPerMultiprocessor = 65536;
   p.memPitch = 0x7fffffff;
   p.textureAlignment = 512;
-  p.unifiedAddressing = p.managedMemory = p.concurrentManagedAccess = p.canMapHostMemory = p.concurrentKernels = 1;
-  p.cooperativeLaunch = p.hostRegisterSupported = p.canUseHostPointerForRegisteredMem = p.memoryPoolsSupported = 1;
+  p.unifiedAddressing = p.managedMemory = p.concurrentManagedAccess = p.canMapHostMemory =
+      p.concurrentKernels = 1;
+  p.cooperativeLaunch = p.hostRegisterSupported = p.canUseHostPointerForRegisteredMem =
+      p.memoryPoolsSupported = 1;
   p.streamPrioritiesSupported = p.asyncEngineCount = 1;
   return p;
 }
 
-static cudaError_t check_ordinal(int ordinal) { return result(ordinal == 0 ? cudaSuccess : cudaErrorInvalidDevice); }
+static cudaError_t check_ordinal(int ordinal) {
+  return result(ordinal == 0 ? cudaSuccess : cudaErrorInvalidDevice);
+}
 
-static std::map<cudaLimit, size_t> limits = {{cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}, {cudaLimitMallocHeapSize, 8 << 20}};
+static std::map<cudaLimit, size_t> limits = {
+    {cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}, {cudaLimitMallocHeapSize, 8 << 20}};
 static unsigned device_flags = 0;
 
 } // namespace cudainstr::cpu
@@ -143,7 +155,9 @@ using namespace cudainstr;
 using namespace cudainstr::cpu;
 
 cudaError_t cudaPeekAtLastError() { return last_error ? last_error : device().sticky; }
-cudaError_t cudaGetLastError() { return last_error ? std::exchange(last_error, cudaSuccess) : device().sticky; }
+cudaError_t cudaGetLastError() {
+  return last_error ? std::exchange(last_error, cudaSuccess) : device().sticky;
+}
 const char *cudaGetErrorName(cudaError_t code) { return describe(code).name; }
 const char *cudaGetErrorString(cudaError_t code) { return describe(code).meaning; }
 
@@ -156,7 +170,9 @@ cudaError_t cudaSetDeviceFlags(unsigned flags) { return device_flags = flags, re
 cudaError_t cudaGetDeviceFlags(unsigned *flags) { return *flags = device_flags, result(); }
 cudaError_t cudaDriverGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
 cudaError_t cudaRuntimeGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *out, int ordinal) { return *out = properties(), check_ordinal(ordinal); }
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *out, int ordinal) {
+  return *out = properties(), check_ordinal(ordinal);
+}
 cudaError_t cudaDeviceCanAccessPeer(int *can, int, int peer) { return *can = 0, check_ordinal(peer); }
 cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return result(); }
 cudaError_t cudaProfilerStart() { return result(); }

@@ -28,7 +28,7 @@ namespace cudainstr::cpu {
 
 // Requests and replies are both framed by MessageHeader. src/simulator/server.rs answers them.
 enum Request : u32 {
-  kHello = 1,    // Reply: the arena's address, the size of its three parts, multiprocessors; and its descriptor.
+  kHello = 1, // Reply: the arena's address, the size of its three parts, multiprocessors; and its descriptor.
   kLoadModule,   // unit ids; the path of their image. Reply: the module.
   kFindVariable, // module; name. Reply: address, size.
   kFindKernel,   // module; name. Reply: see kernels.cpp.
@@ -37,8 +37,8 @@ enum Request : u32 {
   kRegister,     // address, bytes.
   kUnregister,   // address.
   kLaunch,       // kernel, grid, block, shared bytes, stream, barrier's address; the arguments. Reply as for:
-  kAdvance,      // Reply: a fault as its kind; whether to ask again, the pending streams; what kernels printed.
-  kSetHeap,      // bytes.
+  kAdvance, // Reply: a fault as its kind; whether to ask again, the pending streams; what kernels printed.
+  kSetHeap, // bytes.
   kReset,
   kFatal = 0xffff, // As the kind of a reply: the run cannot go on, and the text says why.
 };

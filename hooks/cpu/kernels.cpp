@@ -40,7 +40,10 @@ static void add_symbol(void **handle, const void *host_name, const char *name) {
 static void load(Fatbin &fatbin, const std::string &wanted) {
   if (fatbin.loaded_after_resets == device().resets) return;
   std::vector<u64> units = units_in(fatbin.wrapper);
-  if (units.empty()) fatal("the CPU device runs only code that cudainstr built, which " + wanted + " is not; rebuild it, or use a GPU", true);
+  if (units.empty())
+    fatal("the CPU device runs only code that cudainstr built, which " + wanted +
+              " is not; rebuild it, or use a GPU",
+          true);
   Dl_info place;
   link_map *image = nullptr;
   dladdr1(fatbin.wrapper, &place, (void **)&image, RTLD_DL_LINKMAP);
@@ -74,21 +77,26 @@ std::optional<std::pair<u64, size_t>> find_variable(const void *shadow) {
 enum { kId, kSharedBytes, kMostThreads, kLocalBytes, kPtxVersion, kParameters };
 
 static size_t dynamic_shared_limit(const Symbol &kernel) {
-  return kernel.dynamic_shared_limit.value_or(kDefaultSharedBytes - std::min<size_t>(kDefaultSharedBytes, kernel.facts[kSharedBytes]));
+  return kernel.dynamic_shared_limit.value_or(
+      kDefaultSharedBytes - std::min<size_t>(kDefaultSharedBytes, kernel.facts[kSharedBytes]));
 }
 
 static u64 blocks_per_sm(const Symbol &kernel, u64 threads, size_t dynamic_shared) {
   if (threads == 0 || threads > kernel.facts[kMostThreads]) return 0;
   u64 shared = kernel.facts[kSharedBytes] + dynamic_shared + kSharedBytesPerSm - kMaxSharedBytes;
-  return std::min<u64>({kBlocksPerSm, kThreadsPerSm / ((threads + 31) / 32 * 32), kSharedBytesPerSm / shared});
+  return std::min<u64>(
+      {kBlocksPerSm, kThreadsPerSm / ((threads + 31) / 32 * 32), kSharedBytesPerSm / shared});
 }
 
-static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream, bool cooperative) {
+static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
+                          cudaStream_t stream, bool cooperative) {
   Symbol *kernel = find(stub, kFindKernel);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   u64 threads = u64(block.x) * block.y * block.z, blocks = u64(grid.x) * grid.y * grid.z;
-  bool fits = threads <= kernel->facts[kMostThreads] && block.z <= 64 && grid.x >> 31 == 0 && (grid.y | grid.z) >> 16 == 0;
-  if (!threads || !blocks || !fits || shared > dynamic_shared_limit(*kernel)) return result(cudaErrorInvalidValue);
+  bool fits = threads <= kernel->facts[kMostThreads] && block.z <= 64 && grid.x >> 31 == 0 &&
+              (grid.y | grid.z) >> 16 == 0;
+  if (!threads || !blocks || !fits || shared > dynamic_shared_limit(*kernel))
+    return result(cudaErrorInvalidValue);
   if (cooperative && blocks > blocks_per_sm(*kernel, threads, shared) * device().multiprocessors)
     return result(cudaErrorCooperativeLaunchTooLarge);
   std::string packed;
@@ -99,8 +107,11 @@ static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **argume
   // Cooperative groups keeps a grid's barrier in zeroed memory that the driver provides.
   static const char zeroes[64] = {};
   void *barrier = nullptr;
-  if (cooperative && allocate(&barrier, sizeof zeroes, cudaMemoryTypeManaged) == cudaSuccess) memcpy(barrier, zeroes, sizeof zeroes);
-  std::vector<u64> values = {kernel->facts[kId], grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, u64(actual_stream(stream)), u64(barrier)};
+  if (cooperative && allocate(&barrier, sizeof zeroes, cudaMemoryTypeManaged) == cudaSuccess)
+    memcpy(barrier, zeroes, sizeof zeroes);
+  std::vector<u64> values = {
+      kernel->facts[kId],         grid.x,      grid.y, grid.z, block.x, block.y, block.z, shared,
+      u64(actual_stream(stream)), u64(barrier)};
   return enqueue(stream, [=] { return run_kernels(kLaunch, values, packed), cudaSuccess; });
 }
 
@@ -125,11 +136,14 @@ EXPORT void __cudaUnregisterFatBinary(void **handle) {
     entry = entry->second.fatbin == (Fatbin *)handle ? symbols.erase(entry) : std::next(entry);
 }
 
-EXPORT void __cudaRegisterFunction(void **handle, const char *stub, char *, const char *name, int, uint3 *, uint3 *, dim3 *, dim3 *, int *) {
+EXPORT void __cudaRegisterFunction(void **handle, const char *stub, char *, const char *name, int, uint3 *,
+                                   uint3 *, dim3 *, dim3 *, int *) {
   add_symbol(handle, stub, name);
 }
 
-EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *, const char *name, int, size_t, int, int) { add_symbol(handle, shadow, name); }
+EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *, const char *name, int, size_t, int, int) {
+  add_symbol(handle, shadow, name);
+}
 
 EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {
   return configurations.push_back({grid, block, shared, stream}), 0;
@@ -144,18 +158,25 @@ EXPORT cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *s
 }
 
 // A kernel's handle is its stub's address.
-cudaError_t cudaGetKernel(cudaKernel_t *kernel, const void *stub) { return *kernel = cudaKernel_t(stub), cudaSuccess; }
-EXPORT cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub) { return cudaGetKernel(kernel, stub); }
+cudaError_t cudaGetKernel(cudaKernel_t *kernel, const void *stub) {
+  return *kernel = cudaKernel_t(stub), cudaSuccess;
+}
+EXPORT cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub) {
+  return cudaGetKernel(kernel, stub);
+}
 
-cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
+                             cudaStream_t stream) {
   return launch(stub, grid, block, arguments, shared, stream, false);
 }
 
-EXPORT cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+EXPORT cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments,
+                                      size_t shared, cudaStream_t stream) {
   return launch(kernel, grid, block, arguments, shared, stream, false);
 }
 
-cudaError_t cudaLaunchCooperativeKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+cudaError_t cudaLaunchCooperativeKernel(const void *stub, dim3 grid, dim3 block, void **arguments,
+                                        size_t shared, cudaStream_t stream) {
   return launch(stub, grid, block, arguments, shared, stream, true);
 }
 
@@ -165,7 +186,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *st
     cooperative |= attribute->id == cudaLaunchAttributeCooperative && attribute->val.cooperative;
     if (attribute->id == cudaLaunchAttributeClusterDimension) cudainstr_lacks("clusters of blocks");
   }
-  return launch(stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream, cooperative);
+  return launch(stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream,
+                cooperative);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {
@@ -187,17 +209,21 @@ cudaError_t cudaFuncSetAttribute(const void *stub, cudaFuncAttribute attribute, 
   Symbol *kernel = find(stub, kFindKernel);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return result();
-  if (value < 0 || value + kernel->facts[kSharedBytes] > kMaxSharedBytes) return result(cudaErrorInvalidValue);
+  if (value < 0 || value + kernel->facts[kSharedBytes] > kMaxSharedBytes)
+    return result(cudaErrorInvalidValue);
   return kernel->dynamic_shared_limit = value, result();
 }
 
 cudaError_t cudaFuncSetCacheConfig(const void *, cudaFuncCache) { return result(); }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads, size_t shared) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads,
+                                                          size_t shared) {
   Symbol *kernel = find(stub, kFindKernel);
-  return kernel ? (*blocks = blocks_per_sm(*kernel, threads, shared), result()) : result(cudaErrorInvalidDeviceFunction);
+  return kernel ? (*blocks = blocks_per_sm(*kernel, threads, shared), result())
+                : result(cudaErrorInvalidDeviceFunction);
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub, int threads, size_t shared, unsigned) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub, int threads,
+                                                                   size_t shared, unsigned) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, stub, threads, shared);
 }

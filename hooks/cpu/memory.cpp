@@ -23,7 +23,9 @@ cudaError_t allocate(void **address, size_t bytes, cudaMemoryType type) {
 static std::optional<std::pair<u64, Allocation>> allocation_at(const void *address) {
   std::lock_guard lock(device().mutex);
   auto after = device().allocations.upper_bound(u64(address));
-  if (after == device().allocations.begin() || u64(address) - std::prev(after)->first >= std::prev(after)->second.size) return {};
+  if (after == device().allocations.begin() ||
+      u64(address) - std::prev(after)->first >= std::prev(after)->second.size)
+    return {};
   return *std::prev(after);
 }
 
@@ -31,7 +33,8 @@ static cudaError_t release(void *address, bool is_host) {
   if (!address) return result();
   std::lock_guard lock(device().mutex);
   auto found = allocation_at(address);
-  if (!found || found->first != u64(address) || !found->second.is_releasable || (found->second.type == cudaMemoryTypeHost) != is_host)
+  if (!found || found->first != u64(address) || !found->second.is_releasable ||
+      (found->second.type == cudaMemoryTypeHost) != is_host)
     return result(cudaErrorInvalidValue);
   device().allocations.erase(found->first);
   return ask(kRelease, {found->first}), result();
@@ -52,7 +55,9 @@ struct Box {
   const void *start;
   size_t pitch, slice;
 
-  size_t span(cudaExtent size) const { return (size.depth - 1) * slice + (size.height - 1) * pitch + size.width; }
+  size_t span(cudaExtent size) const {
+    return (size.depth - 1) * slice + (size.height - 1) * pitch + size.width;
+  }
 };
 
 template <class Row> static cudaError_t each_row(cudaStream_t stream, cudaExtent size, Row row) {
@@ -80,7 +85,9 @@ static cudaError_t fill(Box to, int value, cudaExtent size, cudaStream_t stream)
   if (size.width * size.height * size.depth == 0) return result();
   char *target = reach(to.start, to.span(size), true);
   if (!target || size.width > to.pitch) return result(cudaErrorInvalidValue);
-  return each_row(stream, size, [=](size_t y, size_t z) { memset(target + z * to.slice + y * to.pitch, value, size.width); });
+  return each_row(stream, size, [=](size_t y, size_t z) {
+    memset(target + z * to.slice + y * to.pitch, value, size.width);
+  });
 }
 
 static Box box_in(cudaPitchedPtr memory, cudaPos at = {}) {
@@ -96,11 +103,15 @@ static CUmemPoolHandle_st default_pool;
 } // namespace cudainstr::cpu
 
 cudaError_t cudaMalloc(void **p, size_t bytes) { return allocate(p, bytes, cudaMemoryTypeDevice); }
-cudaError_t cudaMallocManaged(void **p, size_t bytes, unsigned) { return allocate(p, bytes, cudaMemoryTypeManaged); }
+cudaError_t cudaMallocManaged(void **p, size_t bytes, unsigned) {
+  return allocate(p, bytes, cudaMemoryTypeManaged);
+}
 cudaError_t cudaMallocHost(void **p, size_t bytes) { return allocate(p, bytes, cudaMemoryTypeHost); }
 cudaError_t cudaHostAlloc(void **p, size_t bytes, unsigned) { return cudaMallocHost(p, bytes); }
 cudaError_t cudaMallocAsync(void **p, size_t bytes, cudaStream_t) { return cudaMalloc(p, bytes); }
-cudaError_t cudaMallocFromPoolAsync(void **p, size_t bytes, cudaMemPool_t, cudaStream_t) { return cudaMalloc(p, bytes); }
+cudaError_t cudaMallocFromPoolAsync(void **p, size_t bytes, cudaMemPool_t, cudaStream_t) {
+  return cudaMalloc(p, bytes);
+}
 
 cudaError_t cudaMallocPitch(void **p, size_t *pitch, size_t width, size_t height) {
   *pitch = (width + kPitchAlignment - 1) / kPitchAlignment * kPitchAlignment;
@@ -114,12 +125,15 @@ cudaError_t cudaMalloc3D(cudaPitchedPtr *memory, cudaExtent size) {
 
 cudaError_t cudaFree(void *p) { return p && synchronize(kAllStreams) ? result() : release(p, false); }
 cudaError_t cudaFreeHost(void *p) { return p && synchronize(kAllStreams) ? result() : release(p, true); }
-cudaError_t cudaFreeAsync(void *p, cudaStream_t stream) { return enqueue(stream, [=] { return release(p, false); }); }
+cudaError_t cudaFreeAsync(void *p, cudaStream_t stream) {
+  return enqueue(stream, [=] { return release(p, false); });
+}
 
 cudaError_t cudaHostRegister(void *p, size_t bytes, unsigned) {
   std::lock_guard lock(device().mutex);
   if (!p || !bytes) return result(cudaErrorInvalidValue);
-  if (allocation_at(p) || allocation_at((char *)p + bytes - 1)) return result(cudaErrorHostMemoryAlreadyRegistered);
+  if (allocation_at(p) || allocation_at((char *)p + bytes - 1))
+    return result(cudaErrorHostMemoryAlreadyRegistered);
   device().allocations[u64(p)] = {bytes, cudaMemoryTypeHost, false};
   return ask(kRegister, {u64(p), bytes}), result();
 }
@@ -127,7 +141,8 @@ cudaError_t cudaHostRegister(void *p, size_t bytes, unsigned) {
 cudaError_t cudaHostUnregister(void *p) {
   std::lock_guard lock(device().mutex);
   auto found = allocation_at(p);
-  if (!found || found->first != u64(p) || found->second.is_releasable) return result(cudaErrorHostMemoryNotRegistered);
+  if (!found || found->first != u64(p) || found->second.is_releasable)
+    return result(cudaErrorHostMemoryNotRegistered);
   device().allocations.erase(u64(p));
   return ask(kUnregister, {u64(p)}), result();
 }
@@ -149,31 +164,38 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *out, const void *p) 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
   std::lock_guard lock(device().mutex);
   *free = *total = device().part_bytes;
-  for (auto &[address, allocation] : device().allocations) *free -= allocation.type == cudaMemoryTypeDevice ? allocation.size : 0;
+  for (auto &[address, allocation] : device().allocations)
+    *free -= allocation.type == cudaMemoryTypeDevice ? allocation.size : 0;
   return result();
 }
 
 // There is one kind of memory and one pool, so hints about placement change nothing.
 #if CUDART_VERSION >= 13000
-cudaError_t cudaMemPrefetchAsync(const void *, size_t, cudaMemLocation, unsigned, cudaStream_t) { return result(); }
+cudaError_t cudaMemPrefetchAsync(const void *, size_t, cudaMemLocation, unsigned, cudaStream_t) {
+  return result();
+}
 cudaError_t cudaMemAdvise(const void *, size_t, cudaMemoryAdvise, cudaMemLocation) { return result(); }
 #endif
 cudaError_t cudaStreamAttachMemAsync(cudaStream_t, void *, size_t, unsigned) { return result(); }
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int) { return *pool = &default_pool, result(); }
 cudaError_t cudaDeviceGetMemPool(cudaMemPool_t *pool, int) { return *pool = &default_pool, result(); }
-cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *) { return *pool = &default_pool, result(); }
+cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *) {
+  return *pool = &default_pool, result();
+}
 cudaError_t cudaMemPoolDestroy(cudaMemPool_t) { return result(); }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return result(); }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return result(); }
 
-cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height,
-                              cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
+                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
   return copy({to, to_pitch, 0}, {from, from_pitch, 0}, {width, height, 1}, kind, stream);
 }
-cudaError_t cudaMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind kind) {
+cudaError_t cudaMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
+                         size_t height, cudaMemcpyKind kind) {
   return waited(cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, nullptr));
 }
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
   return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
 }
 cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind kind) {
@@ -184,16 +206,25 @@ cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms *p, cudaStream_t stream) {
 }
 cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms *p) { return waited(cudaMemcpy3DAsync(p, nullptr)); }
 
-cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t stream) { return fill(box_in(to), value, size, stream); }
-cudaError_t cudaMemset3D(cudaPitchedPtr to, int value, cudaExtent size) { return fill(box_in(to), value, size, nullptr); }
-cudaError_t cudaMemset2DAsync(void *to, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream) {
+cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t stream) {
+  return fill(box_in(to), value, size, stream);
+}
+cudaError_t cudaMemset3D(cudaPitchedPtr to, int value, cudaExtent size) {
+  return fill(box_in(to), value, size, nullptr);
+}
+cudaError_t cudaMemset2DAsync(void *to, size_t pitch, int value, size_t width, size_t height,
+                              cudaStream_t stream) {
   return fill({to, pitch, 0}, value, {width, height, 1}, stream);
 }
 cudaError_t cudaMemset2D(void *to, size_t pitch, int value, size_t width, size_t height) {
   return cudaMemset2DAsync(to, pitch, value, width, height, nullptr);
 }
-cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) { return cudaMemset2DAsync(to, bytes, value, bytes, 1, stream); }
-cudaError_t cudaMemset(void *to, int value, size_t bytes) { return cudaMemsetAsync(to, value, bytes, nullptr); }
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
+  return cudaMemset2DAsync(to, bytes, value, bytes, 1, stream);
+}
+cudaError_t cudaMemset(void *to, int value, size_t bytes) {
+  return cudaMemsetAsync(to, value, bytes, nullptr);
+}
 
 cudaError_t cudaGetSymbolAddress(void **p, const void *shadow) {
   auto variable = find_variable(shadow);
@@ -203,19 +234,23 @@ cudaError_t cudaGetSymbolSize(size_t *bytes, const void *shadow) {
   auto variable = find_variable(shadow);
   return variable ? (*bytes = variable->second, result()) : result(cudaErrorInvalidSymbol);
 }
-cudaError_t cudaMemcpyToSymbolAsync(const void *shadow, const void *from, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyToSymbolAsync(const void *shadow, const void *from, size_t bytes, size_t offset,
+                                    cudaMemcpyKind kind, cudaStream_t stream) {
   void *p;
   cudaError_t status = cudaGetSymbolAddress(&p, shadow);
   return status ? status : cudaMemcpyAsync((char *)p + offset, from, bytes, kind, stream);
 }
-cudaError_t cudaMemcpyFromSymbolAsync(void *to, const void *shadow, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyFromSymbolAsync(void *to, const void *shadow, size_t bytes, size_t offset,
+                                      cudaMemcpyKind kind, cudaStream_t stream) {
   void *p;
   cudaError_t status = cudaGetSymbolAddress(&p, shadow);
   return status ? status : cudaMemcpyAsync(to, (char *)p + offset, bytes, kind, stream);
 }
-cudaError_t cudaMemcpyToSymbol(const void *shadow, const void *from, size_t bytes, size_t offset, cudaMemcpyKind kind) {
+cudaError_t cudaMemcpyToSymbol(const void *shadow, const void *from, size_t bytes, size_t offset,
+                               cudaMemcpyKind kind) {
   return waited(cudaMemcpyToSymbolAsync(shadow, from, bytes, offset, kind, nullptr));
 }
-cudaError_t cudaMemcpyFromSymbol(void *to, const void *shadow, size_t bytes, size_t offset, cudaMemcpyKind kind) {
+cudaError_t cudaMemcpyFromSymbol(void *to, const void *shadow, size_t bytes, size_t offset,
+                                 cudaMemcpyKind kind) {
   return waited(cudaMemcpyFromSymbolAsync(to, shadow, bytes, offset, kind, nullptr));
 }

@@ -38,7 +38,8 @@ static bool is_busy(cudaStream_t stream) {
   auto holds_up = [&](u64 handle) {
     if (stream == kAllStreams) return true;
     cudaStream_t own = actual_stream(stream), other = cudaStream_t(handle);
-    bool meet_in_legacy = (own->id == 0 || other->id == 0) && !((own->flags | other->flags) & cudaStreamNonBlocking);
+    bool meet_in_legacy =
+        (own->id == 0 || other->id == 0) && !((own->flags | other->flags) & cudaStreamNonBlocking);
     return own == other || meet_in_legacy;
   };
   return std::any_of(device().pending.begin(), device().pending.end(), holds_up);
@@ -76,13 +77,21 @@ cudaError_t cudaDeviceSynchronize() { return synchronize(kAllStreams); }
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
   return *stream = new CUstream_st{++streams_made, flags, priority}, result();
 }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { return cudaStreamCreateWithPriority(stream, flags, 0); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
 cudaError_t cudaStreamCreate(cudaStream_t *stream) { return cudaStreamCreateWithPriority(stream, 0, 0); }
 // Events and pending kernels may still name a destroyed stream, so it stays allocated.
 cudaError_t cudaStreamDestroy(cudaStream_t) { return result(); }
-cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned *flags) { return *flags = actual_stream(stream)->flags, result(); }
-cudaError_t cudaStreamGetPriority(cudaStream_t stream, int *level) { return *level = actual_stream(stream)->priority, result(); }
-cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long *id) { return *id = actual_stream(stream)->id, cudaSuccess; }
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned *flags) {
+  return *flags = actual_stream(stream)->flags, result();
+}
+cudaError_t cudaStreamGetPriority(cudaStream_t stream, int *level) {
+  return *level = actual_stream(stream)->priority, result();
+}
+cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long *id) {
+  return *id = actual_stream(stream)->id, cudaSuccess;
+}
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
   if (least) *least = 0;
   if (greatest) *greatest = -5;
@@ -103,20 +112,32 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t func
   return function(stream, synchronize(stream), data), result();
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus *status) { return *status = cudaStreamCaptureStatusNone, cudaSuccess; }
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus *status) {
+  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+}
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
   static thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
   return std::swap(*mode, current), cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) { return *event = new CUevent_st{flags}, result(); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+  return *event = new CUevent_st{flags}, result();
+}
 cudaError_t cudaEventCreate(cudaEvent_t *event) { return cudaEventCreateWithFlags(event, 0); }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, result(); }
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return event->stream = actual_stream(stream), result(); }
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) { return cudaEventRecord(event, stream); }
-cudaError_t cudaEventQuery(cudaEvent_t event) { return event->stream ? cudaStreamQuery(event->stream) : result(); }
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return event->stream ? synchronize(event->stream) : result(); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return event->stream = actual_stream(stream), result();
+}
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
+  return cudaEventRecord(event, stream);
+}
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return event->stream ? cudaStreamQuery(event->stream) : result();
+}
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return event->stream ? synchronize(event->stream) : result();
+}
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t event, unsigned) {
   if (event->stream) wait_for(event->stream);

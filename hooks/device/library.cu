@@ -4,6 +4,9 @@
 
 CUDAINSTR_DEVICE Module __cudainstr_module;
 
+// clang puts this in the table of an abstract class, and no device library defines it.
+extern "C" CUDAINSTR_DEVICE __attribute__((weak)) void __cxa_pure_virtual() { __builtin_trap(); }
+
 template <class T> CUDAINSTR_INLINE T read_fresh(CUDAINSTR_GLOBAL T &value) {
   return *(volatile CUDAINSTR_GLOBAL T *)&value;
 }

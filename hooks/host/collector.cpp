@@ -132,6 +132,7 @@ EXPORT bool __cudainstr_fatal(const char *reason, bool name_the_caller) {
   Session &session = Session::get();
   std::unique_lock lock(session.mutex, std::try_to_lock);
   if (!session.collector.is_listening()) return false;
-  name_the_caller ? session.collector.tell_with_caller(kFatal, {}, reason) : session.collector.tell(kFatal, {}, reason);
+  name_the_caller ? session.collector.tell_with_caller(kFatal, {}, reason)
+                  : session.collector.tell(kFatal, {}, reason);
   return true;
 }

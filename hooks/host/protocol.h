@@ -22,7 +22,7 @@ enum MessageKind : u32 {
   kCopy,       // direction, destination, source, bytes, stream.
   kGap,        // no values; why something is missing.
   kGoodbye,    // all the program's work is in the rings.
-  kFatal, // no values; why the CPU device ends the program.
+  kFatal,      // no values; why the CPU device ends the program.
 };
 
 enum AllocationKind : u32 { kDevice, kManaged, kPinned, kRegistered, kPitched, kStreamOrdered, kSymbol };

@@ -99,7 +99,13 @@ impl Builder {
     fn nvlink(&self, output: &Path) -> Result<Command> {
         let mut nvlink = Command::new(self.toolkit.tool("nvlink"));
         nvlink
-            .args(["-m64", "-cpu-arch=X86_64", "-arch", &self.target.machine.to_string()])
+            .args([
+                "-m64",
+                "-cpu-arch=X86_64",
+                "--suppress-stack-size-warning",
+                "-arch",
+                &self.target.machine.to_string(),
+            ])
             .args(self.flags.compile.device_debug.then_some("-g"));
         nvlink.arg(self.device_hooks()?.library).arg("-o").arg(output);
         Ok(nvlink)

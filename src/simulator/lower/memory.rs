@@ -113,7 +113,8 @@ impl<'f> Lowering<'f> {
     fn address_conversion(&mut self, operands: &mut Operands<'f>) -> Option<()> {
         let instruction = operands.instruction;
         let (to, from) = (self.destination(instruction.operands.first()?)?, self.sources(operands, 1)?);
-        let space = self.actual(instruction.spaces().next()?);
+        let space = instruction.spaces().next()?;
+        let space = if instruction.opcode() == "cvta" { self.actual(space) } else { space };
         let start = window_of(space);
         let function = match (instruction.opcode(), space) {
             ("isspacep", StateSpace::Global) => {
