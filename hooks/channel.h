@@ -60,6 +60,12 @@ struct alignas(128) Cursor {
 
 constexpr u32 kSkippedGrids = 1024;
 
+// The graph that is being replayed. Its grids' keys count from `first_key`, in place of their numbers.
+struct alignas(16) Replay {
+  u32 first_grid, grid_count, first_key, recorded;
+};
+constexpr u32 kFirstReplayKey = 1u << 30;
+
 // The recorder's state in device memory, one per CUDA context.
 struct Recorder {
   Slot *rings;
@@ -71,6 +77,8 @@ struct Recorder {
   u32 last_block;
   long long first_grid; // --launch, as values of %gridid
   long long last_grid;
+  long long marked_grid;
+  Replay replay;
   u32 skipped_grids[kSkippedGrids]; // tells device functions that --kernel left their caller out
   Cursor cursors[kMaxRings];
 };

@@ -11,6 +11,8 @@
 #include <cuda_profiler_api.h>
 #pragma GCC visibility pop
 
+#include <atomic>
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -22,6 +24,18 @@ struct CUstream_st {
   unsigned long long id;
   unsigned flags;
   int priority;
+  cudaGraph_t capture = nullptr;
+};
+
+struct CUgraphNode_st {
+  cudaGraphNodeType type;
+  std::function<cudaError_t()> work;
+  cudaKernelNodeParams kernel;
+};
+
+struct CUgraph_st {
+  std::deque<CUgraphNode_st> nodes;
+  std::vector<cudaStream_t> streams; // those that capture into it
 };
 
 namespace cudainstr::cpu {
@@ -36,7 +50,7 @@ enum Request : u32 {
   kRelease,      // address.
   kRegister,     // address, bytes.
   kUnregister,   // address.
-  kLaunch,       // kernel, grid, block, shared bytes, stream, barrier's address; the arguments. Reply as for:
+  kLaunch, // kernel, grid, block, shared bytes, barrier's address, stream, number; the arguments. Reply as for:
   kAdvance, // Reply: a fault as its kind; whether to ask again, the pending streams; what kernels printed.
   kSetHeap, // bytes.
   kReset,
@@ -69,6 +83,7 @@ struct Device {
   cudaError_t fault = cudaSuccess;  // a kernel's, before the program has waited for it
   cudaError_t sticky = cudaSuccess; // and after
   u32 resets = 0;
+  std::atomic<u64> next_grid = 1;
   int socket = -1;
 };
 
@@ -79,8 +94,11 @@ Reply ask(Request, const std::vector<u64> &values = {}, const std::string &text 
 // Every call returns through this, which keeps the thread's last error.
 cudaError_t result(cudaError_t status = cudaSuccess);
 
-// Runs `work` in the order of `stream`.
-cudaError_t enqueue(cudaStream_t stream, std::function<cudaError_t()> work);
+// The grid number and the stream of the graph node that this thread is running, if any.
+inline thread_local std::pair<u64, cudaStream_t> replayed;
+
+// Runs `work` in the order of `stream`, or makes it a node if the stream is being captured.
+cudaError_t enqueue(cudaStream_t stream, cudaGraphNodeType, std::function<cudaError_t()> work);
 // Waits for `stream`, or for all with kAllStreams; shows what kernels printed, and their faults.
 cudaError_t synchronize(cudaStream_t stream);
 inline const cudaStream_t kAllStreams = (cudaStream_t)-1;

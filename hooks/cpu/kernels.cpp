@@ -10,6 +10,7 @@ struct Fatbin {
   const void *wrapper;
   u64 module = 0;
   std::optional<u32> loaded_after_resets;
+  std::vector<void **> managed; // the pointers through which host code reaches __managed__ variables
 };
 
 // A kernel or a variable, by the host's name for it.
@@ -109,10 +110,18 @@ static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **argume
   void *barrier = nullptr;
   if (cooperative && allocate(&barrier, sizeof zeroes, cudaMemoryTypeManaged) == cudaSuccess)
     memcpy(barrier, zeroes, sizeof zeroes);
-  std::vector<u64> values = {
-      kernel->facts[kId],         grid.x,      grid.y, grid.z, block.x, block.y, block.z, shared,
-      u64(actual_stream(stream)), u64(barrier)};
-  return enqueue(stream, [=] { return run_kernels(kLaunch, values, packed), cudaSuccess; });
+  u64 id = kernel->facts[kId];
+  cudaError_t status = enqueue(stream, cudaGraphNodeTypeKernel, [=] {
+    auto [number, queue] = replayed.first ? replayed : std::pair(device().next_grid++, actual_stream(stream));
+    run_kernels(
+        kLaunch,
+        {id, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, u64(barrier), u64(queue), number},
+        packed);
+    return cudaSuccess;
+  });
+  if (cudaGraph_t graph = actual_stream(stream)->capture)
+    graph->nodes.back().kernel = {(void *)stub, grid, block, unsigned(shared)};
+  return status;
 }
 
 struct Configuration {
@@ -143,6 +152,17 @@ EXPORT void __cudaRegisterFunction(void **handle, const char *stub, char *, cons
 
 EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *, const char *name, int, size_t, int, int) {
   add_symbol(handle, shadow, name);
+}
+
+EXPORT void __cudaRegisterManagedVar(void **handle, void **pointer, char *, const char *name, int, size_t,
+                                     int, int) {
+  add_symbol(handle, pointer, name);
+  ((Fatbin *)handle)->managed.push_back(pointer);
+}
+
+EXPORT char __cudaInitModule(void **handle) {
+  for (void **pointer : ((Fatbin *)handle)->managed) cudaGetSymbolAddress(pointer, pointer);
+  return true;
 }
 
 EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {

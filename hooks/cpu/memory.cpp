@@ -60,8 +60,9 @@ struct Box {
   }
 };
 
-template <class Row> static cudaError_t each_row(cudaStream_t stream, cudaExtent size, Row row) {
-  return enqueue(stream, [=] {
+template <class Row>
+static cudaError_t each_row(cudaStream_t stream, cudaGraphNodeType type, cudaExtent size, Row row) {
+  return enqueue(stream, type, [=] {
     for (size_t z = 0; z < size.depth; z++)
       for (size_t y = 0; y < size.height; y++) row(y, z);
     return cudaSuccess;
@@ -76,7 +77,7 @@ static cudaError_t copy(Box to, Box from, cudaExtent size, cudaMemcpyKind kind, 
   char *target = reach(to.start, to.span(size), both || kind == cudaMemcpyHostToDevice);
   char *source = reach(from.start, from.span(size), both || kind == cudaMemcpyDeviceToHost);
   if (!target || !source) return result(cudaErrorInvalidValue);
-  return each_row(stream, size, [=](size_t y, size_t z) {
+  return each_row(stream, cudaGraphNodeTypeMemcpy, size, [=](size_t y, size_t z) {
     memmove(target + z * to.slice + y * to.pitch, source + z * from.slice + y * from.pitch, size.width);
   });
 }
@@ -85,7 +86,7 @@ static cudaError_t fill(Box to, int value, cudaExtent size, cudaStream_t stream)
   if (size.width * size.height * size.depth == 0) return result();
   char *target = reach(to.start, to.span(size), true);
   if (!target || size.width > to.pitch) return result(cudaErrorInvalidValue);
-  return each_row(stream, size, [=](size_t y, size_t z) {
+  return each_row(stream, cudaGraphNodeTypeMemset, size, [=](size_t y, size_t z) {
     memset(target + z * to.slice + y * to.pitch, value, size.width);
   });
 }
@@ -126,7 +127,10 @@ cudaError_t cudaMalloc3D(cudaPitchedPtr *memory, cudaExtent size) {
 cudaError_t cudaFree(void *p) { return p && synchronize(kAllStreams) ? result() : release(p, false); }
 cudaError_t cudaFreeHost(void *p) { return p && synchronize(kAllStreams) ? result() : release(p, true); }
 cudaError_t cudaFreeAsync(void *p, cudaStream_t stream) {
-  return enqueue(stream, [=] { return release(p, false); });
+  // A graph keeps its allocations from one replay to the next.
+  bool in_graph = actual_stream(stream)->capture;
+  return enqueue(stream, cudaGraphNodeTypeMemFree,
+                 [=] { return in_graph ? cudaSuccess : release(p, false); });
 }
 
 cudaError_t cudaHostRegister(void *p, size_t bytes, unsigned) {

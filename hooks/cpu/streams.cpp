@@ -58,7 +58,9 @@ static void show_printed() {
   if (fwrite(text.data(), 1, text.size(), stdout)) fflush(stdout);
 }
 
-cudaError_t enqueue(cudaStream_t stream, std::function<cudaError_t()> work) {
+cudaError_t enqueue(cudaStream_t stream, cudaGraphNodeType type, std::function<cudaError_t()> work) {
+  if (cudaGraph_t graph = actual_stream(stream)->capture)
+    return graph->nodes.push_back({type, work, {}}), result();
   wait_for(stream);
   return result(device().fault ? cudaSuccess : work());
 }
@@ -105,15 +107,11 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *data) {
-  return enqueue(stream, [=] { return show_printed(), function(data), cudaSuccess; });
+  return enqueue(stream, cudaGraphNodeTypeHost, [=] { return show_printed(), function(data), cudaSuccess; });
 }
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void *data, unsigned) {
   return function(stream, synchronize(stream), data), result();
-}
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus *status) {
-  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
@@ -139,7 +137,10 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return event->stream ? synchronize(event->stream) : result();
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t event, unsigned) {
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  // Waiting for a stream that is being captured joins its capture.
+  if (cudaGraph_t graph = event->stream ? event->stream->capture : nullptr)
+    return graph->streams.emplace_back(actual_stream(stream))->capture = graph, result();
   if (event->stream) wait_for(event->stream);
   return result();
 }

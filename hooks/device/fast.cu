@@ -15,13 +15,14 @@ CUDAINSTR_DEVICE void __cudainstr_announce(u32 grid, u64 tag, u64 address, u32 *
 CUDAINSTR_INLINE bool wants(u64 token, u32 space) { return token >> (32 + space) & 1; }
 
 CUDAINSTR_INLINE bool grid_in_window() {
+  if (is_replayed()) return recorder()->replay.recorded;
   return grid_id() >= recorder()->first_grid && grid_id() <= recorder()->last_grid;
 }
 
 CUDAINSTR_INLINE u64 token_if(bool recorded) {
   auto *state = recorder();
   bool block_selected = block_in_grid() >= state->first_block && block_in_grid() <= state->last_block;
-  return recorded && block_selected ? u32(grid_id()) | u64(state->spaces) << 32 : 0;
+  return recorded && block_selected ? grid_key() | u64(state->spaces) << 32 : 0;
 }
 
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel) {
@@ -36,7 +37,7 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel) {
 
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_function() {
   if (!__cudainstr_module.recorder) return 0;
-  u32 grid = grid_id();
+  u32 grid = grid_key();
   return token_if(grid_in_window() && recorder()->skipped_grids[grid % kSkippedGrids] != grid);
 }
 

@@ -139,9 +139,14 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_range(u64 token, u64 site, u32 spac
     record_generic(lanes, done < length ? token : 0, site, spaces, pointer + done);
 }
 
+// Records a word of what each lane loaded or stored, as a request whose addresses are the words.
+extern "C" CUDAINSTR_DEVICE void __cudainstr_value(u64 token, u64 site, u64 word) {
+  __cudainstr_access(token >> 32 ? token | 1ull << (32 + kGlobal) : 0, site, kGlobal, word);
+}
+
 // Runs before an operation that the pass does not understand, so that the report can say whether it ran.
 extern "C" CUDAINSTR_DEVICE void __cudainstr_unknown(u64 token, u64 site) {
-  __cudainstr_access(token >> 32 ? token | 1ull << (32 + kGlobal) : 0, site, kGlobal, 0);
+  __cudainstr_value(token, site, 0);
 }
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) bool __cudainstr_kernel_selected(u64 kernel) {
@@ -155,7 +160,7 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) bool __cudainstr_kernel_se
     else
       high = middle;
   }
-  u32 grid = grid_id();
+  u32 grid = grid_key();
   recorder()->skipped_grids[grid % kSkippedGrids] = grid;
   return false;
 }
@@ -171,7 +176,7 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_start_gri
               __nvvm_read_ptx_sreg_ntid_z() << 22;
   write_header(
       1, reserve(1, 1),
-      {kernel, kGridStart, recorded, u32(__nvvm_read_ptx_sreg_nctaid_x()), grid_yz, u32(grid_id()), block});
+      {kernel, kGridStart, recorded, u32(__nvvm_read_ptx_sreg_nctaid_x()), grid_yz, grid_key(), block});
 }
 
 // Called by one lane alone.

@@ -17,6 +17,15 @@ namespace cudainstr {
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Recorder *recorder() { return in_global(__cudainstr_module.recorder); }
 
+CUDAINSTR_INLINE bool is_replayed() {
+  return u32(grid_id()) - recorder()->replay.first_grid < recorder()->replay.grid_count;
+}
+
+// What tells this run of a grid from all others in its context.
+CUDAINSTR_INLINE u32 grid_key() {
+  return u32(grid_id()) + (is_replayed() ? recorder()->replay.first_key - recorder()->replay.first_grid : 0);
+}
+
 CUDAINSTR_INLINE bool fits_signed(long long value, u32 bits) {
   return value << (64 - bits) >> (64 - bits) == value;
 }

@@ -16,7 +16,8 @@ enum MessageKind : u32 {
   kModule,    // an address in its image; its units' ids. Reply: whether --kernel is on, the kernels selected.
   kOpen,      // context, rings. The reply carries the file descriptor of the memory to share.
   kClose,     // context, device, which is being reset.
-  kLaunch,    // context, device, instrumented, grid x y z, block x y z, shared bytes, stream; the symbol.
+  kLaunch,    // context, device, instrumented, grid x y z, block x y z, shared bytes, stream,
+              // a replay's first key and count of keys; the symbol.
   kAllocation, // device, address, size, kind; a variable's symbol.
   kFree,       // address.
   kCopy,       // direction, destination, source, bytes, stream.

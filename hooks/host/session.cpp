@@ -36,20 +36,6 @@ int current_device() {
 
 namespace {
 
-// Lets the shim call CUDA while another stream is being captured, and hides its errors from the program.
-class Unnoticed {
-public:
-  Unnoticed() { REAL(cudaThreadExchangeStreamCaptureMode)(&mode_); }
-  ~Unnoticed() {
-    REAL(cudaThreadExchangeStreamCaptureMode)(&mode_);
-    if (error_before_ == cudaSuccess) REAL(cudaGetLastError)();
-  }
-
-private:
-  cudaError_t error_before_ = REAL(cudaPeekAtLastError)();
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
 cudaError_t copy_now(const Context &context, void *to, const void *from, size_t bytes) {
   cudaError_t status = REAL(cudaMemcpyAsync)(to, from, bytes, cudaMemcpyDefault, context.stream);
   return status ? status : REAL(cudaStreamSynchronize)(context.stream);
@@ -134,7 +120,9 @@ void Session::open(Context &context) {
   recorder->first_block = settings.first_block;
   recorder->last_block = settings.last_block;
   context.window_opened = launches_ >= settings.first_launch;
-  recorder->first_grid = context.window_opened ? LLONG_MIN : LLONG_MAX;
+  // Grids that the device launches have negative numbers, and no launch number to select them by.
+  bool selects_all = settings.first_launch == 0 && settings.last_launch == ~0ull;
+  recorder->first_grid = selects_all ? LLONG_MIN : context.window_opened ? 0 : LLONG_MAX;
   recorder->last_grid = LLONG_MAX;
   for (Cursor &cursor : recorder->cursors) cursor.limit = settings.ring_slots;
   if (check(copy_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder"))
@@ -168,8 +156,21 @@ void Session::mark_grid(Context &context, long long *bound) {
   Unnoticed unnoticed;
   void *arguments[] = {&bound};
   const char *stub = &context.attached.back()->mark_grid_stub;
-  check(REAL(cudaLaunchKernel)(stub, dim3(1), dim3(1), arguments, 0, context.stream), "apply --launch");
+  check(REAL(cudaLaunchKernel)(stub, dim3(1), dim3(1), arguments, 0, context.stream), "number the launches");
   REAL(cudaStreamSynchronize)(context.stream);
+}
+
+u32 Session::next_grid(Context &context) {
+  long long grid = 0;
+  if (context.attached.empty()) return grid;
+  mark_grid(context, &context.recorder->marked_grid);
+  Unnoticed unnoticed;
+  copy_now(context, &grid, &context.recorder->marked_grid, sizeof grid);
+  return grid;
+}
+
+bool Session::selects_any_of_next(u64 count) const {
+  return launches_ + count > collector.settings.first_launch && launches_ <= collector.settings.last_launch;
 }
 
 void Session::before_launch(Context &context) {
@@ -181,13 +182,13 @@ void Session::before_launch(Context &context) {
 }
 
 void Session::after_launch(const Context &context, const void *stub, dim3 grid, dim3 block, size_t shared,
-                           u64 stream) {
+                           u64 stream, Replay replay) {
   launches_++;
   auto kernel = kernels.find(stub);
   bool known = kernel != kernels.end(), instrumented = known && !kernel->second.code->units.empty();
   collector.tell_with_caller(kLaunch,
                              {context.id, u64(current_device()), instrumented, grid.x, grid.y, grid.z,
-                              block.x, block.y, block.z, shared, stream},
+                              block.x, block.y, block.z, shared, stream, replay.first_key, replay.grid_count},
                              known ? kernel->second.symbol : "<loaded at run time>");
   if (u64(grid.x) * grid.y * grid.z > 1ull << 32)
     collector.tell(kGap, {}, "a grid has more than 2^32 blocks, and only the first 2^32 are recorded");

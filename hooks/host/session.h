@@ -62,6 +62,25 @@ struct Kernel {
   std::string symbol;
 };
 
+// Lets the shim call CUDA while another stream is being captured, and hides its errors from the program.
+class Unnoticed {
+public:
+  Unnoticed() { REAL(cudaThreadExchangeStreamCaptureMode)(&mode_); }
+  ~Unnoticed() {
+    REAL(cudaThreadExchangeStreamCaptureMode)(&mode_);
+    if (error_before_ == cudaSuccess) REAL(cudaGetLastError)();
+  }
+
+private:
+  cudaError_t error_before_ = REAL(cudaPeekAtLastError)();
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+struct Graph {
+  u32 first_grid, grid_count;
+  std::vector<cudaKernelNodeParams> kernels;
+};
+
 // A CUDA context that is being recorded.
 struct Context {
   u32 id = 0;
@@ -71,6 +90,9 @@ struct Context {
   cudaStream_t stream = nullptr; // the shim's own, so that it never waits for the program's work
   std::vector<const DeviceCode *> attached;
   std::unordered_set<const void *> known_variables;
+  std::unordered_map<cudaGraphExec_t, Graph> graphs;
+  u32 next_replay_key = kFirstReplayKey;
+  cudaEvent_t replayed = nullptr;
   bool window_opened = false, window_closed = false;
 };
 
@@ -91,7 +113,11 @@ public:
   // Makes the current device ready to record, and returns its context.
   Context &attach();
   void before_launch(Context &);
-  void after_launch(const Context &, const void *stub, dim3 grid, dim3 block, size_t shared, u64 stream);
+  void after_launch(const Context &, const void *stub, dim3 grid, dim3 block, size_t shared, u64 stream,
+                    Replay = {});
+  // A number above those of all the grids that exist, and below those of all to come.
+  u32 next_grid(Context &);
+  bool selects_any_of_next(u64 launches) const;
   // Call before the current device is reset. Returns what to unmap afterwards.
   Context detach_for_reset();
   void finish();

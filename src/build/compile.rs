@@ -14,6 +14,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const OBJECT: &str = "unit.o";
+/// Beside the object: the files that it was made from, each ended by a zero byte.
+const HEADERS: &str = "headers";
+
+/// What a user's hook may need, so that any kernel without very tight launch bounds can call it.
+const USER_HOOK_REGISTERS: u32 = 32;
 
 /// Larger sources are generated ones, and their text is not kept for reports.
 const MAX_SOURCE_TEXT_BYTES: u64 = 8 << 20;
@@ -40,6 +45,14 @@ impl Builder {
                 _ => self.compile_host(source, language, out),
             };
             let headers = headers.with_context(|| format!("cannot compile {}", source.display()))?;
+            fs_err::write(
+                out.join(HEADERS),
+                headers
+                    .iter()
+                    .flat_map(|header| [header.as_os_str().as_bytes(), b"\0"])
+                    .collect::<Vec<_>>()
+                    .concat(),
+            )?;
             let searched: Vec<_> = source
                 .parent()
                 .into_iter()
@@ -50,9 +63,33 @@ impl Builder {
         Ok(results.join(OBJECT))
     }
 
+    /// A Makefile rule that makes `target` depend on the user's files that `object` was made from.
+    pub fn dependency_rule(&self, object: &Path, target: &Path) -> Result<Vec<u8>> {
+        let (list, library) = (fs_err::read(object.with_file_name(HEADERS))?, self.library_directories());
+        let headers = list.split(|&byte| byte == 0).map(|name| Path::new(std::ffi::OsStr::from_bytes(name)));
+        let is_users = |header: &&Path| {
+            header.is_file()
+                && !library.iter().any(|directory| path_clean::clean(header).starts_with(directory))
+        };
+        Ok(dependencies::rule(
+            target,
+            &headers.filter(is_users).collect(),
+            self.flags.dependencies.phony_targets,
+        ))
+    }
+
+    /// `-ccbin` if it is given, else clang.
+    pub(super) fn host_compiler(&self) -> Command {
+        match &self.flags.compile.host_compiler {
+            Some(directory) if directory.is_dir() => Command::new(directory.join("g++")),
+            Some(program) => Command::new(program),
+            None => self.clang.command(),
+        }
+    }
+
     fn compile_host(&self, source: &Path, language: Language, out: &Path) -> Result<Vec<PathBuf>> {
         let (flags, headers) = (&self.flags.compile, out.join("host.d"));
-        let mut clang = self.clang.command();
+        let mut clang = self.host_compiler();
         self.add_common_flags(&mut clang, language);
         clang
             .arg(flags.optimisation.clone().unwrap_or(if flags.device_debug { "-O0" } else { "-O2" }.into()));
@@ -71,7 +108,7 @@ impl Builder {
             Language::Cxx => "c++",
             Language::C => "c",
         });
-        clang.args(std::io::stderr().is_terminal().then_some("-fcolor-diagnostics"));
+        clang.args(std::io::stderr().is_terminal().then_some("-fdiagnostics-color"));
         clang.args(flags.include_directories.iter().map(|directory| joined("-I", directory)));
         clang.args(
             flags
@@ -98,7 +135,28 @@ impl Builder {
             .args(&flags.cuda);
         // Two merged instructions then keep one of their lines, rather than none.
         clang.args(["-mllvm", "-pick-merged-source-locations", "-Wno-pass-failed"]);
-        clang.args(flags.defines.iter().map(|definition| joined("-D", definition)));
+        // A macro such as N or X would break the headers that clang includes first, so it is defined after them.
+        let is_short = |definition: &&std::ffi::OsString| {
+            definition
+                .as_bytes()
+                .iter()
+                .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
+                .count()
+                <= 3
+        };
+        let (late, early): (Vec<_>, Vec<_>) = flags.defines.iter().partition(is_short);
+        clang.args(early.into_iter().map(|definition| joined("-D", definition)));
+        let (include, late_header) = (self.hook_sources()?.join("include"), out.join("defines.h"));
+        fs_err::write(
+            &late_header,
+            late.iter().map(|definition| definition_line(&definition.to_string_lossy())).collect::<String>(),
+        )?;
+        let forced = [include.join("nvcc_compat.h"), late_header];
+        clang
+            .arg(joined("-isystem", include))
+            .args(forced.iter().flat_map(|header| ["-include".as_ref(), header.as_os_str()]));
+        // nvcc accepts both of these, and gcc's warning options reach here through -Xcompiler.
+        clang.args(["-Wno-c++11-narrowing", "-Wno-register", "-Wno-unknown-warning-option"]);
         clang.args(flags.host.iter().flat_map(|flag| ["-Xarch_host".as_ref(), flag.as_os_str()]));
         CudaJobs::ask(clang.arg(source).arg("-o").arg(out.join(OBJECT)), &self.progress)
     }
@@ -121,10 +179,18 @@ impl Builder {
             .replace("-S", "-emit-llvm-bc")
             .set("-o", file("device.bc"))
             .listing_headers(&file("device.d"));
-        self.progress.run(&mut front_end.command())?;
+        let supplied = self.flags.compile.device_code.iter().find(|bitcode| belongs_to(bitcode, source));
+        match supplied {
+            Some(_) => fs_err::write(file("device.d"), "")?,
+            None => {
+                self.progress.run_explained(&mut front_end.command(), super::link_errors::explain_dialect)?
+            }
+        }
 
         phase("instrumenting");
-        let (unit, register_limit) = self.instrument(&file("device.bc"), &file("hooked.bc"))?;
+        let is_users_hook = self.flags.compile.hooks.as_deref() == Some(source);
+        let Instrumented { unit, register_limit, managed } =
+            self.instrument(supplied.unwrap_or(&file("device.bc")), &file("hooked.bc"), is_users_hook)?;
         // ptxas refuses a comment with a path that is not ASCII, so the PTX has no comments.
         let back_end = device
             .without("-mlink-builtin-bitcode")
@@ -134,8 +200,12 @@ impl Builder {
 
         phase("assembling");
         let ptx = respell_file_names(&String::from_utf8_lossy(&fs_err::read(file("device.ptx"))?));
+        let ptx = mark_managed(&ptx, &managed);
         fs_err::write(file("device.ptx"), &ptx)?;
         self.assemble(ptxas.replace(clangs_ptx, file("device.ptx")), register_limit, &file("device.cubin"))?;
+        if is_users_hook {
+            super::convergence::remove_yields(&file("device.cubin"))?;
+        }
         if self.flags.compile.relocatable {
             self.pack_fatbin(&file("device.cubin"), &file("device.fatbin"))?;
         } else {
@@ -151,28 +221,62 @@ impl Builder {
             .set("-fcuda-include-gpubinary", file("device.fatbin"))
             .with(["-include"])
             .with([file("embed.h")]);
-        self.progress.run(&mut host.listing_headers(&file("host.d")).command())?;
-        Ok([dependencies::from_compiler(&file("device.d"))?, dependencies::from_compiler(&file("host.d"))?]
-            .concat())
+        let front_end = host.clone().listing_headers(&file("host.d"));
+        if managed.is_empty() {
+            self.progress.run(&mut front_end.command())?;
+        } else {
+            self.progress.run(
+                &mut front_end
+                    .replace("-emit-obj", "-emit-llvm-bc")
+                    .set("-o", file("host.bc"))
+                    .with(["-disable-llvm-passes"])
+                    .command(),
+            )?;
+            let context = Context::create();
+            let module = Module::read(&context, &file("host.bc"))?;
+            instrument::managed::redirect_on_host(&module)?;
+            fs_err::write(file("host.bc"), module.bitcode())?;
+            self.progress.run(&mut host.reading_ir(&file("host.bc")).command())?;
+        }
+        Ok([
+            dependencies::from_compiler(&file("device.d"))?,
+            dependencies::from_compiler(&file("host.d"))?,
+            Vec::from_iter(supplied.cloned()),
+        ]
+        .concat())
     }
 
-    /// Returns the unit, and the most registers that its device functions may use.
-    fn instrument(&self, input: &Path, output: &Path) -> Result<(Unit, u32)> {
+    fn instrument(&self, input: &Path, output: &Path, is_users_hook: bool) -> Result<Instrumented> {
         let flags = &self.flags.compile;
         let context = Context::create();
         let module = Module::read(&context, input)?;
         let fast_hooks =
             (!flags.device_debug).then(|| Module::read(&context, &self.device_hooks()?.fast)).transpose()?;
+        let directory = std::env::current_dir()?.to_string_lossy().into_owned();
         let options = instrument::Options {
             optimised: !flags.device_debug,
             stack_slots: flags.stack_slots,
             library_directories: &self.library_directories(),
             limit_registers: flags.max_registers.is_none(),
+            values: flags.values,
+            user_hook: flags.hooks.is_some(),
+            directory: &directory,
         };
-        let mut unit = instrument::instrument(&module, fast_hooks, &options)?;
+        let managed =
+            instrument::managed::variables(&module).into_iter().map(|variable| variable.name()).collect();
+        let mut unit = match instrument::stored_unit(&module)? {
+            Some(unit) => unit,
+            None if is_users_hook => instrument::mark_only(&module),
+            None => instrument::instrument(&module, fast_hooks, &options)?,
+        };
         fs_err::write(output, module.bitcode())?;
         attach_source_text(&mut unit);
-        Ok((unit, flags.max_registers.unwrap_or_else(|| instrument::register_limit(&module))))
+        let limit = if is_users_hook { Some(USER_HOOK_REGISTERS) } else { flags.max_registers };
+        Ok(Instrumented {
+            unit,
+            register_limit: limit.unwrap_or_else(|| instrument::register_limit(&module)),
+            managed,
+        })
     }
 
     fn assemble(&self, ptxas: Job, register_limit: u32, cubin: &Path) -> Result<()> {
@@ -181,6 +285,43 @@ impl Builder {
         self.progress
             .run(command.arg(format!("-maxrregcount={register_limit}")).args(&self.flags.compile.ptxas))
     }
+}
+
+struct Instrumented {
+    unit: Unit,
+    /// The most that its device functions may use.
+    register_limit: u32,
+    /// The symbols of its `__managed__` variables.
+    managed: Vec<String>,
+}
+
+/// clang names a source's device bitcode `STEM-cuda-nvptx64-...`, and people name it `STEM.bc` or `STEM.more.bc`.
+pub fn belongs_to(bitcode: &Path, source: &Path) -> bool {
+    let rest = bitcode
+        .file_name()
+        .zip(source.file_stem())
+        .and_then(|(name, stem)| name.as_bytes().strip_prefix(stem.as_bytes()));
+    rest.is_some_and(|rest| rest.starts_with(b".") || rest.starts_with(b"-cuda-"))
+}
+
+fn mark_managed(ptx: &str, symbols: &[String]) -> String {
+    let declares = |line: &str| {
+        line.starts_with('.')
+            && line
+                .split(['=', ';', '['])
+                .next()
+                .and_then(|head| head.split_whitespace().last())
+                .is_some_and(|name| symbols.iter().any(|symbol| symbol == name))
+    };
+    ptx.split_inclusive('\n')
+        .map(|line| {
+            if declares(line) {
+                line.replacen(".global ", ".global .attribute(.managed) ", 1)
+            } else {
+                line.to_owned()
+            }
+        })
+        .collect()
 }
 
 fn attach_source_text(unit: &mut Unit) {
@@ -195,6 +336,11 @@ fn attach_source_text(unit: &mut Unit) {
             .flatten()
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     }
+}
+
+fn definition_line(definition: &str) -> String {
+    let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
+    format!("#define {name} {value}\n")
 }
 
 /// ptxas takes a quotation mark in a file's name only as an octal escape.

@@ -21,6 +21,24 @@ pub fn from_linker(file: &Path) -> Result<Vec<PathBuf>> {
     Ok(targets.flat_map(both_readings).collect())
 }
 
+pub fn rule(
+    target: &Path,
+    prerequisites: &std::collections::BTreeSet<&Path>,
+    phony_targets: bool,
+) -> Vec<u8> {
+    let escape = |byte: &u8| match byte {
+        b' ' | b'#' => vec![b'\\', *byte],
+        b'$' => b"$$".into(),
+        _ => vec![*byte],
+    };
+    let escaped =
+        |path: &Path| path.as_os_str().as_encoded_bytes().iter().flat_map(escape).collect::<Vec<_>>();
+    let listed = prerequisites.iter().flat_map(|path| [&b" \\\n  "[..], &escaped(path)].concat());
+    let phony =
+        prerequisites.iter().filter(|_| phony_targets).flat_map(|path| [&escaped(path)[..], b":\n"].concat());
+    escaped(target).into_iter().chain(*b":").chain(listed).chain(*b"\n").chain(phony).collect()
+}
+
 /// Where a new file would be found before one of `headers`, and so change the build.
 pub fn shadowing(headers: &[PathBuf], searched: &[&Path]) -> Vec<PathBuf> {
     searched

@@ -1,5 +1,6 @@
 //! Compiler flags, in nvcc's and clang's spellings. Each is handled, passed on, or refused with a reason.
 
+use super::flag_table::{Handler, TABLE, Takes};
 use crate::toolchain::Architecture;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -39,6 +40,13 @@ pub struct CompileFlags {
     pub relocatable: bool,
     pub max_registers: Option<u32>,
     pub stack_slots: bool,
+    pub values: bool,
+    /// The user's own hook, as a CUDA source.
+    pub hooks: Option<PathBuf>,
+    /// `-ccbin`.
+    pub host_compiler: Option<PathBuf>,
+    /// Bitcode to take in place of the device code of the source with the same name.
+    pub device_code: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,50 +55,53 @@ pub struct Flags {
     pub compile: CompileFlags,
     pub architectures: Vec<Architecture>,
     pub cuda_path: Option<PathBuf>,
+    pub action: Action,
+    pub output: Option<PathBuf>,
+    pub dependencies: DependencyFlags,
+    /// `-x`, which as in nvcc holds for every source.
+    pub language: Option<Language>,
+    option_files_read: u32,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Takes {
-    Nothing,
-    /// `-flag value` or `-flag=value`.
-    Value,
-    /// Those, or `-Fvalue`.
-    Attached,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Action {
+    #[default]
+    Link,
+    Compile,
+    DeviceLink,
+    Archive,
+    ListDependencies,
 }
 
-type Handler = fn(&mut Flags, &OsStr) -> Result<(), String>;
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DependencyFlags {
+    pub wanted: bool,
+    pub file: Option<PathBuf>,
+    pub target: Option<PathBuf>,
+    pub phony_targets: bool,
+}
 
-/// The last entries are prefixes of earlier ones, so the order matters.
-#[rustfmt::skip]
-const TABLE: &[(&[&str], Takes, Handler)] = {
-    use Takes::*;
-    &[
-        (&["-G", "--device-debug"], Nothing, |flags, _| Ok(flags.compile.device_debug = true)),
-        (&["-g", "--debug", "-lineinfo", "--generate-line-info"], Nothing, always_so),
-        (&["-arch", "--gpu-architecture", "--cuda-gpu-arch", "--offload-arch"], Value, add_architectures),
-        (&["--cuda-path"], Value, |flags, path| Ok(flags.cuda_path = Some(path.into()))),
-        (&["-rdc", "--relocatable-device-code"], Value, |flags, on| Ok(flags.compile.relocatable = boolean(on)?)),
-        (&["-fgpu-rdc"], Nothing, |flags, _| Ok(flags.compile.relocatable = true)),
-        (&["-std", "--std"], Value, |flags, name| Ok(flags.compile.common.push(joined("-std=", name)))),
-        (&["-isystem", "--system-include"], Attached, |flags, path| Ok(flags.compile.common.push(joined("-isystem", path)))),
-        (&["-include", "--pre-include"], Value, |flags, path| Ok(flags.compile.common.extend(["-include".into(), path.into()]))),
-        (&["-pthread"], Nothing, always_so),
-        (&["-I", "--include-path"], Attached, |flags, path| Ok(flags.compile.include_directories.push(path.into()))),
-        (&["-D", "--define-macro"], Attached, |flags, definition| Ok(flags.compile.defines.push(definition.into()))),
-        (&["-U", "--undefine-macro"], Attached, |flags, name| Ok(flags.compile.common.push(joined("-U", name)))),
-        (&["-O", "--optimize"], Attached, |flags, level| Ok(flags.compile.optimisation = Some(joined("-O", level)))),
-        (&["-L", "--library-path"], Attached, |flags, path| Ok(flags.inputs.push(Input::LinkerFlag(joined("-L", path))))),
-        (&["-l", "--library"], Attached, |flags, name| Ok(flags.inputs.push(Input::LinkerFlag(joined("-l", name))))),
-    ]
-};
+/// Option files may name each other, which must end somewhere.
+const MAX_OPTION_FILES: u32 = 100;
 
 impl Flags {
     pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Flags, String> {
         let mut flags = Flags::default();
-        let mut words: VecDeque<_> = words.into_iter().collect();
+        flags.read(words.into_iter().collect())?;
+        for input in &mut flags.inputs {
+            if let Input::Source(_, language) = input {
+                *language = flags.language.unwrap_or(*language);
+            }
+        }
+        Ok(flags)
+    }
+
+    fn read(&mut self, mut words: VecDeque<OsString>) -> Result<(), String> {
         while let Some(word) = words.pop_front() {
-            if !word.as_bytes().starts_with(b"-") {
-                flags.add_file(word.into());
+            if let Some(file) = word.as_bytes().strip_prefix(b"@") {
+                self.read_option_file(OsStr::from_bytes(file).as_ref())?;
+            } else if !word.as_bytes().starts_with(b"-") {
+                self.add_file(word.into());
             } else if let Some((takes, handler, attached)) = look_up(&word) {
                 let value = match (takes, attached) {
                     (Takes::Nothing, _) => OsString::new(),
@@ -99,12 +110,54 @@ impl Flags {
                         words.pop_front().ok_or_else(|| format!("{} needs a value", word.display()))?
                     }
                 };
-                handler(&mut flags, &value)?;
+                handler(self, &value)?;
+            } else if word == "-Werror"
+                && words.front().is_some_and(|kind| {
+                    kind.to_string_lossy().contains('-')
+                        && !kind.as_bytes().starts_with(b"-")
+                        && !Path::new(kind).exists()
+                })
+            {
+                // nvcc's form names kinds of its own warnings, such as all-warnings.
+                words.pop_front();
             } else {
-                flags.pass_on(word)?;
+                self.pass_on(word)?;
             }
         }
-        Ok(flags)
+        Ok(())
+    }
+
+    pub(super) fn read_option_file(&mut self, path: &Path) -> Result<(), String> {
+        self.option_files_read += 1;
+        if self.option_files_read > MAX_OPTION_FILES {
+            return Err(format!(
+                "more than {MAX_OPTION_FILES} option files; check that {} does not name itself",
+                path.display()
+            ));
+        }
+        let text = fs_err::read(path).map_err(|error| error.to_string())?;
+        let text: Vec<_> = text
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&text)
+            .iter()
+            .copied()
+            .filter(|&byte| byte != b'\r')
+            .collect();
+        let words = shlex::bytes::split(&text)
+            .ok_or_else(|| format!("{} has a quotation mark that is not closed", path.display()))?;
+        self.read(words.iter().map(|word| OsStr::from_bytes(word).into()).collect())
+    }
+
+    /// A flag for the host compiler, which may also matter to the link.
+    pub(super) fn add_host_flag(&mut self, word: OsString) {
+        let is =
+            |prefixes: &[&str]| prefixes.iter().any(|prefix| word.as_bytes().starts_with(prefix.as_bytes()));
+        if is(&["-fopenmp", "-fsanitize", "-Wl,", "-shared", "-rdynamic", "--coverage"]) {
+            self.inputs.push(Input::LinkerFlag(word.clone()));
+        }
+        if !is(&["-Wl,", "-shared", "-rdynamic", "-fPIE"]) {
+            self.compile.host.push(word);
+        }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = (&Path, Language)> {
@@ -126,6 +179,7 @@ impl Flags {
             Some("cu") => Input::Source(path, Language::Cuda),
             Some("cpp" | "cc" | "cxx" | "C") => Input::Source(path, Language::Cxx),
             Some("c") => Input::Source(path, Language::C),
+            Some("bc" | "ll") => return self.compile.device_code.push(path),
             _ => Input::Binary(path),
         });
     }
@@ -134,12 +188,10 @@ impl Flags {
     fn pass_on(&mut self, word: OsString) -> Result<(), String> {
         let is =
             |prefixes: &[&str]| prefixes.iter().any(|prefix| word.as_bytes().starts_with(prefix.as_bytes()));
-        if is(&["-Wl,"]) {
-            self.inputs.push(Input::LinkerFlag(word));
+        if is(&["-Wl,", "-m", "-rdynamic", "-fsanitize", "-fPI"]) {
+            self.add_host_flag(word);
         } else if is(&["-W", "-w", "-f", "-pedantic", "--gcc-", "-stdlib"]) {
             self.compile.common.push(word);
-        } else if is(&["-m"]) {
-            self.compile.host.push(word);
         } else {
             return Err(format!(
                 "`{}` is not an option or a compiler flag that cudainstr knows; see --help",
@@ -168,23 +220,4 @@ pub fn joined(prefix: &str, value: impl AsRef<OsStr>) -> OsString {
     let mut word = OsString::from(prefix);
     word.push(value);
     word
-}
-
-/// For flags that ask for what cudainstr does anyway.
-fn always_so(_: &mut Flags, _: &OsStr) -> Result<(), String> {
-    Ok(())
-}
-
-fn boolean(value: &OsStr) -> Result<bool, String> {
-    value.to_string_lossy().parse().map_err(|_| format!("`{}` must be true or false", value.display()))
-}
-
-fn add_architectures(flags: &mut Flags, list: &OsStr) -> Result<(), String> {
-    // Without an architecture, cudainstr builds for the GPU that is there.
-    for name in
-        list.to_string_lossy().split(',').filter(|name| !["native", "all", "all-major"].contains(name))
-    {
-        flags.architectures.push(name.parse()?);
-    }
-    Ok(())
 }

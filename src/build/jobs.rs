@@ -76,9 +76,9 @@ impl Job {
         self
     }
 
-    /// For a `-cc1` job, which ends with `-x LANGUAGE INPUT`.
+    /// For a `-cc1` job, which names its input as `-x LANGUAGE INPUT`.
     pub fn reading_ir(mut self, input: &Path) -> Job {
-        self.0.truncate(self.0.len().saturating_sub(3));
+        self.0.truncate(self.position("-x").unwrap_or(self.0.len()));
         self.with([OsStr::new("-x"), OsStr::new("ir"), input.as_os_str()])
     }
 

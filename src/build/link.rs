@@ -8,16 +8,40 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 impl Builder {
-    /// Links the program. `objects` has one entry per source, in order.
-    pub(super) fn link(&self, objects: &[PathBuf], name: &OsStr) -> Result<PathBuf> {
-        let mut objects = objects.iter();
-        let words: Vec<OsString> = (self.flags.inputs.iter())
-            .filter_map(|input| match input {
-                Input::Source(..) => objects.next().map(Into::into),
-                Input::Binary(path) => Some(path.into()),
-                Input::LinkerFlag(flag) => Some(flag.clone()),
-            })
-            .collect();
+    /// The inputs in their order, with objects for sources, and the user's hook last.
+    pub(super) fn link_line(&self) -> Result<Vec<OsString>> {
+        let mut objects = self.objects()?.into_iter();
+        let hook = self
+            .flags
+            .compile
+            .hooks
+            .as_ref()
+            .map(|source| self.compile(source, super::flags::Language::Cuda))
+            .transpose()?;
+        let words = self.flags.inputs.iter().filter_map(|input| match input {
+            Input::Source(..) => objects.next().map(Into::into),
+            Input::Binary(path) => Some(path.into()),
+            Input::LinkerFlag(flag) => Some(flag.clone()),
+        });
+        Ok(words.chain(hook.map(Into::into)).collect())
+    }
+
+    /// `-dlink`.
+    pub fn device_link(&self, output: &Path) -> Result<()> {
+        let scratch = tempfile::tempdir()?;
+        crate::output::copy_file(&self.link_device_code(&self.link_line()?, scratch.path())?, output)
+    }
+
+    /// `-lib`.
+    pub fn archive(&self, output: &Path) -> Result<()> {
+        let scratch = tempfile::tempdir()?;
+        let archive = scratch.path().join("library.a");
+        let objects = self.link_line()?.into_iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        self.progress.run(Command::new("ar").arg("qcs").arg(&archive).args(objects))?;
+        crate::output::copy_file(&archive, output)
+    }
+
+    pub(super) fn link(&self, words: &[OsString], name: &OsStr) -> Result<PathBuf> {
         let key = (
             &self.tools_key,
             self.target,
@@ -30,18 +54,24 @@ impl Builder {
         let results = self.cache.step(key, |out| {
             let _task = self.progress.task(format!("linking {}", name.display()));
             let scratch = tempfile::tempdir_in(out)?;
-            let device_code = self
-                .flags
-                .compile
-                .relocatable
-                .then(|| self.link_device_code(&words, scratch.path()))
+            // Objects and libraries from elsewhere may hold relocatable device code whatever this command's flags say.
+            let all_compiled_here = self.flags.inputs.iter().all(|input| matches!(input, Input::Source(..)));
+            let device_code = (self.flags.compile.relocatable || !all_compiled_here)
+                .then(|| self.link_device_code(words, scratch.path()))
                 .transpose()?;
             let (libraries, inputs) = (self.toolkit.libraries(), scratch.path().join("inputs.d"));
-            let mut clang = self.clang.command();
-            clang.args(device_code).args(&words).arg("-o").arg(out.join(name));
+            let mut clang = self.host_compiler();
+            clang
+                .arg(joined("-L", self.toolkit.runtime_aliases()?))
+                .args(device_code)
+                .args(words)
+                .arg("-o")
+                .arg(out.join(name));
             // The shared runtime is what lets `run` put the shim in front of it.
             clang
                 .arg(joined("-L", &libraries))
+                .arg(joined("-L", libraries.join("stubs")))
+                .arg("-lcudadevrt")
                 .arg(self.toolkit.runtime())
                 .args(["-pthread", "-ldl", "-lrt"]);
             clang.args(["-Xlinker", "--enable-new-dtags", "-Xlinker"]).arg(joined("-rpath=", &libraries));
@@ -71,9 +101,14 @@ impl Builder {
             .arg("--register-link-binaries")
             .arg(scratch.join("registrations.c"))
             .arg(joined("-L", self.toolkit.libraries()));
-        self.run_nvlink(
-            nvlink.args(inputs.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-W"))),
-        )?;
+        let is_for_device = |word: &&OsString| match word.as_encoded_bytes() {
+            [b'-', b'L', ..] => true,
+            [b'-', b'l', name @ ..] => {
+                ![&b"cudart"[..], b"cudart_static", b"cudadevrt", b"rt", b"dl", b"pthread"].contains(&name)
+            }
+            name => name.ends_with(b".o") || name.ends_with(b".a"),
+        };
+        self.run_nvlink(nvlink.args(inputs.iter().filter(is_for_device)).arg("-lcudadevrt"))?;
         forget_bare_cubins(&scratch.join("registrations.c"))?;
         self.progress.run(self.fatbinary(&cubin).args(["-link", "--embedded-fatbin=fatbin.c"]))?;
         let mut clang = self.clang.command();
@@ -112,8 +147,12 @@ impl Builder {
     }
 
     fn run_nvlink(&self, nvlink: &mut Command) -> Result<()> {
-        self.progress
-            .run_explained(nvlink, |messages| link_errors::explain(messages, self.flags.compile.relocatable))
+        self.progress.run_explained(nvlink, |messages| {
+            link_errors::explain(
+                messages,
+                self.flags.compile.relocatable || self.flags.sources().next().is_none(),
+            )
+        })
     }
 
     /// fatbinary splits its arguments at commas, so it runs where the files are and is given bare names.

@@ -1,4 +1,4 @@
-//! Turns nvlink's undefined references into their likely causes.
+//! Turns the tools' complaints into their likely causes.
 
 use crate::model::demangle;
 use std::collections::BTreeSet;
@@ -15,6 +15,13 @@ pub fn explain(messages: &str, relocatable: bool) -> Option<String> {
         .map(|name| format!("device code uses `{name}`, which {}", cause(&name, relocatable)))
         .collect();
     (!sentences.is_empty()).then(|| sentences.join("\n"))
+}
+
+/// What nvcc accepts and clang cannot.
+pub fn explain_dialect(messages: &str) -> Option<String> {
+    messages.contains("initialization is not supported for __shared__ variables").then(|| {
+        "unlike nvcc, clang does not skip the constructor of a __shared__ object; declare aligned bytes and cast their address".into()
+    })
 }
 
 fn cause(name: &str, relocatable: bool) -> &'static str {

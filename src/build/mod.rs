@@ -4,6 +4,7 @@ mod cache;
 mod compile;
 mod convergence;
 mod dependencies;
+mod flag_table;
 mod flags;
 mod jobs;
 mod link;
@@ -12,7 +13,8 @@ mod progress;
 mod stand_in;
 mod support;
 
-pub use flags::{Flags, Input};
+pub use compile::belongs_to;
+pub use flags::{Action, Flags, Input};
 pub use support::SHIM;
 
 use crate::toolchain::{self, Architecture, Clang, Toolkit};
@@ -95,10 +97,15 @@ impl Builder {
             .next()
             .and_then(|first| first.file_stem())
             .context("there is nothing to build")?;
+        self.link(&self.link_line()?, name)
+    }
+
+    /// Compiles the sources, and returns where their objects are in the cache.
+    pub fn objects(&self) -> Result<Vec<PathBuf>> {
         let sources: Vec<_> = self.flags.sources().collect();
-        let objects =
-            crate::parallel::map(sources.len(), |index| self.compile(sources[index].0, sources[index].1));
-        self.link(&objects.into_iter().collect::<Result<Vec<_>>>()?, name)
+        crate::parallel::map(sources.len(), |index| self.compile(sources[index].0, sources[index].1))
+            .into_iter()
+            .collect()
     }
 
     pub fn library_directories(&self) -> Vec<PathBuf> {

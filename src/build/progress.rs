@@ -42,7 +42,7 @@ impl Progress {
         self.run_explained(command, |_| None)
     }
 
-    /// The same. If the tool fails and `explain` knows why, the explanation replaces the tool's messages.
+    /// The same. If the tool fails and `explain` knows why, the explanation follows the tool's messages.
     pub fn run_explained(
         &self,
         command: &mut Command,
@@ -50,12 +50,12 @@ impl Progress {
     ) -> Result<()> {
         let output = capture(command)?;
         let messages = [output.stdout, output.stderr].concat();
+        self.show(&messages);
         if !output.status.success()
             && let Some(explanation) = explain(&String::from_utf8_lossy(&messages))
         {
             bail!(explanation);
         }
-        self.show(&messages);
         if !output.status.success() {
             bail!(
                 "{} failed ({})",

@@ -78,14 +78,16 @@ impl Builder {
         clang
     }
 
+    pub(super) fn hook_sources(&self) -> Result<PathBuf> {
+        self.cache.step(hook_sources::FILES, |out| Ok(hook_sources::unpack(out).map(|()| Vec::new())?))
+    }
+
     pub(super) fn support_step(
         &self,
         (key, what): (impl std::hash::Hash, &str),
         make: impl FnOnce(&Path, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let sources = self
-            .cache
-            .step(hook_sources::FILES, |out| Ok(hook_sources::unpack(out).map(|()| Vec::new())?))?;
+        let sources = self.hook_sources()?;
         self.cache.step((key, &sources, &self.tools_key), |out| {
             self.check_tools()?;
             let _task = self.progress.task(format!("building {what}, once"));

@@ -2,7 +2,7 @@ use super::Usage;
 use super::words::Words;
 use crate::build::{Builder, Flags, Target};
 use crate::gpu::Gpu;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 
 pub const FLAGS_HELP: &str = "Compiler flags are nvcc's or clang's, such as -G, -arch=sm_80, -rdc=true, -I, -D, -L and -l. \
@@ -28,6 +28,12 @@ pub struct BuildOptions {
     /// With -G, also record the stack slots that only unoptimised code has
     #[arg(long)]
     stack_slots: bool,
+    /// Also record the values loaded and stored
+    #[arg(long)]
+    values: bool,
+    /// A CUDA source that includes <cudainstr.h> and defines a function to call before each access
+    #[arg(long, value_name = "FILE")]
+    hooks: Option<PathBuf>,
     /// Show no progress
     #[arg(short, long)]
     pub quiet: bool,
@@ -37,16 +43,32 @@ impl BuildOptions {
     pub fn flags(&self, words: &Words) -> Result<Flags> {
         let mut flags = Flags::parse(words.compiler.iter().cloned()).map_err(Usage)?;
         flags.compile.stack_slots = self.stack_slots;
+        flags.compile.values = self.values;
+        flags.compile.hooks = self.hooks.clone();
+        // There is one copy of the hook and of its variables for all files.
+        flags.compile.relocatable |= self.hooks.is_some();
+        for bitcode in flags.compile.device_code.clone() {
+            adopt_device_code(&bitcode, &mut flags)
+                .with_context(|| format!("cannot use {}", bitcode.display()))?;
+        }
         if flags.files().next().is_none() {
             bail!(Usage("name a source file, such as a.cu".into()));
         }
-        if let Some(missing) = flags.files().find(|file| !file.is_file()) {
+        if let Some(missing) = flags.files().chain(self.hooks.as_deref()).find(|file| !file.is_file()) {
             bail!(Usage(format!(
                 "there is no file {}; arguments for the program go after --",
                 missing.display()
             )));
         }
         Ok(flags)
+    }
+
+    /// Options that shape the instrumentation come too late for a program that is built already.
+    pub fn refuse_for_prebuilt(&self) -> Result<()> {
+        if self.stack_slots || self.values || self.hooks.is_some() {
+            bail!(Usage("--values, --hooks and --stack-slots act when a program is built; give them to `build` or `cc`".into()));
+        }
+        Ok(())
     }
 
     pub fn builder(&self, flags: Flags, target: Target) -> Result<Builder> {
@@ -56,6 +78,24 @@ impl BuildOptions {
         }
         Ok(builder)
     }
+}
+
+/// The source is then compiled as its bitcode was.
+fn adopt_device_code(bitcode: &Path, flags: &mut Flags) -> Result<()> {
+    let context = crate::llvm::Context::create();
+    let module = crate::llvm::Module::read(&context, bitcode)?;
+    crate::instrument::check_supplied(&module)?;
+    if !flags.sources().any(|(source, _)| crate::build::belongs_to(bitcode, source)) {
+        bail!(Usage(
+            "bitcode stands in for the device code of a source, so name that source too, as in `a.cu a.bc`"
+                .into()
+        ));
+    }
+    flags.compile.device_debug |= !crate::instrument::is_optimised(&module);
+    let architecture =
+        module.functions().find_map(|function| function.string_attribute("target-cpu")?.parse().ok());
+    flags.architectures = architecture.map_or(flags.architectures.clone(), |architecture| vec![architecture]);
+    Ok(())
 }
 
 pub fn refuse_to_overwrite_inputs(output: &Path, flags: &Flags) -> Result<()> {
@@ -70,8 +110,18 @@ pub fn refuse_to_overwrite_inputs(output: &Path, flags: &Flags) -> Result<()> {
     Ok(())
 }
 
+pub fn refuse_other_actions(flags: &Flags) -> Result<()> {
+    if flags.action != crate::build::Action::Link {
+        bail!(Usage(
+            "this command makes a whole program; for -c, -dc, -dlink, -lib and -M use `cudainstr cc`".into()
+        ));
+    }
+    Ok(())
+}
+
 pub fn run(arguments: Arguments, words: Words) -> Result<()> {
     let flags = arguments.options.flags(&words)?;
+    refuse_other_actions(&flags)?;
     refuse_to_overwrite_inputs(&arguments.output, &flags)?;
     // One architecture by name may be meant for another machine, so this one's GPU has no say then.
     let device =

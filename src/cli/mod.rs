@@ -1,9 +1,11 @@
 //! Arguments, exit codes and printing, with a file per command.
 
 mod build;
+mod cc;
 mod device;
 mod doctor;
 mod export;
+mod instrument;
 mod report;
 mod run;
 mod values;
@@ -29,6 +31,8 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Build(build::Arguments),
+    Cc(cc::Arguments),
+    Instrument(instrument::Arguments),
     Report(report::Arguments),
     Export(export::Arguments),
     /// Check the compiler, the toolkit and the GPU, and trace a small kernel
@@ -43,7 +47,11 @@ enum Command {
 struct Usage(String);
 
 pub fn main() -> ExitCode {
-    let words = words::Words::sort(std::env::args_os(), &Cli::command());
+    let mut line: Vec<_> = std::env::args_os().collect();
+    if line.first().is_some_and(|program| std::path::Path::new(program).ends_with(cc::PROGRAM_NAME)) {
+        line.insert(1, "cc".into());
+    }
+    let words = words::Words::sort(line.into_iter(), &Cli::command());
     match dispatch(Cli::parse_from(&words.own).command, words) {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
@@ -57,6 +65,8 @@ fn dispatch(command: Command, words: words::Words) -> Result<u8> {
     match command {
         Command::Run(arguments) => return run::run(arguments, words),
         Command::Build(arguments) => build::run(arguments, words)?,
+        Command::Cc(arguments) => return cc::run(arguments, words),
+        Command::Instrument(arguments) => instrument::run(arguments)?,
         Command::Report(arguments) => report::run(arguments)?,
         Command::Export(arguments) => export::run(arguments)?,
         Command::Doctor => doctor::run()?,

@@ -8,7 +8,7 @@ use crate::record::{self, Filters, Recorded, Settings};
 use crate::report::{Report, export, text};
 use crate::trace::Recording;
 use crate::{embedded, output};
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
@@ -39,6 +39,9 @@ pub struct Arguments {
     /// Pinned host memory per multiprocessor, through which records leave the GPU
     #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = |text: &str| values::size(text, 1 << 10..=16 << 20))]
     ring_size: u64,
+    /// Run the rest of the line as a command, such as ctest or mpirun, and record each process that it starts
+    #[arg(long)]
+    exec: bool,
     /// On the CPU device, check that the recording holds exactly the accesses that were executed
     #[arg(long, conflicts_with_all = ["kernel", "launch", "block", "spaces"])]
     audit: bool,
@@ -91,8 +94,20 @@ impl FilterOptions {
 }
 
 pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
-    let flags = arguments.building.flags(&words)?;
-    let stem = flags.files().next().and_then(Path::file_stem).unwrap_or_default().to_owned();
+    let (launcher, program_arguments) = match words.program.split_first() {
+        Some((launcher, rest)) if arguments.exec && words.compiler.is_empty() => (
+            Some(which::which(launcher).with_context(|| format!("cannot start {}", launcher.display()))?),
+            rest,
+        ),
+        _ if arguments.exec => bail!(Usage(
+            "--exec takes a command in place of sources, as in `cudainstr run --exec ctest`".into()
+        )),
+        _ => (None, &words.program[..]),
+    };
+    let flags = if arguments.exec { Flags::default() } else { arguments.building.flags(&words)? };
+    super::build::refuse_other_actions(&flags)?;
+    let stem =
+        launcher.as_deref().or(flags.files().next()).and_then(Path::file_stem).unwrap_or_default().to_owned();
     let output = arguments.output.clone().unwrap_or_else(|| Path::new(&stem).with_added_extension("citrace"));
     [Some(&output), arguments.json.as_ref()]
         .into_iter()
@@ -106,7 +121,10 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
 
     let device = Device::choose(arguments.device)?;
     let target = Target::choose(&flags.architectures, Some(device.architecture()));
-    let prebuilt = executable_in(&flags);
+    let prebuilt = launcher.or(executable_in(&flags));
+    if prebuilt.is_some() {
+        arguments.building.refuse_for_prebuilt()?;
+    }
     let builder = arguments.building.builder(flags, target)?;
     if let Device::Gpu(gpu) = &device {
         gpu.check_driver(builder.toolkit.version)?;
@@ -117,11 +135,12 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     });
     let executable = executable?;
     match prebuilt {
+        Some(_) if arguments.exec => {}
         Some(_) => check_executable(&executable, &device)?,
         None => device.check_runs("the program", target.machine)?,
     }
     let mut program = Command::new(std::path::absolute(&executable)?);
-    program.arg0(prebuilt.unwrap_or_else(|| Path::new(".").join(&stem))).args(&words.program);
+    program.arg0(prebuilt.unwrap_or_else(|| Path::new(".").join(&stem))).args(program_arguments);
     device::preload(&mut program, libraries?, &builder)?;
 
     let export_format = super::export::named_by::<export::Format>(Some(&output));

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 /// The commands that take sources and compiler flags.
-const BUILDING: [&str; 2] = ["run", "build"];
+const BUILDING: [&str; 3] = ["run", "build", "cc"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Words {
@@ -11,7 +11,7 @@ pub struct Words {
     pub own: Vec<OsString>,
     /// Files and compiler flags.
     pub compiler: Vec<OsString>,
-    /// What follows `--`.
+    /// What follows `--` or `--exec`.
     pub program: Vec<OsString>,
 }
 
@@ -30,7 +30,8 @@ impl Words {
                 option.get_long().is_some_and(|long| name == format!("--{long}"))
                     || option.get_short().is_some_and(|short| name == format!("-{short}"))
             };
-            if text == "--" {
+            if text == "--" || text == "--exec" {
+                words.own.extend((text != "--").then(|| word.clone()));
                 words.program.extend(line.by_ref());
             } else if let Some(option) = command.get_arguments().find(is_named) {
                 let value = (option.get_action().takes_values() && !has_value).then(|| line.next()).flatten();

@@ -23,6 +23,8 @@ pub struct Emitter<'m, 'c> {
     /// Each variable's id, and the word that remembers which grid announced it last.
     variables: FxHashMap<Value<'c>, (u64, Value<'c>)>,
     inlining: bool,
+    /// For the user's hook, by index in the unit.
+    file_names: FxHashMap<u32, Value<'c>>,
 }
 
 impl<'m, 'c> Emitter<'m, 'c> {
@@ -51,6 +53,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
             table: SiteTable::new(id, options),
             variables: FxHashMap::default(),
             inlining: false,
+            file_names: FxHashMap::default(),
         })
     }
 
@@ -134,10 +137,91 @@ impl<'m, 'c> Emitter<'m, 'c> {
         };
         let site = self.table.add(kind, operation.instruction.function(), place);
         match &operation.effect {
-            Effect::Access(access) => self.hook_access(&builder, token, self.long(site), access),
+            Effect::Access(access) => {
+                self.call_users_hook(&builder, access);
+                self.hook_access(&builder, token, self.long(site), access);
+                if self.options.values {
+                    self.hook_value(token, operation.instruction, site, access);
+                }
+            }
             Effect::Unknown { .. } => {
                 _ = self.call(&builder, "unknown", self.module.void(), &[token, self.long(site)])
             }
+        }
+    }
+
+    /// Records what a store wrote, or what a load or an atomic read. Copies and assembly have no such value at hand.
+    fn hook_value(
+        &mut self,
+        token: Value<'c>,
+        instruction: Value<'c>,
+        site: u64,
+        access: &Access<'c>,
+    ) -> Option<()> {
+        let (Address::Pointer { offset, .. }, 1..=16) = (&access.address, access.size) else { return None };
+        let place = sites::locate(instruction);
+        let builder = Builder::before(self.module, instruction.next()?, place.0);
+        let bits = builder.to_bits(match instruction.opcode()? {
+            Opcode::LLVMStore => instruction.operand(0),
+            Opcode::LLVMLoad | Opcode::LLVMAtomicRMW => instruction,
+            Opcode::LLVMAtomicCmpXchg => builder.first_member(instruction),
+            _ => return None,
+        })?;
+        for word in 0..access.size.div_ceil(8) {
+            let shifted = builder.arithmetic(
+                Opcode::LLVMLShr,
+                [bits, bits.ty().constant(*offset as u64 * 8 + u64::from(word) * 64)],
+            );
+            let value = builder.to_integer(builder.to_integer(shifted, access.size.min(8) * 8), 64);
+            let carrier = self.table.add(
+                SiteKind::Value { of: (site - self.table.unit.id) as u32, word },
+                instruction.function(),
+                place,
+            );
+            self.call(&builder, "value", self.module.void(), &[token, self.long(carrier), value]);
+        }
+        Some(())
+    }
+
+    /// For the site that was added last. `hooks/include/cudainstr.h` defines what is called.
+    fn call_users_hook(&mut self, builder: &Builder<'_, 'c>, access: &Access<'c>) {
+        let (module, unit) = (self.module, &self.table.unit);
+        let Some(frame) =
+            unit.sites.last().filter(|_| self.options.user_hook).map(|site| unit.reported_frame(site))
+        else {
+            return;
+        };
+        let path = crate::model::shown_path(&unit.files[frame.file as usize].path, self.options.directory);
+        let file = *self.file_names.entry(frame.file).or_insert_with(|| module.add_string(path));
+        let (mut address, spaces) = (self.build_address(builder, access), self.word(access.target.spaces()));
+        if let (Target::Known(space), Address::Computed(_)) = (access.target, &access.address) {
+            address = builder.to_pointer(address, module.pointer(pointer::address_space(space)));
+        }
+        let enable = |spaces, holds: &super::term::Term<'c>| {
+            builder
+                .arithmetic(Opcode::LLVMMul, [spaces, builder.to_integer(holds.build(module, builder), 32)])
+        };
+        let size =
+            access.length.map_or(self.long(access.size.into()), |length| builder.to_integer(length, 64));
+        let [address, file] =
+            [address, file].map(|pointer| builder.to_pointer(pointer, module.pointer(GENERIC)));
+        let arguments = [
+            access.only_if.iter().fold(spaces, enable),
+            address,
+            size,
+            self.word(access.op as u32),
+            file,
+            self.word(frame.line),
+        ];
+        self.call(builder, "user_v1", module.void(), &arguments);
+    }
+
+    /// A pointer, or an integer that counts from the start of the access's space.
+    fn build_address(&self, builder: &Builder<'_, 'c>, access: &Access<'c>) -> Value<'c> {
+        match &access.address {
+            Address::Pointer { pointer, offset } => builder.offset(*pointer, *offset),
+            Address::Computed(address) => address.build(self.module, builder),
+            Address::Unknown => self.long(0),
         }
     }
 
@@ -149,20 +233,18 @@ impl<'m, 'c> Emitter<'m, 'c> {
             .only_if
             .iter()
             .fold(token, |token, holds| builder.arithmetic(Opcode::LLVMMul, [token, build(holds)]));
-        let pointer = match &access.address {
-            Address::Pointer { pointer, offset } => builder.offset(*pointer, *offset),
-            Address::Computed(address) => build(address),
-            Address::Unknown => self.long(0),
-        };
+        let pointer = self.build_address(builder, access);
         if let (Target::Known(space), None) = (access.target, access.length) {
             let address = self.address_in(builder, pointer, space);
             self.call(builder, "access", void, &[token, site, self.word(space as u32), address]);
             return;
         }
-        let left_out =
-            if access.target == (Target::Generic { record_local: false }) { Space::Local.bit() } else { 0 };
-        let common =
-            [token, site, self.word(!left_out), builder.to_pointer(pointer, self.module.pointer(GENERIC))];
+        let common = [
+            token,
+            site,
+            self.word(access.target.spaces()),
+            builder.to_pointer(pointer, self.module.pointer(GENERIC)),
+        ];
         match access.length {
             None => self.call(builder, "generic", void, &common),
             Some(length) => {

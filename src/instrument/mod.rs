@@ -8,6 +8,7 @@ mod assembly;
 mod emit;
 mod fusion;
 mod library_calls;
+pub mod managed;
 mod narrowing;
 mod pointer;
 mod sites;
@@ -23,6 +24,8 @@ use std::path::{Path, PathBuf};
 /// Starts the name of the variable that marks a module as instrumented. The unit's id follows in hex.
 pub const UNIT_MARKER: &str = "__cudainstr_unit_";
 
+const STORED_UNIT: &str = "cudainstr.unit";
+
 /// The back end's own passes that merge neighbouring accesses and resolve address spaces. Hooks between the
 /// accesses would stop them, so they run first.
 const BACK_END_PREVIEW: &str = "function(nvptx-lower-args,sroa,infer-address-spaces,separate-const-offset-from-gep,\
@@ -31,7 +34,14 @@ const BACK_END_PREVIEW: &str = "function(nvptx-lower-args,sroa,infer-address-spa
 /// A block of 1024 threads launches only if each needs at most this many registers.
 pub const MAX_REGISTERS: u32 = 64;
 
+#[derive(Default)]
 pub struct Options<'a> {
+    /// Also record the values loaded and stored.
+    pub values: bool,
+    /// Also call the user's own hook.
+    pub user_hook: bool,
+    /// That hook is given paths below this as relative ones.
+    pub directory: &'a str,
     /// Whether the back end will optimise this module.
     pub optimised: bool,
     /// Also record the stack slots that exist only because the code is not optimised.
@@ -56,6 +66,8 @@ pub fn instrument<'c>(
 ) -> Result<Unit> {
     check_input(module)?;
     let id = unit_id(module);
+    expand_initialisers(module)?;
+    declare_external_kernels(module);
     library_calls::inline_into_users_code(module, options)?;
     if options.optimised {
         module.run_passes(BACK_END_PREVIEW)?;
@@ -72,9 +84,89 @@ pub fn instrument<'c>(
         emitter.hook_function(function, operations);
     }
     let unit = emitter.finish()?;
-    module.add_global(&format!("{UNIT_MARKER}{id:011x}"), module.int(8).constant(1));
+    mark(module, id);
     module.verify().context("the instrumented module does not verify; this is a bug in cudainstr")?;
     Ok(unit)
+}
+
+/// Makes a module known as cudainstr's, and hooks nothing in it.
+pub fn mark_only(module: &Module) -> Unit {
+    let id = unit_id(module);
+    mark(module, id);
+    Unit { id, ..Unit::default() }
+}
+
+fn mark(module: &Module, id: u64) {
+    module.add_global(&format!("{UNIT_MARKER}{id:011x}"), module.int(8).constant(1));
+}
+
+/// Keeps a unit's sites in its bitcode, for when that is built later.
+pub fn store_unit(module: &Module, unit: &Unit) -> Result<()> {
+    module.set_note(STORED_UNIT, &serde_json::to_string(unit)?)
+}
+
+pub fn stored_unit(module: &Module) -> Result<Option<Unit>> {
+    let Some(text) = module.note(STORED_UNIT) else { return Ok(None) };
+    let unit = serde_json::from_str(&text).ok().filter(Unit::is_consistent);
+    unit.map(Some).context("the table of sites in the bitcode is damaged; instrument the original again")
+}
+
+pub fn is_optimised(module: &Module) -> bool {
+    !module.defined_functions().into_iter().any(|function| function.has_attribute("optnone"))
+}
+
+/// Checks bitcode that a user made.
+pub fn check_supplied(module: &Module) -> Result<()> {
+    let functions = module.defined_functions();
+    check_target(module)?;
+    if !functions.is_empty() && functions.iter().all(|function| function.declared_at().is_none()) {
+        bail!("this bitcode has no debug info, so accesses cannot be given lines; make it with clang's -g");
+    }
+    Ok(())
+}
+
+/// clang declares a kernel of another file as an ordinary function, which nvlink refuses. Such a kernel shows
+/// in how it is used: the device launches it, or it is in the list of what the host launches.
+fn declare_external_kernels(module: &Module) {
+    let launches = |user: crate::llvm::Value| match user.callee() {
+        Some(callee) => {
+            ["LaunchDevice", "GetParameterBuffer"].iter().any(|name| callee.name().contains(name))
+        }
+        None => user.users().any(|list| list.name().starts_with("__clang_gpu_used_external")),
+    };
+    let is_kernel = |&function: &crate::llvm::Value| {
+        function.is_declaration()
+            && function.users().any(|user| user.callee() != Some(function) && launches(user))
+    };
+    module.functions().filter(is_kernel).for_each(crate::llvm::Value::make_kernel);
+}
+
+/// Unoptimised, `P x = {shared_array, 3}` copies from a constant, and PTX allows no shared address in one.
+fn expand_initialisers(module: &Module) -> Result<()> {
+    let holds_shared = |global: &crate::llvm::Value| {
+        variables::in_constants(global.operands().collect())
+            .into_iter()
+            .any(|inner| pointer::space_of(inner) == Some(crate::model::Space::Shared))
+    };
+    let constants: Vec<_> = module
+        .globals()
+        .filter(|global| global.name().starts_with("__const."))
+        .filter(holds_shared)
+        .collect();
+    for &constant in &constants {
+        let users = constant
+            .users()
+            .flat_map(|user| if user.is_instruction() { vec![user] } else { user.users().collect() });
+        for copy in users
+            .filter(|user| user.callee().is_some_and(|callee| callee.name().starts_with("llvm.memcpy")))
+            .collect::<Vec<_>>()
+        {
+            crate::llvm::Builder::before(module, copy, copy.location())
+                .store(constant.operand(0), copy.operand(0));
+            copy.erase();
+        }
+    }
+    if constants.is_empty() { Ok(()) } else { module.run_passes("globaldce") }
 }
 
 /// The most registers that a device function may use, so that every kernel here can call it.
@@ -109,13 +201,18 @@ fn unwrap_parameters(module: &Module) {
     }
 }
 
-fn check_input(module: &Module) -> Result<()> {
+fn check_target(module: &Module) -> Result<()> {
     if !module.triple().starts_with("nvptx64") {
         bail!(
             "this is bitcode for the host ({}), not for the GPU; make it with clang's --cuda-device-only",
             module.triple()
         );
     }
+    Ok(())
+}
+
+fn check_input(module: &Module) -> Result<()> {
+    check_target(module)?;
     if module.globals().any(|global| global.name().starts_with(UNIT_MARKER)) {
         bail!("this bitcode is instrumented already; give the one that clang wrote");
     }

@@ -33,6 +33,17 @@ pub enum Target {
     NotRecorded,
 }
 
+impl Target {
+    /// A bit for each space in which an access is recorded.
+    pub fn spaces(self) -> u32 {
+        match self {
+            Target::Known(space) => space.bit(),
+            Target::Generic { record_local } => !(if record_local { 0 } else { Space::Local.bit() }),
+            Target::NotRecorded => 0,
+        }
+    }
+}
+
 pub struct Resolver<'c> {
     keep_stack_slots: bool,
     real_stack_slots: FxHashMap<Value<'c>, bool>,

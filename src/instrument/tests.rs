@@ -2,8 +2,15 @@ use super::*;
 use crate::llvm::Context;
 use crate::model::{Op, SiteKind};
 
-const OPTIONS: Options =
-    Options { optimised: true, stack_slots: false, library_directories: &[], limit_registers: true };
+const OPTIONS: Options = Options {
+    optimised: true,
+    stack_slots: false,
+    library_directories: &[],
+    limit_registers: true,
+    values: false,
+    user_hook: false,
+    directory: "",
+};
 
 /// A kernel declared on line 3, in which `!5` is line 7.
 fn kernel<'c>(context: &'c Context, body: &str) -> Module<'c> {

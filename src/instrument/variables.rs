@@ -6,8 +6,12 @@ use rustc_hash::FxHashSet;
 
 /// The variables that `function` names, and those that their initial values point to.
 pub fn reached_by(function: Value) -> Vec<Value> {
-    let mut pending: Vec<_> =
-        function.instructions().flat_map(Value::operands).filter(|operand| operand.is_constant()).collect();
+    in_constants(
+        function.instructions().flat_map(Value::operands).filter(|operand| operand.is_constant()).collect(),
+    )
+}
+
+pub fn in_constants(mut pending: Vec<Value>) -> Vec<Value> {
     let mut seen = FxHashSet::default();
     let mut variables = Vec::new();
     while let Some(constant) = pending.pop() {

@@ -96,6 +96,37 @@ impl<'m, 'c> Builder<'m, 'c> {
         })
     }
 
+    pub fn store(&self, value: Value<'c>, pointer: Value<'c>) {
+        unsafe { LLVMBuildStore(self.raw, value.raw, pointer.raw) };
+    }
+
+    /// A `getelementptr` with the indices of another and a new base.
+    pub fn rebase(&self, element_pointer: Value<'c>, base: Value<'c>) -> Value<'c> {
+        let mut indices: Vec<_> = element_pointer.operands().skip(1).map(|index| index.raw).collect();
+        Value::wrap(unsafe {
+            let ty = LLVMGetGEPSourceElementType(element_pointer.raw);
+            LLVMBuildGEP2(self.raw, ty, base.raw, indices.as_mut_ptr(), indices.len() as u32, UNNAMED)
+        })
+    }
+
+    /// The bits of a number, a pointer or a vector of numbers, as one integer.
+    pub fn to_bits(&self, value: Value<'c>) -> Option<Value<'c>> {
+        let (ty, bits) = (value.ty(), self.module.size_of(value.ty()) as u32 * 8);
+        if ty.is_integer() || ty.address_space().is_some() {
+            return Some(self.to_integer(value, bits));
+        }
+        let is_numeric = self.module.members(ty).is_none()
+            && (ty.float_suffix().is_some()
+                || Type::wrap(unsafe { LLVMGetElementType(ty.raw) }).is_integer());
+        is_numeric.then(|| {
+            Value::wrap(unsafe { LLVMBuildBitCast(self.raw, value.raw, self.module.int(bits).raw, UNNAMED) })
+        })
+    }
+
+    pub fn first_member(&self, aggregate: Value<'c>) -> Value<'c> {
+        Value::wrap(unsafe { LLVMBuildExtractValue(self.raw, aggregate.raw, 0, UNNAMED) })
+    }
+
     pub fn negate(&self, float: Value<'c>) -> Value<'c> {
         Value::wrap(unsafe { LLVMBuildFNeg(self.raw, float.raw, UNNAMED) })
     }

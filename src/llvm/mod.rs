@@ -67,6 +67,22 @@ impl<'c> Module<'c> {
         unsafe { std::slice::from_raw_parts(LLVMGetBufferStart(raw).cast(), LLVMGetBufferSize(raw)).to_vec() }
     }
 
+    pub fn text(&self) -> Vec<u8> {
+        self.inner.print_to_string().to_bytes().to_vec()
+    }
+
+    /// Keeps text in named metadata.
+    pub fn set_note(&self, name: &str, text: &str) -> Result<()> {
+        let node = self.context.metadata_node(&[self.context.metadata_string(text).into()]);
+        self.inner.add_global_metadata(name, &node).map_err(|error| anyhow!("{error}"))
+    }
+
+    pub fn note(&self, name: &str) -> Option<String> {
+        use inkwell::values::AsValueRef;
+        let string = Value::wrap(self.inner.get_global_metadata(name).first()?.as_value_ref()).operand(0);
+        Some(text_from(|length| unsafe { LLVMGetMDString(string.raw, length) }))
+    }
+
     pub fn triple(&self) -> String {
         self.inner.get_triple().as_str().to_string_lossy().into_owned()
     }
@@ -140,6 +156,25 @@ impl<'c> Module<'c> {
             LLVMSetInitializer(global, initial.raw);
             global
         })
+    }
+
+    /// Adds a C string in global memory.
+    pub fn add_string(&self, text: &str) -> Value<'c> {
+        let bytes = Value::wrap(unsafe {
+            LLVMConstStringInContext2(self.context.raw(), text.as_ptr().cast(), text.len(), 0)
+        });
+        let global = self.add_global("__cudainstr_text", bytes);
+        global.make_internal();
+        global
+    }
+
+    /// Adds a null pointer variable to a module for the host.
+    pub fn add_host_pointer(&self, name: &str) -> Value<'c> {
+        let global =
+            Value::wrap(unsafe { LLVMAddGlobal(self.raw(), self.pointer(0).raw, c_string(name).as_ptr()) });
+        unsafe { LLVMSetInitializer(global.raw, LLVMConstNull(self.pointer(0).raw)) };
+        global.make_internal();
+        global
     }
 
     fn raw(&self) -> LLVMModuleRef {

@@ -116,6 +116,18 @@ impl<'c> Value<'c> {
         .map(|found| Value::wrap(unsafe { LLVMGetUser(found) }))
     }
 
+    pub fn as_text(self) -> Option<String> {
+        self.step(LLVMIsAConstantDataArray)
+            .map(|array| text_from(|length| unsafe { LLVMGetAsString(array.raw, length) }))
+    }
+
+    /// Of an instruction.
+    pub fn replace_operand(self, old: Value<'c>, new: Value<'c>) {
+        for (index, _) in self.operands().enumerate().filter(|&(_, operand)| operand == old) {
+            unsafe { LLVMSetOperand(self.raw, index as u32, new.raw) }
+        }
+    }
+
     pub fn replace_with(self, other: Value<'c>) {
         unsafe { LLVMReplaceAllUsesWith(self.raw, other.raw) }
     }
@@ -202,6 +214,10 @@ impl<'c> Value<'c> {
         Type::wrap(unsafe { LLVMGlobalGetValueType(self.raw) })
     }
 
+    pub fn make_kernel(self) {
+        unsafe { LLVMSetFunctionCallConv(self.raw, LLVMCallConv::LLVMPTXKernelCallConv as u32) }
+    }
+
     pub fn is_kernel(self) -> bool {
         unsafe { LLVMGetFunctionCallConv(self.raw) == LLVMCallConv::LLVMPTXKernelCallConv as u32 }
     }
@@ -216,6 +232,10 @@ impl<'c> Value<'c> {
 
     pub fn parameter_has(self, index: u32, name: &str) -> bool {
         unsafe { !LLVMGetEnumAttributeAtIndex(self.raw, index + 1, attribute_kind(name)).is_null() }
+    }
+
+    pub fn has_attribute(self, name: &str) -> bool {
+        unsafe { !LLVMGetEnumAttributeAtIndex(self.raw, FUNCTION, attribute_kind(name)).is_null() }
     }
 
     /// Whether the function is declared `memory(none)`.

@@ -68,6 +68,9 @@ pub struct HostLaunch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u64,
+    /// For a kernel of a graph: the first key of this replay, and how many it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay_keys: Option<[u32; 2]>,
     pub stream: u64,
     pub at: Option<HostLine>,
 }

@@ -4,9 +4,21 @@ mod event;
 mod request;
 mod unit;
 
+use std::path::Path;
+
 pub use event::*;
 pub use request::*;
 pub use unit::*;
+
+/// A path as reports show it: relative if it is below `directory`.
+pub fn shown_path<'p>(path: &'p str, directory: &str) -> &'p str {
+    Path::new(path)
+        .strip_prefix(directory)
+        .ok()
+        .and_then(Path::to_str)
+        .filter(|_| directory.len() > 1)
+        .unwrap_or(path)
+}
 
 /// A C++ symbol as its author would write it, with its parameter types. Other symbols are unchanged.
 pub fn demangle(symbol: &str) -> String {

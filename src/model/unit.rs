@@ -107,6 +107,8 @@ pub enum SiteKind {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         no_address: bool,
     },
+    /// Its requests carry, in place of addresses, one 8-byte word of what the site with index `of` moved.
+    Value { of: u32, word: u32 },
     /// The pass cannot tell what this touches. Its executions are still counted.
     Uninstrumented { reason: String },
 }

@@ -55,6 +55,7 @@ pub struct Declaration {
     pub elements: Option<u64>,
     /// `%r<8>` declares every register whose name is `%r` and a number.
     pub is_family: bool,
+    pub is_managed: bool,
     pub initial: Vec<Operand>,
 }
 

@@ -185,7 +185,11 @@ impl<'t> Parser<'t> {
                 ("align", _) if describes_pointee => _ = self.number()?,
                 ("align", _) => head.alignment = self.number()?,
                 ("ptr", _) => describes_pointee = true,
-                ("attribute", _) => self.tokens.skip_past(')'),
+                ("attribute", _) => {
+                    self.expect("(")?;
+                    head.is_managed = self.accept(".managed");
+                    self.tokens.skip_past(')');
+                }
                 _ => {}
             }
         }

@@ -75,7 +75,13 @@ pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, 
         listener.serve_during(|socket, process| serve(&socket, process, settings, &labels), wait);
     let mut recordings = served.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
     if recordings.is_empty() {
-        recordings.push(write_recording(settings, None, |_| None)?);
+        // The shim never sees a program that holds its own copy of the runtime, so this cannot be called complete.
+        let reason = "no process allocated or launched through the shared CUDA runtime; if the program links cudart statically, link it with -lcudart".into();
+        let explain = |writer: Arc<Writer>| {
+            writer.write_events(&[Event::Gap { reason }]);
+            None
+        };
+        recordings.push(write_recording(settings, None, explain)?);
     }
     Ok((status?, recordings))
 }

@@ -104,7 +104,21 @@ impl<'s> Session<'s> {
             }
             (
                 wire::LAUNCH,
-                &[context, device, instrumented, gx, gy, gz, bx, by, bz, shared_bytes, stream],
+                &[
+                    context,
+                    device,
+                    instrumented,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared_bytes,
+                    stream,
+                    first_key,
+                    keys,
+                ],
             ) => {
                 let [grid, block] =
                     [[gx, gy, gz], [bx, by, bz]].map(|extent| extent.map(|length| length as u32));
@@ -119,6 +133,7 @@ impl<'s> Session<'s> {
                     shared_bytes,
                     stream,
                     at,
+                    replay_keys: (keys != 0).then_some([first_key as u32, keys as u32]),
                 })
             }
             (wire::ALLOCATION, &[device, address, size, kind]) => {
@@ -135,11 +150,7 @@ impl<'s> Session<'s> {
             }
             (wire::FATAL, []) => {
                 let place = at.map(|at| {
-                    format!(
-                        "{}:{}: ",
-                        crate::trace::shown_path(&at.file, &self.settings.info.directory),
-                        at.line
-                    )
+                    format!("{}:{}: ", shown_path(&at.file, &self.settings.info.directory), at.line)
                 });
                 (self.said_goodbye, self.fatal) = (true, Some(place.unwrap_or_default() + &message.text()));
                 Event::Gap { reason: self.fatal.clone().unwrap_or_default() }

@@ -74,6 +74,9 @@ struct AccessObject<'a> {
     offset: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     lanes: Option<Vec<Place<'a>>>,
+    /// In hexadecimal, since many readers of JSON round numbers this wide.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    values: Vec<String>,
 }
 
 /// Writes objects a line each, inside the arrays of one document or bare.
@@ -130,7 +133,7 @@ pub fn write(recording: &Recording, format: Format, out: &mut dyn Write) -> io::
             r#"{{"type":"recording","schema":"{SCHEMA}","device":{device},"filters":{filters}}}"#
         )?,
     }
-    let sites = recording.sites().iter().map(|site| {
+    let sites = recording.sites().iter().filter(|site| site.value_of.is_none()).map(|site| {
         let at = &site.location;
         json!({"id": site.id, "op": site.op, "size": site.size, "reason": site.reason, "file": at.file, "line": at.line, "column": at.column,
                "text": recording.source_line(&at.file, at.line), "approximate": site.approximate, "chain": site.chain})
@@ -150,9 +153,7 @@ pub fn write(recording: &Recording, format: Format, out: &mut dyn Write) -> io::
         }
     });
     stream.typed_list("copies", "copy", copies)?;
-    stream.list("accesses", |stream| {
-        recording.for_each_access(|access| write_access(recording, &access, stream))
-    })?;
+    stream.list("accesses", |stream| write_accesses(recording, stream))?;
 
     // This comes last, because damage to the file shows only when the accesses are read.
     let gaps = recording.gaps();
@@ -160,7 +161,29 @@ pub fn write(recording: &Recording, format: Format, out: &mut dyn Write) -> io::
     writeln!(stream.out, "{}{verdict}", if format == Format::Jsonl { r#"{"type":"end","# } else { "" })
 }
 
-fn write_access(recording: &Recording, access: &Access, stream: &mut Stream) -> io::Result<()> {
+fn write_accesses(recording: &Recording, stream: &mut Stream) -> io::Result<()> {
+    let mut waiting = super::values::Waiting::default();
+    let write_held = |held: super::values::Held, stream: &mut Stream| {
+        write_access(recording, &held.access(), &held.values, stream)
+    };
+    for frame in 0..recording.frame_count() {
+        recording.read_frame(frame, |access| match access.site.value_of {
+            Some((site, word)) => {
+                waiting.fill(&access, site, word).into_iter().try_for_each(|held| write_held(held, stream))
+            }
+            None if access.site.has_values => Ok(waiting.hold(access)),
+            None => write_access(recording, &access, &[], stream),
+        })?;
+    }
+    waiting.into_rest().try_for_each(|held| write_held(held, stream))
+}
+
+fn write_access(
+    recording: &Recording,
+    access: &Access,
+    values: &[u128],
+    stream: &mut Stream,
+) -> io::Result<()> {
     let (launch, site) = (access.launch, access.site);
     if site.reason.is_some() {
         recording.add_gap(UNINSTRUMENTED_RAN);
@@ -193,6 +216,7 @@ fn write_access(recording: &Recording, access: &Access, stream: &mut Stream) -> 
         allocation,
         variable,
         offset,
+        values: values.iter().map(|value| format!("{value:#x}")).collect(),
         lanes: (!together)
             .then(|| addresses.iter().map(|&address| Place::of(object_at(address), address)).collect()),
     })

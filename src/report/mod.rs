@@ -3,5 +3,6 @@
 pub mod export;
 mod summary;
 pub mod text;
+mod values;
 
 pub use summary::Report;

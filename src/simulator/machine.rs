@@ -22,6 +22,9 @@ pub struct Machine {
     /// The addresses of each module's `__cudainstr_module`.
     pub hook_roots: Vec<u64>,
     pub audit: Option<Audit>,
+    /// The grids that kernels have launched since one last ended, each with whether it is a tail launch.
+    pub children: Vec<(bool, super::execute::Launch)>,
+    pub children_launched: u64,
 }
 
 impl Machine {
@@ -36,6 +39,8 @@ impl Machine {
             clocks,
             changes,
             hook_roots,
+            children: Vec::new(),
+            children_launched: 0,
             audit,
         })
     }

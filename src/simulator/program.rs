@@ -23,13 +23,23 @@ pub enum Builtin {
     AssertFail,
     Malloc,
     Free,
+    ParameterBuffer,
+    Launch,
+    /// A call of the device runtime that has nothing to do here, since child grids run one at a time.
+    Succeed,
 }
 
-const BUILTINS: [(&str, Builtin); 4] = [
+const BUILTINS: [(&str, Builtin); 10] = [
     ("vprintf", Builtin::Printf),
     ("__assertfail", Builtin::AssertFail),
     ("malloc", Builtin::Malloc),
     ("free", Builtin::Free),
+    ("__cudaCDP2GetParameterBuffer", Builtin::ParameterBuffer),
+    ("__cudaCDP2LaunchDevice", Builtin::Launch),
+    ("__cudaCDP2GetLastError", Builtin::Succeed),
+    ("__cudaCDP2PeekAtLastError", Builtin::Succeed),
+    ("__cudaCDP2StreamCreateWithFlags", Builtin::Succeed),
+    ("__cudaCDP2StreamDestroy", Builtin::Succeed),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -192,7 +202,13 @@ impl Program {
             Symbol::Shared(self.shared.len() - 1)
         } else {
             let (part, window) = (
-                if variable.space == StateSpace::Constant { Part::Constant } else { Part::Device },
+                if variable.space == StateSpace::Constant {
+                    Part::Constant
+                } else if variable.is_managed {
+                    Part::HostVisible
+                } else {
+                    Part::Device
+                },
                 window_of(variable.space),
             );
             let generic = memory
@@ -271,6 +287,10 @@ impl Program {
 
     pub fn callee_at(&self, address: u64) -> Option<&Callee> {
         self.functions.get(address.wrapping_sub(FIRST_FUNCTION) as usize)
+    }
+
+    pub fn kernel_at(&self, address: u64) -> Option<Kernel> {
+        self.kernel(address.wrapping_sub(FIRST_FUNCTION) as usize)
     }
 
     pub fn code_of(&self, callee: &Callee) -> Result<Rc<Code>, Builtin> {

@@ -45,7 +45,8 @@ struct Server<'s> {
     machine: Machine,
     kernels: Vec<Rc<Kernel>>,
     grids: Vec<Grid>,
-    launches: u64,
+    /// Child grids that have yet to start. The next is last.
+    children: Vec<Launch>,
     /// The CUDA error of a kernel that faulted, which stays until a reset.
     error: u32,
     /// Since when, and at which count of changes, every warp has been spinning.
@@ -69,7 +70,7 @@ pub fn serve(mut socket: &UnixStream, process: i32, settings: &Settings) -> Opti
         machine,
         kernels: Vec::new(),
         grids: Vec::new(),
-        launches: 0,
+        children: Vec::new(),
         error: 0,
         stuck: None,
     };
@@ -132,7 +133,7 @@ impl Server<'_> {
                 (self.error, self.grids, machine.hook_roots) = Default::default();
                 Vec::new()
             }
-            (LAUNCH, &[kernel, gx, gy, gz, bx, by, bz, dynamic_shared_bytes, stream, workspace])
+            (LAUNCH, &[kernel, gx, gy, gz, bx, by, bz, dynamic_shared_bytes, workspace, stream, id])
                 if self.error == 0 =>
             {
                 let kernel = self
@@ -140,9 +141,8 @@ impl Server<'_> {
                     .get(kernel as usize)
                     .context("the program launched an unknown kernel")?
                     .clone();
-                self.launches += 1;
-                let (id, grid, block, arguments) =
-                    (self.launches, [gx, gy, gz], [bx, by, bz], request.text.clone());
+
+                let (grid, block, arguments) = ([gx, gy, gz], [bx, by, bz], request.text.clone());
                 self.grids.push(Grid::new(Launch {
                     id,
                     kernel,
@@ -241,12 +241,21 @@ impl Server<'_> {
         let mut each = outcomes.iter();
         self.grids.retain(|_| each.next() != Some(&Progress::Finished));
         self.stuck = self.stuck.filter(|_| !outcomes.contains(&Progress::Finished));
+        if outcomes.contains(&Progress::Finished) {
+            // Depth first, so that a grid's descendants all end before the next in its stream starts.
+            self.machine.children.sort_by_key(|&(is_tail, _)| is_tail);
+            self.children.extend(self.machine.children.drain(..).rev().map(|(_, launch)| launch));
+            if let Some(child) = self.children.pop() {
+                self.grids.push(Grid::new(child));
+                return Ok(Progress::Working);
+            }
+        }
         Ok(outcomes.into_iter().max().unwrap_or(Progress::Finished))
     }
 
     /// The numbers are those of `cudaError_t`.
     fn fail(&mut self, Stop { fault, line }: Stop) -> Result<()> {
-        self.grids.clear();
+        (self.grids, self.children, self.machine.children) = Default::default();
         self.error = match fault {
             Fault::IllegalAddress => 700,
             Fault::Assertion => 710,

@@ -83,7 +83,7 @@ impl Toolkit {
     }
 
     fn at(named: &Path) -> Result<Toolkit> {
-        let root = std::path::absolute(named)?;
+        let root = with_usual_layout(std::path::absolute(named)?)?;
         let header = fs_err::read(root.join("include/cuda.h"))
             .ok()
             .with_context(|| format!("no CUDA toolkit at {}; {CURE}", named.display()))?;
@@ -127,6 +127,20 @@ impl Toolkit {
         self.libraries().join(self.runtime_name())
     }
 
+    /// A directory in which both `-lcudart` and `-lcudart_static` find the shared runtime.
+    pub fn runtime_aliases(&self) -> Result<PathBuf> {
+        let directory = cache_directory()?
+            .join("aliases")
+            .join(&blake3::hash(self.root.as_os_str().as_encoded_bytes()).to_hex()[..12]);
+        fs_err::create_dir_all(&directory)?;
+        for alias in ["libcudart.so", "libcudart_static.so"].map(|name| directory.join(name)) {
+            if let Err(error) = fs_err::os::unix::fs::symlink(self.runtime(), &alias) {
+                anyhow::ensure!(alias.exists(), error);
+            }
+        }
+        Ok(directory)
+    }
+
     pub fn check_supports(&self, architecture: Architecture) -> Result<()> {
         let help = answer(Command::new(self.tool("ptxas")).arg("--help"))?;
         let known: Vec<Architecture> = help
@@ -165,4 +179,21 @@ impl Toolkit {
 
 fn root_of_nvcc() -> Option<PathBuf> {
     Some(which::which("nvcc").ok()?.canonicalize().ok()?.ancestors().nth(2)?.to_owned())
+}
+
+/// conda keeps the headers apart from the tools, where clang does not look. Links in the cache bring them together.
+fn with_usual_layout(root: PathBuf) -> Result<PathBuf> {
+    let target = root.join("targets/x86_64-linux");
+    if root.join("include/cuda.h").exists() || !target.join("include/cuda.h").exists() {
+        return Ok(root);
+    }
+    let view = cache_directory()?
+        .join("views")
+        .join(&blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex()[..12]);
+    fs_err::create_dir_all(&view)?;
+    for (parent, name) in [(&root, "bin"), (&root, "nvvm"), (&target, "include"), (&target, "lib")] {
+        // If this fails for another reason than that the link is there, the part is reported as missing.
+        _ = std::os::unix::fs::symlink(parent.join(name), view.join(name));
+    }
+    Ok(view)
 }

@@ -31,6 +31,9 @@ pub struct Launch {
     pub recorded: bool,
     #[serde(skip)]
     pub(crate) started: bool,
+    /// Its place among the host's calls, unless no seen call started it.
+    #[serde(skip)]
+    pub(crate) moment: Option<usize>,
 }
 
 /// A grid's CUDA context and key.
@@ -60,10 +63,12 @@ pub(super) fn pair(
             instrumented: true,
             recorded: false,
             started: false,
+            moment: None,
         }
     };
     let mut launches = Vec::with_capacity(calls.len());
     let mut waiting: FxHashMap<_, VecDeque<usize>> = FxHashMap::default();
+    let mut replays: std::collections::BTreeMap<GridKey, (u32, VecDeque<usize>)> = Default::default();
     for (id, call) in calls.iter().enumerate() {
         launches.push(Launch {
             shared_bytes: Some(call.shared_bytes),
@@ -73,23 +78,42 @@ pub(super) fn pair(
             instrumented: call.instrumented,
             ..unstarted(id, &call.symbol, call.grid, call.block)
         });
-        if call.instrumented {
+        if let (true, Some([first, count])) = (call.instrumented, call.replay_keys) {
+            // A node may be disabled, so it is no loss if it never starts.
+            launches[id].started = true;
+            replays.entry((call.context, first)).or_insert((count, VecDeque::new())).1.push_back(id);
+        } else if call.instrumented {
             waiting
                 .entry((call.context, call.symbol.as_str(), call.grid, call.block))
                 .or_default()
                 .push_back(id);
         }
     }
-    starts.sort_by_key(|start| (start.context, start.key));
+    // The numbers of grids that the device launches fall from the top. A loop in a graph starts one grid many times.
+    starts.sort_by_key(|start| (start.context, (start.key as i32) < 0, (start.key as i32).unsigned_abs()));
+    starts.dedup_by_key(|start| (start.context, start.key));
     let mut by_grid = FxHashMap::default();
     for start in starts {
         let symbol = symbols.get(&start.kernel).map_or("<unknown kernel>", String::as_str);
-        let call =
-            waiting.get_mut(&(start.context, symbol, start.grid, start.block)).and_then(VecDeque::pop_front);
+        let replay = replays.range_mut(..=(start.context, start.key)).next_back();
+        let call = match replay
+            .filter(|((context, first), (count, _))| *context == start.context && start.key - first < *count)
+        {
+            // An update may have changed a node since it was listed, so the device's word counts.
+            Some((_, (_, nodes))) => nodes.pop_front().inspect(|&id| {
+                let Launch { kernel, symbol, grid, block, .. } =
+                    unstarted(id, symbol, start.grid, start.block);
+                launches[id] = Launch { kernel, symbol, grid, block, ..launches[id].clone() };
+            }),
+            None => waiting
+                .get_mut(&(start.context, symbol, start.grid, start.block))
+                .and_then(VecDeque::pop_front),
+        };
         let id = call.unwrap_or_else(|| {
             launches.push(unstarted(launches.len(), symbol, start.grid, start.block));
             launches.len() - 1
         });
+        launches[id].moment = call;
         (launches[id].started, launches[id].recorded) = (true, start.recorded);
         by_grid.insert((start.context, start.key), id);
     }
@@ -110,6 +134,7 @@ mod tests {
             grid: [1; 3],
             block: [1; 3],
             shared_bytes: 0,
+            replay_keys: None,
             stream,
             at: None,
         };

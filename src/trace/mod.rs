@@ -12,7 +12,6 @@ pub(crate) mod writer;
 pub use items::{Access, Allocation, HostCopy, Object};
 pub use launches::Launch;
 pub use reader::Recording;
-pub(crate) use sites::shown_path;
 pub use sites::{SiteInfo, SourceLocation};
 
 /// Why a file cannot be read as a recording. Damage past the header is no error: see [`Recording::gaps`].

@@ -4,7 +4,7 @@ use super::codec::Decoder;
 use super::frame::{self, Header, Kind};
 use super::launches::{self, GridKey, Launch};
 use super::lifetimes::Lifetimes;
-use super::sites::{Catalog, SiteInfo, shown_path};
+use super::sites::{Catalog, SiteInfo};
 use super::{Access, Allocation, Error, HostCopy, Object};
 use crate::model::*;
 use rustc_hash::FxHashMap;
@@ -129,9 +129,8 @@ impl Recording {
         });
         variables.find(|object| object.range().contains(&address)).or_else(|| {
             Some(
-                self.allocations
-                    [self.lifetimes.find(address, launch.id as u64).filter(|_| space == Space::Global)?]
-                .as_object(),
+                self.allocations[self.find_allocation(launch, address).filter(|_| space == Space::Global)?]
+                    .as_object(),
             )
         })
     }
@@ -141,7 +140,23 @@ impl Recording {
         &'r self,
         mut visit: impl FnMut(Access<'r, '_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        (0..self.frame_count()).try_for_each(|index| self.read_frame(index, &mut visit))
+        let mut without_values =
+            |access: Access<'r, '_>| if access.site.value_of.is_none() { visit(access) } else { Ok(()) };
+        (0..self.frame_count()).try_for_each(|index| self.read_frame(index, &mut without_values))
+    }
+
+    fn find_allocation(&self, launch: &Launch, address: u64) -> Option<usize> {
+        match launch.moment {
+            Some(moment) => self.lifetimes.find(address, moment as u64),
+            // When such a grid ran is not known, so only an address that had one owner ever has an answer.
+            None => {
+                let mut owners = self
+                    .allocations
+                    .iter()
+                    .filter(|allocation| allocation.as_object().range().contains(&address));
+                owners.next().filter(|_| owners.next().is_none()).map(|allocation| allocation.id)
+            }
+        }
     }
 
     pub(crate) fn frame_count(&self) -> usize {

@@ -1,9 +1,8 @@
 //! The sites, kernels and variables of all the units in a recording, under one numbering.
 
-use crate::model::{Frame, Op, SiteKind, Unit, Variable};
+use crate::model::{Frame, Op, SiteKind, Unit, Variable, shown_path};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use std::path::Path;
 use std::sync::Arc;
 
 /// A place in device code.
@@ -36,6 +35,9 @@ pub struct SiteInfo {
     pub chain: Vec<SourceLocation>,
     /// The optimiser dropped the operation's line, and `location` is a neighbour's.
     pub approximate: bool,
+    pub(crate) has_values: bool,
+    /// If this is no operation but carries values: whose, and which word of them.
+    pub(crate) value_of: Option<(usize, u32)>,
 }
 
 #[derive(Default)]
@@ -45,16 +47,6 @@ pub(super) struct Catalog {
     pub kernels: FxHashMap<u64, String>,
     pub variables: FxHashMap<u64, Variable>,
     pub sources: FxHashMap<Arc<str>, Vec<String>>,
-}
-
-/// A path as reports show it: relative if it is below `directory`.
-pub fn shown_path<'p>(path: &'p str, directory: &str) -> &'p str {
-    Path::new(path)
-        .strip_prefix(directory)
-        .ok()
-        .and_then(Path::to_str)
-        .filter(|_| directory.len() > 1)
-        .unwrap_or(path)
 }
 
 impl Catalog {
@@ -72,7 +64,7 @@ impl Catalog {
             column: frame.column,
             function: functions[frame.function as usize].clone(),
         };
-        let mut distinct = true;
+        let (mut distinct, first) = (true, self.sites.len());
         for (number, site) in (unit.id..).zip(&unit.sites) {
             let (op, size, reason) = match &site.kind {
                 SiteKind::Access { op, no_address: true, .. } => (
@@ -84,13 +76,24 @@ impl Catalog {
                     (Some(*op), 0, Some("recorded without a size, which is not known at compile time".into()))
                 }
                 SiteKind::Access { op, size, .. } => (Some(*op), *size, None),
+                SiteKind::Value { .. } => (None, 0, None),
                 SiteKind::Uninstrumented { reason } => (None, 0, Some(reason.clone())),
             };
             let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));
             distinct &= self.site_indices.insert(number, id).is_none();
             let chain = site.frames.iter().map(locate).collect();
             let has_address = matches!(site.kind, SiteKind::Access { no_address: false, .. });
+            let value_of = if let SiteKind::Value { of, word } = site.kind {
+                Some((first + of as usize, word))
+            } else {
+                None
+            };
+            if let Some(owner) = value_of.and_then(|(of, _)| self.sites.get_mut(of)) {
+                owner.has_values = true;
+            }
             self.sites.push(SiteInfo {
+                has_values: false,
+                value_of,
                 id,
                 op,
                 size,

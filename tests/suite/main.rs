@@ -8,11 +8,20 @@ mod diagnosis;
 mod formats;
 mod harness;
 mod programs;
+mod projects;
 mod recording;
 
 fn main() {
     let mut suite = harness::Suite::new();
-    for add in [building::add, cpu_device::add, programs::add, diagnosis::add, formats::add, recording::add] {
+    for add in [
+        building::add,
+        cpu_device::add,
+        programs::add,
+        diagnosis::add,
+        formats::add,
+        projects::add,
+        recording::add,
+    ] {
         add(&mut suite);
     }
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), suite.trials).exit();

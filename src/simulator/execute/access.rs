@@ -185,10 +185,9 @@ impl Runner<'_> {
                     mask,
                     addresses,
                 };
-                self.machine
-                    .audit
-                    .as_mut()
-                    .map(|audit| audit.add(request, frame.code.steps[frame.position].line.as_ref()));
+                if let Some(audit) = &mut self.machine.audit {
+                    audit.add(request, frame.code.steps[frame.position].line.as_ref());
+                }
             }
         }
     }

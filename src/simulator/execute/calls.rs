@@ -140,6 +140,15 @@ impl Runner<'_> {
                     machine.heap_left -= address.map_or(0, |_| first);
                     address.unwrap_or(0)
                 }
+                Builtin::ParameterBuffer => self.machine.memory.allocate(second, Part::Device).unwrap_or(0),
+                Builtin::Launch => {
+                    let (shared, stream) =
+                        (value_of(call.arguments.get(4)) as u32, value_of(call.arguments.get(5)));
+                    self.launch_child(&path.frame, lane, call, [first, second, shared.into(), stream])
+                        .ok_or(Fault::InvalidCall)?;
+                    0
+                }
+                Builtin::Succeed => 0,
                 Builtin::Free if first == 0 => 0,
                 Builtin::Free => {
                     self.machine.heap_left += self.machine.heap_blocks.remove(&first).ok_or(Fault::Trap)?;
@@ -152,6 +161,57 @@ impl Runner<'_> {
             }
         }
         if builtin == Builtin::AssertFail { Err(Fault::Assertion) } else { Ok(()) }
+    }
+
+    /// The child runs once its parent has ended, which CUDA allows for every kind of stream.
+    fn launch_child(
+        &mut self,
+        frame: &Frame,
+        lane: usize,
+        call: &Call,
+        [function, buffer, dynamic_shared_bytes, stream]: [u64; 4],
+    ) -> Option<()> {
+        const TAIL_LAUNCH_STREAM: u64 = 3;
+        let extent = |index: usize| {
+            let &Slot::Bytes { offset, .. } = call.arguments.get(index)? else { return None };
+            let lengths = self.warp.local[lane]
+                .get((frame.first_local + offset) as usize..)?
+                .as_chunks()
+                .0
+                .first_chunk::<3>()?;
+            Some(lengths.map(|length| u64::from(u32::from_le_bytes(length))))
+        };
+        let (grid, block, machine) = (extent(2)?, extent(3)?, &mut *self.machine);
+        let kernel = machine.program.kernel_at(function)?;
+        let mut arguments =
+            vec![0; kernel.parameters.last().map_or(0, |[offset, size]| offset + size) as usize];
+        if !arguments.is_empty() {
+            machine.memory.read(buffer, &mut arguments)?;
+        }
+        machine.memory.release(buffer);
+        let threads = block.into_iter().fold(1, u64::saturating_mul);
+        if grid.contains(&0)
+            || grid[1].max(grid[2]) > 0xffff
+            || !(1..=kernel.max_threads).contains(&threads)
+            || dynamic_shared_bytes > 227 << 10
+        {
+            return None;
+        }
+        machine.children_launched += 1;
+        let (id, kernel, thread_indices) =
+            (machine.children_launched.wrapping_neg(), kernel.into(), Vec::new());
+        let launch = super::Launch {
+            id,
+            kernel,
+            grid,
+            block,
+            dynamic_shared_bytes,
+            arguments,
+            workspace: 0,
+            stream: self.launch.stream,
+            thread_indices,
+        };
+        Some(machine.children.push((stream == TAIL_LAUNCH_STREAM, launch)))
     }
 
     fn string(&self, lane: usize, address: u64) -> Result<Vec<u8>, Fault> {

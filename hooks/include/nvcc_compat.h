@@ -1,0 +1,64 @@
+// Included before every CUDA source: what nvcc provides and clang does not.
+#pragma once
+#pragma clang system_header
+
+// The pass and src/instrument/managed.rs give these variables their meaning.
+#undef __managed__
+#define __managed__ __attribute__((device, used, annotate("cudainstr.managed")))
+
+#define __CUDACC_VER_MAJOR__ (CUDA_VERSION / 1000)
+#define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
+#define __CUDACC_VER_BUILD__ 0
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+#define _CG_CLUSTER_INTRINSICS_AVAILABLE
+#endif
+
+// clang defines min and max for the device alone.
+#define CUDAINSTR_EXTREMES(Result, Left, Right)                                                              \
+  __host__ inline Result min(Left a, Right b) { return (Result)b < (Result)a || a != a ? b : a; }            \
+  __host__ inline Result max(Left a, Right b) { return (Result)a < (Result)b || a != a ? b : a; }
+#define CUDAINSTR_EXTREME_PAIR(Wide, Narrow)                                                                 \
+  CUDAINSTR_EXTREMES(Wide, Wide, Wide)                                                                       \
+  CUDAINSTR_EXTREMES(Narrow, Narrow, Narrow)                                                                 \
+  CUDAINSTR_EXTREMES(Wide, Wide, Narrow) CUDAINSTR_EXTREMES(Wide, Narrow, Wide)
+CUDAINSTR_EXTREME_PAIR(unsigned, int)
+CUDAINSTR_EXTREME_PAIR(unsigned long, long)
+CUDAINSTR_EXTREME_PAIR(unsigned long long, long long)
+CUDAINSTR_EXTREME_PAIR(double, float)
+#undef CUDAINSTR_EXTREME_PAIR
+#undef CUDAINSTR_EXTREMES
+
+// The cache hints that clang lacks. Each becomes the nearest that it has, which changes no result.
+template <class T> __device__ inline T __ldca(const T *from) { return *from; }
+template <class T> __device__ inline T __ldlu(const T *from) { return __ldcs(from); }
+template <class T, class U> __device__ inline void __stwb(T *to, U value) { *to = value; }
+template <class T, class U> __device__ inline void __stcs(T *to, U value) { *to = value; }
+template <class T, class U> __device__ inline void __stcg(T *to, U value) { *to = value; }
+
+// nvcc's built-in atomics have the shape of clang's scoped ones.
+#define __NV_ATOMIC_RELAXED __ATOMIC_RELAXED
+#define __NV_ATOMIC_CONSUME __ATOMIC_CONSUME
+#define __NV_ATOMIC_ACQUIRE __ATOMIC_ACQUIRE
+#define __NV_ATOMIC_RELEASE __ATOMIC_RELEASE
+#define __NV_ATOMIC_ACQ_REL __ATOMIC_ACQ_REL
+#define __NV_ATOMIC_SEQ_CST __ATOMIC_SEQ_CST
+#define __NV_THREAD_SCOPE_THREAD __MEMORY_SCOPE_SINGLE
+#define __NV_THREAD_SCOPE_BLOCK __MEMORY_SCOPE_WRKGRP
+#define __NV_THREAD_SCOPE_CLUSTER __MEMORY_SCOPE_DEVICE
+#define __NV_THREAD_SCOPE_DEVICE __MEMORY_SCOPE_DEVICE
+#define __NV_THREAD_SCOPE_SYSTEM __MEMORY_SCOPE_SYSTEM
+#define __nv_atomic_load __scoped_atomic_load
+#define __nv_atomic_load_n __scoped_atomic_load_n
+#define __nv_atomic_store __scoped_atomic_store
+#define __nv_atomic_store_n __scoped_atomic_store_n
+#define __nv_atomic_exchange_n __scoped_atomic_exchange_n
+#define __nv_atomic_compare_exchange_n __scoped_atomic_compare_exchange_n
+#define __nv_atomic_fetch_add __scoped_atomic_fetch_add
+#define __nv_atomic_fetch_sub __scoped_atomic_fetch_sub
+#define __nv_atomic_fetch_and __scoped_atomic_fetch_and
+#define __nv_atomic_fetch_or __scoped_atomic_fetch_or
+#define __nv_atomic_fetch_xor __scoped_atomic_fetch_xor
+#define __nv_atomic_fetch_min __scoped_atomic_fetch_min
+#define __nv_atomic_fetch_max __scoped_atomic_fetch_max
+#define __nv_atomic_thread_fence __scoped_atomic_thread_fence

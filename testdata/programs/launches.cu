@@ -1,0 +1,42 @@
+// Launches `mark` in the way that its argument names. Launch number n stores to element n.
+#include <cstdio>
+#include <string>
+#include <thread>
+#include <vector>
+
+__global__ void mark(int *data, int index) { data[index] = 1; }
+
+int main(int, char **argv) {
+  std::string way = argv[1];
+  int *data;
+  cudaMalloc(&data, 4096);
+  cudaStream_t streams[4];
+  for (cudaStream_t &stream : streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  if (way == "streams")
+    for (int n = 0; n < 200; n++) mark<<<1 + n % 2, 1, 0, streams[n % 4]>>>(data, n);
+  if (way == "threads") {
+    std::vector<std::thread> threads;
+    for (int t = 0; t < 4; t++)
+      threads.emplace_back([=] {
+        for (int n = 0; n < 50; n++) mark<<<1, 1 + t, 0, cudaStreamPerThread>>>(data, t);
+        cudaStreamSynchronize(cudaStreamPerThread);
+      });
+    for (std::thread &thread : threads) thread.join();
+  }
+  if (way == "graph") {
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal);
+    mark<<<1, 1, 0, streams[0]>>>(data, 0);
+    cudaMemsetAsync(data, 0, 4, streams[0]);
+    mark<<<1, 1, 0, streams[0]>>>(data, 1);
+    cudaStreamEndCapture(streams[0], &graph);
+    cudaGraphInstantiate(&executable, graph);
+    for (int replay = 0; replay < 3; replay++) {
+      cudaGraphLaunch(executable, streams[0]); // replays
+      cudaLaunchConfig_t config = {1, 1, 0, streams[0]};
+      cudaLaunchKernelEx(&config, mark, data, 2);
+    }
+  }
+  return cudaDeviceSynchronize();
+}
