@@ -34,6 +34,8 @@ impl Builder {
             source,
             language,
         );
+        // Unpacked first: a header written during the step would look like one saved meanwhile.
+        self.hook_sources()?;
         let environment = ["CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"].map(std::env::var_os);
         let results = self.cache.step((&key, environment), |out| {
             self.check_tools()?;

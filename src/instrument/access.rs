@@ -15,6 +15,8 @@ pub struct Operation<'c> {
 pub enum Effect<'c> {
     Access(Access<'c>),
     Unknown { reason: String },
+    /// A call of a function that another file defines.
+    Call { symbol: String },
 }
 
 pub struct Access<'c> {
@@ -66,6 +68,9 @@ const WITHOUT_ACCESS: &[&str] = &[
     "llvm.nvvm.wgmma",
 ];
 
+/// The starts of the names of what the compiler, the driver and the device runtime define.
+const PROVIDED: &[&str] = &["llvm.", "__assertfail", "__cuda", "cuda", "__nv", "__cxa_"];
+
 pub fn collect<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) -> Vec<Operation<'c>> {
     let resolver = Resolver::new(options.optimised || options.stack_slots);
     let mut finder = Finder { module, resolver, found: Vec::new() };
@@ -113,6 +118,9 @@ impl<'c> Finder<'_, 'c> {
         }
         let name = callee.name();
         let is = |prefix: &str| name.starts_with(prefix);
+        if callee.is_function() && callee.is_declaration() && !PROVIDED.iter().any(|prefix| is(prefix)) && !["vprintf", "malloc", "free"].contains(&name.as_str()) {
+            return self.add_effects(call, vec![Effect::Call { symbol: name }]);
+        }
         if !callee.is_function() || !is("llvm.") || callee.touches_no_memory() {
             return;
         }

@@ -66,6 +66,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
 
     pub fn hook_function(&mut self, function: Value<'c>, operations: &[Operation<'c>]) {
         withdraw_promises(function);
+        self.table.unit.definitions.extend((!function.is_kernel()).then(|| function.name()));
         let variables = variables::reached_by(function);
         if operations.is_empty() && variables.is_empty() && !function.is_kernel() {
             return;
@@ -133,7 +134,8 @@ impl<'m, 'c> Emitter<'m, 'c> {
                 size: access.size,
                 no_address: matches!(access.address, Address::Unknown),
             },
-            Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
+            Effect::Call { symbol } => SiteKind::Call { symbol: symbol.clone() },
+Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
         };
         let site = self.table.add(kind, operation.instruction.function(), place);
         match &operation.effect {
@@ -144,7 +146,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
                     self.hook_value(token, operation.instruction, site, access);
                 }
             }
-            Effect::Unknown { .. } => {
+            Effect::Unknown { .. } | Effect::Call { .. } => {
                 _ = self.call(&builder, "unknown", self.module.void(), &[token, self.long(site)])
             }
         }

@@ -65,6 +65,9 @@ pub struct Unit {
     /// The kernels' symbols.
     pub kernels: Vec<String>,
     pub variables: Vec<Variable>,
+    /// The symbols of the device functions that it defines.
+    #[serde(default)]
+    pub definitions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +112,8 @@ pub enum SiteKind {
     },
     /// Its requests carry, in place of addresses, one 8-byte word of what the site with index `of` moved.
     Value { of: u32, word: u32 },
+    /// A call into another unit, which is a gap unless that unit is instrumented too.
+    Call { symbol: String },
     /// The pass cannot tell what this touches. Its executions are still counted.
     Uninstrumented { reason: String },
 }

@@ -133,7 +133,7 @@ pub fn write(recording: &Recording, format: Format, out: &mut dyn Write) -> io::
             r#"{{"type":"recording","schema":"{SCHEMA}","device":{device},"filters":{filters}}}"#
         )?,
     }
-    let sites = recording.sites().iter().filter(|site| site.value_of.is_none()).map(|site| {
+    let sites = recording.sites().iter().filter(|site| site.is_shown()).map(|site| {
         let at = &site.location;
         json!({"id": site.id, "op": site.op, "size": site.size, "reason": site.reason, "file": at.file, "line": at.line, "column": at.column,
                "text": recording.source_line(&at.file, at.line), "approximate": site.approximate, "chain": site.chain})

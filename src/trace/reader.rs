@@ -140,9 +140,9 @@ impl Recording {
         &'r self,
         mut visit: impl FnMut(Access<'r, '_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut without_values =
-            |access: Access<'r, '_>| if access.site.value_of.is_none() { visit(access) } else { Ok(()) };
-        (0..self.frame_count()).try_for_each(|index| self.read_frame(index, &mut without_values))
+        let mut only_shown =
+            |access: Access<'r, '_>| if access.site.is_shown() { visit(access) } else { Ok(()) };
+        (0..self.frame_count()).try_for_each(|index| self.read_frame(index, &mut only_shown))
     }
 
     fn find_allocation(&self, launch: &Launch, address: u64) -> Option<usize> {
@@ -296,6 +296,7 @@ impl Recording {
     }
 
     fn assemble(&mut self, pending: Pending) {
+        self.catalog.resolve_calls();
         (self.launches, self.launch_of_grid) =
             launches::pair(pending.calls, pending.starts, &self.catalog.kernels);
         for place in pending.places {

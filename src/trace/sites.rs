@@ -47,9 +47,26 @@ pub(super) struct Catalog {
     pub kernels: FxHashMap<u64, String>,
     pub variables: FxHashMap<u64, Variable>,
     pub sources: FxHashMap<Arc<str>, Vec<String>>,
+    /// The sites that call into other units, and what they call.
+    calls: Vec<(usize, String)>,
+    definitions: rustc_hash::FxHashSet<String>,
+}
+
+impl SiteInfo {
+    /// False for the sites that exist only for cudainstr's own bookkeeping.
+    pub(crate) fn is_shown(&self) -> bool {
+        self.op.is_some() || self.reason.is_some()
+    }
 }
 
 impl Catalog {
+    /// Once all units are in: marks the calls that leave instrumented code.
+    pub fn resolve_calls(&mut self) {
+        for (site, symbol) in self.calls.drain(..).filter(|(_, symbol)| !self.definitions.contains(symbol)) {
+            self.sites[site].reason = Some(format!("a call of {}, which cudainstr did not build", crate::model::demangle(&symbol)));
+        }
+    }
+
     /// Returns false if the unit is malformed or its numbers collide with another's.
     pub fn add(&mut self, unit: Unit, directory: &str) -> bool {
         if !unit.is_consistent() {
@@ -77,6 +94,10 @@ impl Catalog {
                 }
                 SiteKind::Access { op, size, .. } => (Some(*op), *size, None),
                 SiteKind::Value { .. } => (None, 0, None),
+SiteKind::Call { symbol } => {
+self.calls.push((self.sites.len(), symbol.clone()));
+(None, 0, None)
+}
                 SiteKind::Uninstrumented { reason } => (None, 0, Some(reason.clone())),
             };
             let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));
@@ -110,6 +131,7 @@ impl Catalog {
                 self.sources.entry(name.clone()).or_insert_with(lines);
             }
         }
+        self.definitions.extend(unit.definitions);
         self.kernels.extend((unit.id..).zip(unit.kernels));
         self.variables.extend((unit.id..).zip(unit.variables));
         distinct

@@ -238,11 +238,12 @@ fn nvccs_kernels_are_reported(sandbox: &Sandbox) {
     .exits(0);
     sandbox
         .write("a.cu", format!("{KERNEL}void call(int *);\n{}", MAIN.replace("return", "call(p); return")));
-    sandbox
-        .cudainstr("run a.cu theirs.o")
-        .exits(0)
-        .says("1 request in 1 launch")
-        .says("the kernel theirs ran, but is not instrumented");
+    sandbox.cudainstr("run a.cu theirs.o").exits(0).says("1 request in 1 launch").says("the kernel theirs ran, but is not instrumented");
+
+    sandbox.write("theirs.cu", "__device__ void put(int *p) { *p = 2; }\n");
+    Outcome::of(sandbox.tool(sandbox.location_of("toolkit").join("bin/nvcc")).args(["-arch=native", "-dc", "theirs.cu"])).exits(0);
+    sandbox.write("a.cu", format!("__device__ void put(int *);\n__global__ void k(int *p) {{ put(p); }}\n{MAIN}"));
+    sandbox.cudainstr("run -rdc=true a.cu theirs.o").exits(0).says("a.cu:2: a call of put(int*), which cudainstr did not build");
 }
 
 fn a_texture_fetch_has_no_address(sandbox: &Sandbox) {
