@@ -96,6 +96,9 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_irregular
   }
 }
 
+// In a module without constants the window of that space starts at zero, where null pointers lead.
+constexpr u64 kConstantBankBytes = 64 << 10;
+
 // Lanes may point into different spaces, and each space gets a request of its own.
 CUDAINSTR_INLINE void record_generic(u32 lanes, u64 token, u64 site, u32 spaces, const char *pointer) {
   u32 space = kGlobal;
@@ -106,7 +109,7 @@ CUDAINSTR_INLINE void record_generic(u32 lanes, u64 token, u64 site, u32 spaces,
   } else if (__nvvm_isspacep_local(pointer)) {
     space = kLocal;
     address = u32(u64((const __attribute__((address_space(5))) char *)pointer));
-  } else if (__nvvm_isspacep_const(pointer)) {
+  } else if (address >= kConstantBankBytes && __nvvm_isspacep_const(pointer)) {
     space = kConstant;
     address = u32(u64((const __attribute__((address_space(4))) char *)pointer));
   }

@@ -2,6 +2,9 @@
 #pragma once
 #pragma clang system_header
 
+// Defines operator new for the device, which nvcc has built in.
+#include <new>
+
 // The pass and src/instrument/managed.rs give these variables their meaning.
 #undef __managed__
 #define __managed__ __attribute__((device, used, annotate("cudainstr.managed")))
@@ -28,6 +31,10 @@ CUDAINSTR_EXTREME_PAIR(unsigned long long, long long)
 CUDAINSTR_EXTREME_PAIR(double, float)
 #undef CUDAINSTR_EXTREME_PAIR
 #undef CUDAINSTR_EXTREMES
+
+// clang declares these for the device and does not define them.
+static __device__ inline double nan(const char *) { return __builtin_nan(""); }
+static __device__ inline float nanf(const char *) { return __builtin_nanf(""); }
 
 // The cache hints that clang lacks. Each becomes the nearest that it has, which changes no result.
 template <class T> __device__ inline T __ldca(const T *from) { return *from; }

@@ -138,15 +138,16 @@ impl Builder {
         // Two merged instructions then keep one of their lines, rather than none.
         clang.args(["-mllvm", "-pick-merged-source-locations", "-Wno-pass-failed"]);
         // A macro such as N or X would break the headers that clang includes first, so it is defined after them.
-        let is_short = |definition: &&std::ffi::OsString| {
-            definition
-                .as_bytes()
-                .iter()
-                .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
-                .count()
-                <= 3
+        // The same goes for those that announce nvcc's extensions, which make the toolkit include more.
+        let is_late = |definition: &&std::ffi::OsString| {
+            let name = definition.as_bytes().split(|byte| b"=(".contains(byte)).next().unwrap_or_default();
+            name.len() <= 3 || name.starts_with(b"__CUDACC_")
         };
-        let (late, early): (Vec<_>, Vec<_>) = flags.defines.iter().partition(is_short);
+        // Without this, the device's cudaMalloc and its kin are stubs that fail.
+        clang.args(flags.relocatable.then_some("-D__CUDACC_RDC__"));
+        // Host code that was only ever built by gcc often counts on signed overflow wrapping.
+        clang.args(["-Xarch_host", "-fwrapv"]);
+        let (late, early): (Vec<_>, Vec<_>) = flags.defines.iter().partition(is_late);
         clang.args(early.into_iter().map(|definition| joined("-D", definition)));
         let (include, late_header) = (self.hook_sources()?.join("include"), out.join("defines.h"));
         fs_err::write(

@@ -19,9 +19,17 @@ pub fn explain(messages: &str, relocatable: bool) -> Option<String> {
 
 /// What nvcc accepts and clang cannot.
 pub fn explain_dialect(messages: &str) -> Option<String> {
-    messages.contains("initialization is not supported for __shared__ variables").then(|| {
-        "unlike nvcc, clang does not skip the constructor of a __shared__ object; declare aligned bytes and cast their address".into()
-    })
+    let differences = [
+        (
+            "initialization is not supported for __shared__",
+            "unlike nvcc, clang does not skip the constructor of a __shared__ object; declare aligned bytes and cast their address",
+        ),
+        (
+            "invalid % escape in inline assembly",
+            "unlike nvcc, clang needs a special register's % doubled in assembly with operands; write %%tid.x",
+        ),
+    ];
+    differences.into_iter().find(|(complaint, _)| messages.contains(complaint)).map(|(_, cause)| cause.into())
 }
 
 fn cause(name: &str, relocatable: bool) -> &'static str {

@@ -14,9 +14,13 @@ pub struct Operation<'c> {
 
 pub enum Effect<'c> {
     Access(Access<'c>),
-    Unknown { reason: String },
+    Unknown {
+        reason: String,
+    },
     /// A call of a function that another file defines.
-    Call { symbol: String },
+    Call {
+        symbol: String,
+    },
 }
 
 pub struct Access<'c> {
@@ -118,7 +122,11 @@ impl<'c> Finder<'_, 'c> {
         }
         let name = callee.name();
         let is = |prefix: &str| name.starts_with(prefix);
-        if callee.is_function() && callee.is_declaration() && !PROVIDED.iter().any(|prefix| is(prefix)) && !["vprintf", "malloc", "free"].contains(&name.as_str()) {
+        if callee.is_function()
+            && callee.is_declaration()
+            && !PROVIDED.iter().any(|prefix| is(prefix))
+            && !["vprintf", "malloc", "free"].contains(&name.as_str())
+        {
             return self.add_effects(call, vec![Effect::Call { symbol: name }]);
         }
         if !callee.is_function() || !is("llvm.") || callee.touches_no_memory() {

@@ -135,7 +135,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
                 no_address: matches!(access.address, Address::Unknown),
             },
             Effect::Call { symbol } => SiteKind::Call { symbol: symbol.clone() },
-Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
+            Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
         };
         let site = self.table.add(kind, operation.instruction.function(), place);
         match &operation.effect {

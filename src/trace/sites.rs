@@ -63,7 +63,8 @@ impl Catalog {
     /// Once all units are in: marks the calls that leave instrumented code.
     pub fn resolve_calls(&mut self) {
         for (site, symbol) in self.calls.drain(..).filter(|(_, symbol)| !self.definitions.contains(symbol)) {
-            self.sites[site].reason = Some(format!("a call of {}, which cudainstr did not build", crate::model::demangle(&symbol)));
+            self.sites[site].reason =
+                Some(format!("a call of {}, which cudainstr did not build", crate::model::demangle(&symbol)));
         }
     }
 
@@ -94,10 +95,10 @@ impl Catalog {
                 }
                 SiteKind::Access { op, size, .. } => (Some(*op), *size, None),
                 SiteKind::Value { .. } => (None, 0, None),
-SiteKind::Call { symbol } => {
-self.calls.push((self.sites.len(), symbol.clone()));
-(None, 0, None)
-}
+                SiteKind::Call { symbol } => {
+                    self.calls.push((self.sites.len(), symbol.clone()));
+                    (None, 0, None)
+                }
                 SiteKind::Uninstrumented { reason } => (None, 0, Some(reason.clone())),
             };
             let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));

@@ -1,4 +1,4 @@
-// What nvcc accepts and plain clang does not. Build with -DN=4 -DX=3. It prints 4 7 12 9 5.
+// What nvcc accepts and plain clang does not. Build with -DN=4 -DX=3 --extended-lambda. It prints 4 7 12 9 5.
 #include <cstdio>
 
 #if __CUDACC_VER_MAJOR__ < 12
@@ -26,8 +26,8 @@ __global__ void dialect() {
   __nv_atomic_fetch_add(&counter, X, __NV_ATOMIC_RELAXED, __NV_THREAD_SCOPE_DEVICE);
   __stcg(&results[1], view.data[0]);
   __stwb(&results[2], __ldca(&results[0]) + 1);
-  Pentagon pentagon;
-  results[3] = static_cast<Shape &>(pentagon).sides();
+  Pentagon *volatile pentagon = new Pentagon;
+  results[3] = isnan(nan("")) ? static_cast<Shape *>(pentagon)->sides() : 0;
 }
 
 int main() {

@@ -44,7 +44,11 @@ fn a_sound_installation_passes(sandbox: &Sandbox) {
 }
 
 fn no_clang(sandbox: &Sandbox) {
-    both_explain(sandbox, &[("CUDAINSTR_CLANG", &sandbox.path("absent")), ("LD_LIBRARY_PATH", &fake_driver(sandbox, 0, 13000))], "apt install clang-22");
+    both_explain(
+        sandbox,
+        &[("CUDAINSTR_CLANG", &sandbox.path("absent")), ("LD_LIBRARY_PATH", &fake_driver(sandbox, 0, 13000))],
+        "apt install clang-22",
+    );
 }
 
 fn with_fake_clang(sandbox: &Sandbox, version: &str, words: &str) {
@@ -66,12 +70,20 @@ fn clang_newer_than_llvm(sandbox: &Sandbox) {
 }
 
 fn no_toolkit(sandbox: &Sandbox) {
-    both_explain(sandbox, &[("CUDA_PATH", &sandbox.path("")), ("LD_LIBRARY_PATH", &fake_driver(sandbox, 0, 13000))], "run `cudainstr setup`");
+    both_explain(
+        sandbox,
+        &[("CUDA_PATH", &sandbox.path("")), ("LD_LIBRARY_PATH", &fake_driver(sandbox, 0, 13000))],
+        "run `cudainstr setup`",
+    );
 }
 
 fn no_libdevice(sandbox: &Sandbox) {
     sandbox.write("cuda/include/cuda.h", "#define CUDA_VERSION 13000\n");
-    both_explain(sandbox, &[("CUDA_PATH", &sandbox.path("cuda")), ("LD_LIBRARY_PATH", &fake_driver(sandbox, 0, 13000))], "has no libdevice");
+    both_explain(
+        sandbox,
+        &[("CUDA_PATH", &sandbox.path("cuda")), ("LD_LIBRARY_PATH", &fake_driver(sandbox, 0, 13000))],
+        "has no libdevice",
+    );
 }
 
 fn nvcc_from_another_toolkit(sandbox: &Sandbox) {

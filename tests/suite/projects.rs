@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 const LAUNCHES: &str = "testdata/programs/launches.cu";
 
 pub fn add(suite: &mut Suite) {
-    register!(suite.test: bad_bitcode_is_explained, option_files_are_read);
+    register!(suite.test: what_clang_cannot_take_is_named, bad_bitcode_is_explained, option_files_are_read);
     register!(suite.on_each_device:
         make_takes_it_for_nvcc, cmake_takes_it_for_nvcc, nvccs_dialect, each_process_gets_a_recording, concurrent_launches_keep_their_records,
         every_replay_is_a_launch, child_grids_are_traced, a_users_hook_is_called, values_are_recorded_on_request, bitcode_stands_in_for_device_code,
     );
-    register!(suite.on_gpu: nvccs_kernels_are_reported, a_texture_fetch_has_no_address);
+    register!(suite.on_gpu: a_kernel_can_call_cuda_malloc, nvccs_kernels_are_reported, a_texture_fetch_has_no_address);
 }
 
 /// Copies the project into a folder whose name make can take.
@@ -78,10 +78,30 @@ fn cmake_takes_it_for_nvcc(sandbox: &Sandbox) {
 fn nvccs_dialect(sandbox: &Sandbox) {
     for level in ["-O2", "-G"] {
         assert_eq!(
-            sandbox.trace(&format!("testdata/programs/dialect.cu -DN=4 -DX=3 {level}")).exits(0).stdout,
+            sandbox
+                .trace(&format!("testdata/programs/dialect.cu -DN=4 -DX=3 --extended-lambda {level}"))
+                .exits(0)
+                .stdout,
             "4 7 12 9 5\n"
         );
     }
+}
+
+fn what_clang_cannot_take_is_named(sandbox: &Sandbox) {
+    sandbox.write("a.cu", "struct S { int x = 1; };\n__global__ void k() { __shared__ S s; }");
+    sandbox.cudainstr("cc -c a.cu").exits(125).says("does not skip the constructor");
+    sandbox.write("a.cu", r#"__global__ void k(int *p) { asm("mov.u32 %0, %tid.x;" : "=r"(*p)); }"#);
+    sandbox.cudainstr("cc -c a.cu").exits(125).says("write %%tid.x");
+}
+
+fn a_kernel_can_call_cuda_malloc(sandbox: &Sandbox) {
+    sandbox.write(
+        "a.cu",
+        format!(
+            "__global__ void k(int *) {{ int *q = nullptr; cudaMalloc((void **)&q, 4); *q = 1; }}\n{MAIN}"
+        ),
+    );
+    sandbox.cudainstr("run a.cu -rdc=true").exits(0);
 }
 
 fn option_files_are_read(sandbox: &Sandbox) {
@@ -238,12 +258,27 @@ fn nvccs_kernels_are_reported(sandbox: &Sandbox) {
     .exits(0);
     sandbox
         .write("a.cu", format!("{KERNEL}void call(int *);\n{}", MAIN.replace("return", "call(p); return")));
-    sandbox.cudainstr("run a.cu theirs.o").exits(0).says("1 request in 1 launch").says("the kernel theirs ran, but is not instrumented");
+    sandbox
+        .cudainstr("run a.cu theirs.o")
+        .exits(0)
+        .says("1 request in 1 launch")
+        .says("the kernel theirs ran, but is not instrumented");
 
     sandbox.write("theirs.cu", "__device__ void put(int *p) { *p = 2; }\n");
-    Outcome::of(sandbox.tool(sandbox.location_of("toolkit").join("bin/nvcc")).args(["-arch=native", "-dc", "theirs.cu"])).exits(0);
-    sandbox.write("a.cu", format!("__device__ void put(int *);\n__global__ void k(int *p) {{ put(p); }}\n{MAIN}"));
-    sandbox.cudainstr("run -rdc=true a.cu theirs.o").exits(0).says("a.cu:2: a call of put(int*), which cudainstr did not build");
+    Outcome::of(sandbox.tool(sandbox.location_of("toolkit").join("bin/nvcc")).args([
+        "-arch=native",
+        "-dc",
+        "theirs.cu",
+    ]))
+    .exits(0);
+    sandbox.write(
+        "a.cu",
+        format!("__device__ void put(int *);\n__global__ void k(int *p) {{ put(p); }}\n{MAIN}"),
+    );
+    sandbox
+        .cudainstr("run -rdc=true a.cu theirs.o")
+        .exits(0)
+        .says("a.cu:2: a call of put(int*), which cudainstr did not build");
 }
 
 fn a_texture_fetch_has_no_address(sandbox: &Sandbox) {
