@@ -2,6 +2,7 @@
 
 use super::flags::{Language, joined};
 use super::jobs::{CudaJobs, Job};
+use super::ptx_edits::{mark_managed, respell_file_names};
 use super::{Builder, cache, dependencies};
 use crate::embedded;
 use crate::instrument;
@@ -307,26 +308,6 @@ pub fn belongs_to(bitcode: &Path, source: &Path) -> bool {
     rest.is_some_and(|rest| rest.starts_with(b".") || rest.starts_with(b"-cuda-"))
 }
 
-fn mark_managed(ptx: &str, symbols: &[String]) -> String {
-    let declares = |line: &str| {
-        line.starts_with('.')
-            && line
-                .split(['=', ';', '['])
-                .next()
-                .and_then(|head| head.split_whitespace().last())
-                .is_some_and(|name| symbols.iter().any(|symbol| symbol == name))
-    };
-    ptx.split_inclusive('\n')
-        .map(|line| {
-            if declares(line) {
-                line.replacen(".global ", ".global .attribute(.managed) ", 1)
-            } else {
-                line.to_owned()
-            }
-        })
-        .collect()
-}
-
 fn attach_source_text(unit: &mut Unit) {
     let reported: std::collections::BTreeSet<_> =
         unit.sites.iter().map(|site| unit.reported_frame(site).file as usize).collect();
@@ -344,18 +325,6 @@ fn attach_source_text(unit: &mut Unit) {
 fn definition_line(definition: &str) -> String {
     let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
     format!("#define {name} {value}\n")
-}
-
-/// ptxas takes a quotation mark in a file's name only as an octal escape.
-fn respell_file_names(ptx: &str) -> String {
-    let respell = |line: &str| {
-        if line.starts_with("\t.file") {
-            line.replace(r"\\", r"\134").replace("\\\"", r"\042")
-        } else {
-            line.to_owned()
-        }
-    };
-    ptx.split_inclusive('\n').map(respell).collect()
 }
 
 /// A header that puts a file's bytes into cudainstr's section of the host object.

@@ -10,6 +10,7 @@ mod jobs;
 mod link;
 mod link_errors;
 mod progress;
+mod ptx_edits;
 mod stand_in;
 mod support;
 

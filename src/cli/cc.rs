@@ -7,10 +7,10 @@ use crate::build::{Action, Builder, Flags, Target};
 use crate::gpu::Gpu;
 use crate::output;
 use crate::toolchain::{self, Toolkit};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 /// Started under this name, the binary is `cudainstr cc`.
@@ -29,7 +29,11 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     if arguments.print_path {
-        println!("{}", install_link()?.display());
+        let binary = std::env::current_exe()?;
+        println!(
+            "{}",
+            toolchain::link_farm(&binary, &[(PROGRAM_NAME, binary.clone())])?.join(PROGRAM_NAME).display()
+        );
         return Ok(0);
     }
     let is_probe = |word: &OsString| {
@@ -85,20 +89,6 @@ fn make(builder: &Builder, flags: &Flags) -> Result<()> {
             Ok(())
         }
     }
-}
-
-fn install_link() -> Result<PathBuf> {
-    let (cache, binary) = (toolchain::cache_directory()?, std::env::current_exe()?);
-    // A folder per binary, so that a configured build keeps the cudainstr that it was configured with.
-    let link = cache
-        .join("drivers")
-        .join(&blake3::hash(binary.as_os_str().as_encoded_bytes()).to_hex()[..12])
-        .join(PROGRAM_NAME);
-    fs_err::create_dir_all(output::folder_of(&link))?;
-    if let Err(error) = fs_err::os::unix::fs::symlink(&binary, &link) {
-        ensure!(link.exists(), error);
-    }
-    Ok(link)
 }
 
 /// CMake learns what a compiler is from its answers to probes, which the real nvcc gives best. The libraries

@@ -11,6 +11,7 @@ mod library_calls;
 pub mod managed;
 mod narrowing;
 mod pointer;
+mod repairs;
 mod sites;
 mod term;
 mod variables;
@@ -66,12 +67,12 @@ pub fn instrument<'c>(
 ) -> Result<Unit> {
     check_input(module)?;
     let id = unit_id(module);
-    expand_initialisers(module)?;
-    declare_external_kernels(module);
+    repairs::expand_initialisers(module)?;
+    repairs::declare_external_kernels(module);
     library_calls::inline_into_users_code(module, options)?;
     if options.optimised {
         module.run_passes(BACK_END_PREVIEW)?;
-        unwrap_parameters(module);
+        repairs::unwrap_parameters(module);
         fusion::fuse_multiply_adds(module);
         narrowing::settle_load_widths(module);
     }
@@ -125,50 +126,6 @@ pub fn check_supplied(module: &Module) -> Result<()> {
     Ok(())
 }
 
-/// clang declares a kernel of another file as an ordinary function, which nvlink refuses. Such a kernel shows
-/// in how it is used: the device launches it, or it is in the list of what the host launches.
-fn declare_external_kernels(module: &Module) {
-    let launches = |user: crate::llvm::Value| match user.callee() {
-        Some(callee) => {
-            ["LaunchDevice", "GetParameterBuffer"].iter().any(|name| callee.name().contains(name))
-        }
-        None => user.users().any(|list| list.name().starts_with("__clang_gpu_used_external")),
-    };
-    let is_kernel = |&function: &crate::llvm::Value| {
-        function.is_declaration()
-            && function.users().any(|user| user.callee() != Some(function) && launches(user))
-    };
-    module.functions().filter(is_kernel).for_each(crate::llvm::Value::make_kernel);
-}
-
-/// Unoptimised, `P x = {shared_array, 3}` copies from a constant, and PTX allows no shared address in one.
-fn expand_initialisers(module: &Module) -> Result<()> {
-    let holds_shared = |global: &crate::llvm::Value| {
-        variables::in_constants(global.operands().collect())
-            .into_iter()
-            .any(|inner| pointer::space_of(inner) == Some(crate::model::Space::Shared))
-    };
-    let constants: Vec<_> = module
-        .globals()
-        .filter(|global| global.name().starts_with("__const."))
-        .filter(holds_shared)
-        .collect();
-    for &constant in &constants {
-        let users = constant
-            .users()
-            .flat_map(|user| if user.is_instruction() { vec![user] } else { user.users().collect() });
-        for copy in users
-            .filter(|user| user.callee().is_some_and(|callee| callee.name().starts_with("llvm.memcpy")))
-            .collect::<Vec<_>>()
-        {
-            crate::llvm::Builder::before(module, copy, copy.location())
-                .store(constant.operand(0), copy.operand(0));
-            copy.erase();
-        }
-    }
-    if constants.is_empty() { Ok(()) } else { module.run_passes("globaldce") }
-}
-
 /// The most registers that a device function may use, so that every kernel here can call it.
 pub fn register_limit(module: &Module) -> u32 {
     const REGISTERS_PER_SM: u32 = 65536;
@@ -184,21 +141,6 @@ pub fn register_limit(module: &Module) -> u32 {
         (REGISTERS_PER_SM / threads.max(1) / 8 * 8).min(number("nvvm.maxnreg").unwrap_or(u32::MAX))
     };
     module.functions().map(limit_of).fold(MAX_REGISTERS, u32::min).max(FEWEST_THAT_PTXAS_TAKES)
-}
-
-/// The back end lowers by-value kernel parameters again, and miscompiles those that are lowered already: it reads
-/// them in parameter space through generic addresses. As plain casts they are lowered rightly.
-fn unwrap_parameters(module: &Module) {
-    let wrappers = module
-        .functions()
-        .filter(|function| function.name().starts_with("llvm.nvvm.internal.addrspace.wrap"));
-    for call in wrappers.flat_map(crate::llvm::Value::users).collect::<Vec<_>>() {
-        call.replace_with(
-            crate::llvm::Builder::before(module, call, call.location())
-                .to_pointer(call.operand(0), call.ty()),
-        );
-        call.erase();
-    }
 }
 
 fn check_target(module: &Module) -> Result<()> {

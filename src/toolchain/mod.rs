@@ -31,6 +31,21 @@ pub fn cache_directory() -> Result<PathBuf> {
     Ok(directory)
 }
 
+/// A directory in the cache, one for each `owner`, that holds these links.
+pub fn link_farm(owner: &Path, links: &[(&str, PathBuf)]) -> Result<PathBuf> {
+    let directory = cache_directory()?
+        .join("links")
+        .join(&blake3::hash(owner.as_os_str().as_encoded_bytes()).to_hex()[..12]);
+    fs_err::create_dir_all(&directory)?;
+    for (name, target) in links {
+        match fs_err::os::unix::fs::symlink(target, directory.join(name)) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(directory)
+}
+
 /// Directories whose files are not the user's own code.
 pub fn library_directories(toolkit: Option<&Toolkit>, clang: Option<&Clang>) -> Vec<PathBuf> {
     let system = ["/usr/include", "/usr/lib", "/usr/local/include"].map(PathBuf::from);

@@ -129,16 +129,10 @@ impl Toolkit {
 
     /// A directory in which both `-lcudart` and `-lcudart_static` find the shared runtime.
     pub fn runtime_aliases(&self) -> Result<PathBuf> {
-        let directory = cache_directory()?
-            .join("aliases")
-            .join(&blake3::hash(self.root.as_os_str().as_encoded_bytes()).to_hex()[..12]);
-        fs_err::create_dir_all(&directory)?;
-        for alias in ["libcudart.so", "libcudart_static.so"].map(|name| directory.join(name)) {
-            if let Err(error) = fs_err::os::unix::fs::symlink(self.runtime(), &alias) {
-                anyhow::ensure!(alias.exists(), error);
-            }
-        }
-        Ok(directory)
+        super::link_farm(
+            &self.root,
+            &["libcudart.so", "libcudart_static.so"].map(|name| (name, self.runtime())),
+        )
     }
 
     pub fn check_supports(&self, architecture: Architecture) -> Result<()> {
@@ -187,13 +181,6 @@ fn with_usual_layout(root: PathBuf) -> Result<PathBuf> {
     if root.join("include/cuda.h").exists() || !target.join("include/cuda.h").exists() {
         return Ok(root);
     }
-    let view = cache_directory()?
-        .join("views")
-        .join(&blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex()[..12]);
-    fs_err::create_dir_all(&view)?;
-    for (parent, name) in [(&root, "bin"), (&root, "nvvm"), (&target, "include"), (&target, "lib")] {
-        // If this fails for another reason than that the link is there, the part is reported as missing.
-        _ = std::os::unix::fs::symlink(parent.join(name), view.join(name));
-    }
-    Ok(view)
+    let parts = [("bin", &root), ("nvvm", &root), ("include", &target), ("lib", &target)];
+    super::link_farm(&target, &parts.map(|(name, parent)| (name, parent.join(name))))
 }

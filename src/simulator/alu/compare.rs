@@ -58,6 +58,14 @@ fn test(instruction: &Instruction, ty: Type, inverted: bool) -> Option<impl Fn([
 /// One of the two results of `setp`. The second is the opposite test, or for a packed type the upper half's.
 pub fn comparison(instruction: &Instruction, second: bool) -> Option<Compute> {
     let ty = instruction.types().last()?;
+    // Nearly every comparison is a plain one of integers. Shifted to the top, any width orders as 64 bits do.
+    if !ty.is_float() && !second && instruction.operands.len() == 3 {
+        let (accepted, int) = (u64::from(accepted_orders(instruction)?), Int::of(ty));
+        let key = move |value: u64| value << (64 - int.bits) ^ u64::from(int.signed) << 63;
+        return Some(lanewise(move |[a, b, ..]| {
+            accepted >> (u32::from(key(a) >= key(b)) + u32::from(key(a) > key(b))) & 1
+        }));
+    }
     let (test, shift) =
         (test(instruction, ty, second && !ty.paired)?, if second && ty.paired { 16 } else { 0 });
     Some(lanewise(move |[a, b, c, d]| test([a >> shift, b >> shift, c, d]).into()))

@@ -25,8 +25,14 @@ pub type Compute = Box<dyn Fn(u32, &Lanes, [&Lanes; 4])>;
 
 pub fn lanewise(function: impl Fn([u64; 4]) -> u64 + 'static) -> Compute {
     Box::new(move |mask, out, [a, b, c, d]| {
-        let one =
-            |lane: usize| out[lane % 32].set(function([a, b, c, d].map(|source| source[lane % 32].get())));
+        let one = |lane: usize| {
+            out[lane % 32].set(function([
+                a[lane % 32].get(),
+                b[lane % 32].get(),
+                c[lane % 32].get(),
+                d[lane % 32].get(),
+            ]))
+        };
         if mask == u32::MAX { (0..32).for_each(one) } else { lanes(mask).for_each(one) }
     })
 }

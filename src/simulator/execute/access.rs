@@ -63,14 +63,18 @@ impl Runner<'_> {
     /// Each lane's place, checked for alignment.
     fn places(&self, frame: &Frame, mask: u32, address: Address, bytes: usize) -> Result<[Place; 32], Fault> {
         let base = frame.read(&self.warp.registers, address.base);
-        let places = base
-            .each_ref()
-            .map(|base| resolve(address.space, base.get().wrapping_add_signed(address.offset)));
-        let misaligned = lanes(mask).any(|lane| places[lane].1 & (bytes as u64 - 1) != 0);
+        let (mut places, mut misaligned) = ([(StateSpace::Global, 0); 32], false);
+        for lane in lanes(mask) {
+            places[lane] = resolve(address.space, base[lane].get().wrapping_add_signed(address.offset));
+            misaligned |= places[lane].1 & (bytes as u64 - 1) != 0;
+        }
         if misaligned { Err(Fault::Misaligned) } else { Ok(places) }
     }
 
     pub(super) fn access(&mut self, frame: &Frame, mask: u32, access: &MemoryAccess) -> Result<(), Fault> {
+        if let Some(outcome) = self.load_uniform(frame, mask, access) {
+            return outcome;
+        }
         let elements = if access.op == Op::Store { access.from.len() } else { access.to.len() };
         let places = self.places(frame, mask, access.address, elements * access.element_bytes)?;
         if !access.is_argument {
@@ -82,6 +86,28 @@ impl Runner<'_> {
             4 => self.access_element::<4>(frame, mask, access, &places, element),
             _ => self.access_element::<8>(frame, mask, access, &places, element),
         })
+    }
+
+    /// Reads once if every lane loads the same scalar, as they do for arguments and the hooks' state.
+    fn load_uniform(&self, frame: &Frame, mask: u32, access: &MemoryAccess) -> Option<Result<(), Fault>> {
+        let (Op::Load, &[to], false, None) = (access.op, &access.to[..], access.polls, &self.machine.audit)
+        else {
+            return None;
+        };
+        let (base, bytes) = (frame.read(&self.warp.registers, access.address.base), access.element_bytes);
+        let first = base[mask.trailing_zeros() as usize].get();
+        let place = resolve(access.address.space, first.wrapping_add_signed(access.address.offset));
+        if place.0 == StateSpace::Local
+            || place.1 & (bytes as u64 - 1) != 0
+            || lanes(mask).any(|lane| base[lane % 32].get() != first)
+        {
+            return None;
+        }
+        let (mut value, to) = ([0; 8], frame.read(&self.warp.registers, Source::Register(to)));
+        Some(self.read(0, place, &mut value[..bytes]).map(|()| {
+            let value = access.extend.extend(u64::from_le_bytes(value));
+            lanes(mask).for_each(|lane| to[lane % 32].set(value));
+        }))
     }
 
     fn access_element<const BYTES: usize>(

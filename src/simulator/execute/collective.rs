@@ -17,7 +17,11 @@ pub fn try_alone(warp: &Warp, path: &Path, mask: u32, operation: &Collective) ->
         }
     }
     if !matches!(operation.kind, CollectiveKind::Sync) {
-        let values = path.frame.read(&warp.registers, operation.from[0]).each_ref().map(|value| value.get());
+        let mut values = [0; 32];
+        values
+            .iter_mut()
+            .zip(path.frame.read(&warp.registers, operation.from[0]))
+            .for_each(|(value, cell)| *value = cell.get());
         finish(path, mask, operation, &warp.registers, &values, warp.alive);
     }
     true
@@ -66,10 +70,18 @@ fn finish(
         values.iter().enumerate().fold(0, |found, (lane, &value)| found | u32::from(test(value)) << lane)
     };
     let yes = if matches!(operation.kind, CollectiveKind::Vote(_)) {
-        lanes_where(&|value| value & 1 != 0)
+        (0..32).fold(0, |yes, lane| yes | (values[lane] as u32 & 1) << lane)
     } else {
         0
     };
+    // Every lane of a vote usually names the same members, and then they all get the same answer.
+    if let (CollectiveKind::Vote(verdict), true) =
+        (operation.kind, members.iter().all(|own| own.get() == members[0].get()))
+    {
+        let members = members[0].get() as u32 & alive;
+        let value = verdict(yes & members, members).into();
+        return lanes(mask).for_each(|lane| result[lane % 32].set(value));
+    }
     for lane in lanes(mask) {
         let members = members[lane].get() as u32 & alive;
         let matching = |int: super::super::alu::Int| {

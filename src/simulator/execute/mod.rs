@@ -97,11 +97,10 @@ impl Runner<'_> {
             let mut next = position + 1;
             match &step.action {
                 _ if mask == 0 => {}
-                Action::Compute { function, to, from } => function(
-                    mask,
-                    frame.read(registers, Source::Register(*to)),
-                    from.map(|source| frame.read(registers, source)),
-                ),
+                Action::Compute { function, to, from: [a, b, c, d] } => {
+                    let read = |source: &Source| frame.read(registers, *source);
+                    function(mask, read(&Source::Register(*to)), [read(a), read(b), read(c), read(d)]);
+                }
                 Action::Read { what, to } => self.read_special(path, mask, *what, Source::Register(*to))?,
                 Action::Memory(access) => self.access(frame, mask, access)?,
                 &Action::AsyncCopy { to, from, bytes, present } => {
