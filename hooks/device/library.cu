@@ -106,6 +106,12 @@ CUDAINSTR_INLINE void record_generic(u32 lanes, u64 token, u64 site, u32 spaces,
   if (__nvvm_isspacep_shared(pointer)) {
     space = kShared;
     address = u32(u64((const __attribute__((address_space(3))) char *)pointer));
+#if __CUDA_ARCH__ >= 900
+  } else if (__nvvm_isspacep_shared_cluster(pointer)) {
+    space = kShared;
+    asm("cvta.to.shared::cluster.u64 %0, %0;" : "+l"(address));
+    address = u32(address);
+#endif
   } else if (__nvvm_isspacep_local(pointer)) {
     space = kLocal;
     address = u32(u64((const __attribute__((address_space(5))) char *)pointer));

@@ -9,6 +9,12 @@
 #undef __managed__
 #define __managed__ __attribute__((device, used, annotate("cudainstr.managed")))
 
+// clang drops these attributes, the first without a word. The pass restores them.
+#undef __cluster_dims__
+#define __cluster_dims__(...) __attribute__((annotate("nvvm.cluster_dim" __VA_OPT__(, ) __VA_ARGS__)))
+#undef __maxnreg__
+#define __maxnreg__(count) __attribute__((annotate("nvvm.maxnreg", count)))
+
 #define __CUDACC_VER_MAJOR__ (CUDA_VERSION / 1000)
 #define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
 #define __CUDACC_VER_BUILD__ 0

@@ -6,22 +6,8 @@
 use crate::llvm::{Builder, Module, Opcode, Value};
 use anyhow::{Result, bail};
 
-pub const ANNOTATION: &str = "cudainstr.managed";
-
 pub fn variables<'c>(module: &Module<'c>) -> Vec<Value<'c>> {
-    let table = module
-        .globals()
-        .filter(|global| global.name() == "llvm.global.annotations")
-        .flat_map(Value::operands);
-    let root = |value: Value<'c>| {
-        std::iter::successors(Some(value), |value| value.operands().next()).find(|value| value.is_variable())
-    };
-    let is_managed = |entry: &Value<'c>| {
-        root(entry.operand(1))
-            .and_then(|text| text.operands().next()?.as_text())
-            .is_some_and(|text| text.starts_with(ANNOTATION))
-    };
-    table.flat_map(Value::operands).filter(is_managed).filter_map(|entry| root(entry.operand(0))).collect()
+    super::annotations::named(module, "cudainstr.managed").into_iter().map(|(variable, _)| variable).collect()
 }
 
 /// For the host's bitcode, before it is optimised.

@@ -4,6 +4,7 @@
 //! operation, and only then inserts anything.
 
 mod access;
+mod annotations;
 mod assembly;
 mod emit;
 mod fusion;
@@ -69,6 +70,7 @@ pub fn instrument<'c>(
     let id = unit_id(module);
     repairs::expand_initialisers(module)?;
     repairs::declare_external_kernels(module);
+    annotations::restore_kernel_attributes(module);
     library_calls::inline_into_users_code(module, options)?;
     if options.optimised {
         module.run_passes(BACK_END_PREVIEW)?;

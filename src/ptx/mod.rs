@@ -73,6 +73,8 @@ pub struct Function {
     pub results: Vec<Declaration>,
     pub parameters: Vec<Declaration>,
     pub max_threads: Option<u64>,
+    /// It runs in clusters of several blocks.
+    pub is_clustered: bool,
     pub body: Vec<Statement>,
 }
 

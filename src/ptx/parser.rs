@@ -148,6 +148,7 @@ impl<'t> Parser<'t> {
                 product = product.saturating_mul(self.number()?);
                 self.accept(",");
             }
+            function.is_clustered |= directive == ".reqnctapercluster" && product > 1;
             function.max_threads =
                 [".maxntid", ".reqntid"].contains(&directive).then_some(product).or(function.max_threads);
         }

@@ -53,6 +53,8 @@ fn what_it_lacks_is_named(sandbox: &Sandbox) {
         .exits(125)
         .says(&format!("{}: the CPU device lacks the PTX instruction `mma.sync", at("tensor")))
         .says("on a GPU");
+    sandbox.write("a.cu", format!("{}{MAIN}", KERNEL.replace("void", "void __cluster_dims__(2)")));
+    sandbox.cudainstr("run a.cu").exits(125).says("a.cu:1: the CPU device lacks clusters of blocks");
     trouble(sandbox, "texture")
         .exits(125)
         .says(&format!("{}: the CPU device lacks cudaCreateTextureObject", at("texture")));

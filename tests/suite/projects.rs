@@ -13,7 +13,7 @@ pub fn add(suite: &mut Suite) {
         make_takes_it_for_nvcc, cmake_takes_it_for_nvcc, nvccs_dialect, each_process_gets_a_recording, concurrent_launches_keep_their_records,
         every_replay_is_a_launch, child_grids_are_traced, a_users_hook_is_called, values_are_recorded_on_request, bitcode_stands_in_for_device_code,
     );
-    register!(suite.on_gpu: a_kernel_can_call_cuda_malloc, nvccs_kernels_are_reported, a_texture_fetch_has_no_address);
+    register!(suite.on_gpu: hoppers_copies_and_clusters, cublas_works_from_the_host, a_kernel_can_call_cuda_malloc, nvccs_kernels_are_reported, a_texture_fetch_has_no_address);
 }
 
 /// Copies the project into a folder whose name make can take.
@@ -288,4 +288,30 @@ fn a_texture_fetch_has_no_address(sandbox: &Sandbox) {
     sandbox.write("a.cu", program);
     sandbox.cudainstr("run a.cu -o t.citrace").exits(0).says("a.cu:2: recorded without an address");
     assert_eq!(rows(&crate::formats::check_schemas(sandbox))[0], "a.cu:2 k texture load 1 32 0");
+}
+
+fn hoppers_copies_and_clusters(sandbox: &Sandbox) {
+    const HOPPER: &str = "testdata/programs/hopper.cu";
+    assert_eq!(sandbox.trace(HOPPER).exits(0).says("recorded without an address").stdout, "5 9 1\n");
+    let found = rows(&sandbox.report());
+    let expected = [
+        ("bulk", "copies shared load 1 1 64"),
+        ("bulk", "copies global store 1 1 64"),
+        ("tensor", "copies shared load 1 1 0"),
+        ("tensor", "copies global store 1 1 0"),
+        ("cluster", "neighbours shared load 2 2 8"),
+    ];
+    for (label, row) in expected {
+        assert!(
+            found.contains(&format!("{HOPPER}:{} {row}", line_of(HOPPER, label))),
+            "no {row} in {found:#?}"
+        );
+    }
+}
+
+fn cublas_works_from_the_host(sandbox: &Sandbox) {
+    let program = "#include <cublas_v2.h>\n__global__ void k(float *p) { p[threadIdx.x] = 2; }\n\
+        int main() { float *p, sum = 0; cudaMalloc(&p, 128); k<<<1, 32>>>(p); cublasHandle_t h; cublasCreate(&h); cublasSasum(h, 32, p, 1, &sum); return sum != 64; }";
+    sandbox.write("a.cu", program);
+    sandbox.cudainstr("run a.cu -lcublas").exits(0).says("1 request in 1 launch");
 }

@@ -121,6 +121,9 @@ impl<'f> Lowering<'f> {
                         self.line = next;
                     }
                 }
+                Statement::Instruction(_) if self.function.is_clustered => {
+                    self.emit(Action::Unsupported("clusters of blocks".into()))
+                }
                 Statement::Instruction(instruction) => {
                     if self.instruction(instruction).is_none() {
                         self.emit(Action::Unsupported(format!("the PTX instruction `{}`", instruction.name)));
