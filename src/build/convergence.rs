@@ -11,7 +11,7 @@ use anyhow::Result;
 use object::{Object, ObjectSection};
 use std::path::Path;
 
-// The encoding has been the same from sm_70 to sm_120.
+// ptxas uses these opcodes from sm_75 to sm_120.
 const INSTRUCTION_BYTES: usize = 16;
 const OPCODE: u128 = 0xfff;
 const YIELD: u128 = 0x946;

@@ -6,7 +6,7 @@ use crate::register;
 use serde_json::Value;
 use std::process::Stdio;
 
-/// `examples/transpose.cu`, recorded on an H100.
+/// `examples/transpose.cu`, recorded on an H200.
 const VERSION_1: &str = "testdata/recordings/transpose-v1.citrace";
 
 pub fn add(suite: &mut Suite) {

@@ -26,7 +26,7 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
                 (((narrow.value(a) * narrow.value(b)) >> shift) as u64).wrapping_add(c)
             })
         }
-        // PTX leaves division by zero to the machine, and the H100 sets every bit.
+        // PTX leaves division by zero to the machine, and an H200 sets every bit.
         ("div", _) => lanewise(move |[a, b, ..]| int.value(a).checked_div(int.value(b)).unwrap_or(-1) as u64),
         ("rem", _) => lanewise(move |[a, b, ..]| int.value(a).checked_rem(int.value(b)).unwrap_or(-1) as u64),
         ("abs", _) => lanewise(move |[a, ..]| int.value(a).unsigned_abs() as u64),
