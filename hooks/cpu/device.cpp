@@ -2,6 +2,7 @@
 #include "device.h"
 #include "../host/socket.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <sys/mman.h>
 #include <utility>
@@ -141,8 +142,15 @@ static cudaDeviceProp properties() {
   return p;
 }
 
+static int device_count() {
+  static const char *asked = getenv("CUDAINSTR_CPU_DEVICES");
+  return std::clamp(asked ? atoi(asked) : 1, 1, kMaxDevices);
+}
+
+static bool exists(int ordinal) { return ordinal >= 0 && ordinal < device_count(); }
+
 static cudaError_t check_ordinal(int ordinal) {
-  return result(ordinal == 0 ? cudaSuccess : cudaErrorInvalidDevice);
+  return result(exists(ordinal) ? cudaSuccess : cudaErrorInvalidDevice);
 }
 
 static std::map<cudaLimit, size_t> limits = {
@@ -161,10 +169,13 @@ cudaError_t cudaGetLastError() {
 const char *cudaGetErrorName(cudaError_t code) { return describe(code).name; }
 const char *cudaGetErrorString(cudaError_t code) { return describe(code).meaning; }
 
-cudaError_t cudaGetDeviceCount(int *count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaGetDevice(int *ordinal) { return *ordinal = 0, cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int *count) { return *count = device_count(), cudaSuccess; }
+cudaError_t cudaGetDevice(int *ordinal) { return *ordinal = current_ordinal, cudaSuccess; }
 cudaError_t cudaChooseDevice(int *ordinal, const cudaDeviceProp *) { return cudaGetDevice(ordinal); }
-cudaError_t cudaSetDevice(int ordinal) { return check_ordinal(ordinal); }
+cudaError_t cudaSetDevice(int ordinal) {
+  if (exists(ordinal)) current_ordinal = ordinal;
+  return check_ordinal(ordinal);
+}
 cudaError_t cudaInitDevice(int ordinal, unsigned, unsigned) { return check_ordinal(ordinal); }
 cudaError_t cudaSetDeviceFlags(unsigned flags) { return device_flags = flags, result(); }
 cudaError_t cudaGetDeviceFlags(unsigned *flags) { return *flags = device_flags, result(); }
@@ -226,7 +237,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int ord
   };
   // The rest are features that this device lacks, and zero says so.
   *value = known.count(attribute) ? known.at(attribute) : 0;
-  return ordinal == 0 ? cudaSuccess : check_ordinal(ordinal);
+  return exists(ordinal) ? cudaSuccess : check_ordinal(ordinal);
 }
 
 cudaError_t cudaDeviceReset() {

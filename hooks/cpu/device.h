@@ -8,7 +8,8 @@
 
 #pragma GCC visibility push(default)
 #include "../host/runtime.h"
-#include <cuda_profiler_api.h>
+// Their header is a package of its own, which a toolkit may lack.
+extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
 #pragma GCC visibility pop
 
 #include <atomic>
@@ -88,6 +89,12 @@ struct Device {
 };
 
 Device &device();
+
+// Several devices share one memory, and each has its own copy of the program's modules.
+constexpr int kMaxDevices = 16;
+inline thread_local int current_ordinal = 0;
+inline u32 current_context() { return device().resets * kMaxDevices + current_ordinal; }
+
 Reply ask(Request, const std::vector<u64> &values = {}, const std::string &text = {});
 [[noreturn]] void fatal(const std::string &reason, bool name_the_caller);
 

@@ -8,8 +8,7 @@ namespace cudainstr::cpu {
 
 struct Fatbin {
   const void *wrapper;
-  u64 module = 0;
-  std::optional<u32> loaded_after_resets;
+  std::map<u32, u64> modules;   // by context
   std::vector<void **> managed; // the pointers through which host code reaches __managed__ variables
 };
 
@@ -17,9 +16,10 @@ struct Fatbin {
 struct Symbol {
   Fatbin *fatbin;
   std::string name;
-  std::vector<u64> facts;
-  std::optional<u32> found_after_resets;
+  std::map<u32, std::vector<u64>> facts_by_context;
   std::optional<size_t> dynamic_shared_limit;
+
+  const std::vector<u64> &facts() const { return facts_by_context.at(current_context()); }
 };
 
 // Programs register their code from static constructors, which must not open the device.
@@ -38,8 +38,8 @@ static void add_symbol(void **handle, const void *host_name, const char *name) {
   registry().symbols.try_emplace(host_name, Symbol{(Fatbin *)handle, name});
 }
 
-static void load(Fatbin &fatbin, const std::string &wanted) {
-  if (fatbin.loaded_after_resets == device().resets) return;
+static u64 load(Fatbin &fatbin, const std::string &wanted) {
+  if (fatbin.modules.count(current_context())) return fatbin.modules[current_context()];
   std::vector<u64> units = units_in(fatbin.wrapper);
   if (units.empty())
     fatal("the CPU device runs only code that cudainstr built, which " + wanted +
@@ -49,9 +49,9 @@ static void load(Fatbin &fatbin, const std::string &wanted) {
   link_map *image = nullptr;
   dladdr1(fatbin.wrapper, &place, (void **)&image, RTLD_DL_LINKMAP);
   char *path = realpath(image && *image->l_name ? image->l_name : "/proc/self/exe", nullptr);
-  fatbin.module = ask(kLoadModule, units, path ? path : "").values[0];
-  fatbin.loaded_after_resets = device().resets;
+  u64 module = ask(kLoadModule, units, path ? path : "").values[0];
   free(path);
+  return fatbin.modules[current_context()] = module;
 }
 
 static Symbol *find(const void *host_name, Request request) {
@@ -59,19 +59,17 @@ static Symbol *find(const void *host_name, Request request) {
   auto entry = registry().symbols.find(host_name);
   if (entry == registry().symbols.end()) return nullptr;
   Symbol &symbol = entry->second;
-  if (std::exchange(symbol.found_after_resets, device().resets) != device().resets) {
-    load(*symbol.fatbin, symbol.name);
-    symbol.facts = ask(request, {symbol.fatbin->module}, symbol.name).values;
-  }
-  return symbol.facts.empty() ? nullptr : &symbol;
+  auto [facts, is_new] = symbol.facts_by_context.try_emplace(current_context());
+  if (is_new) facts->second = ask(request, {load(*symbol.fatbin, symbol.name)}, symbol.name).values;
+  return facts->second.empty() ? nullptr : &symbol;
 }
 
 std::optional<std::pair<u64, size_t>> find_variable(const void *shadow) {
   Symbol *variable = find(shadow, kFindVariable);
   if (!variable) return {};
   std::lock_guard lock(device().mutex);
-  device().allocations[variable->facts[0]] = {variable->facts[1], cudaMemoryTypeDevice, false};
-  return {{variable->facts[0], variable->facts[1]}};
+  device().allocations[variable->facts()[0]] = {variable->facts()[1], cudaMemoryTypeDevice, false};
+  return {{variable->facts()[0], variable->facts()[1]}};
 }
 
 // Positions in the reply to kFindKernel. Each parameter has an offset and a size.
@@ -79,12 +77,12 @@ enum { kId, kSharedBytes, kMostThreads, kLocalBytes, kPtxVersion, kParameters };
 
 static size_t dynamic_shared_limit(const Symbol &kernel) {
   return kernel.dynamic_shared_limit.value_or(
-      kDefaultSharedBytes - std::min<size_t>(kDefaultSharedBytes, kernel.facts[kSharedBytes]));
+      kDefaultSharedBytes - std::min<size_t>(kDefaultSharedBytes, kernel.facts()[kSharedBytes]));
 }
 
 static u64 blocks_per_sm(const Symbol &kernel, u64 threads, size_t dynamic_shared) {
-  if (threads == 0 || threads > kernel.facts[kMostThreads]) return 0;
-  u64 shared = kernel.facts[kSharedBytes] + dynamic_shared + kSharedBytesPerSm - kMaxSharedBytes;
+  if (threads == 0 || threads > kernel.facts()[kMostThreads]) return 0;
+  u64 shared = kernel.facts()[kSharedBytes] + dynamic_shared + kSharedBytesPerSm - kMaxSharedBytes;
   return std::min<u64>(
       {kBlocksPerSm, kThreadsPerSm / ((threads + 31) / 32 * 32), kSharedBytesPerSm / shared});
 }
@@ -94,23 +92,23 @@ static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **argume
   Symbol *kernel = find(stub, kFindKernel);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   u64 threads = u64(block.x) * block.y * block.z, blocks = u64(grid.x) * grid.y * grid.z;
-  bool fits = threads <= kernel->facts[kMostThreads] && block.z <= 64 && grid.x >> 31 == 0 &&
+  bool fits = threads <= kernel->facts()[kMostThreads] && block.z <= 64 && grid.x >> 31 == 0 &&
               (grid.y | grid.z) >> 16 == 0;
   if (!threads || !blocks || !fits || shared > dynamic_shared_limit(*kernel))
     return result(cudaErrorInvalidValue);
   if (cooperative && blocks > blocks_per_sm(*kernel, threads, shared) * device().multiprocessors)
     return result(cudaErrorCooperativeLaunchTooLarge);
   std::string packed;
-  for (size_t fact = kParameters; fact < kernel->facts.size(); fact += 2) {
-    packed.resize(kernel->facts[fact]);
-    packed.append((const char *)*arguments++, kernel->facts[fact + 1]);
+  for (size_t fact = kParameters; fact < kernel->facts().size(); fact += 2) {
+    packed.resize(kernel->facts()[fact]);
+    packed.append((const char *)*arguments++, kernel->facts()[fact + 1]);
   }
   // Cooperative groups keeps a grid's barrier in zeroed memory that the driver provides.
   static const char zeroes[64] = {};
   void *barrier = nullptr;
   if (cooperative && allocate(&barrier, sizeof zeroes, cudaMemoryTypeManaged) == cudaSuccess)
     memcpy(barrier, zeroes, sizeof zeroes);
-  u64 id = kernel->facts[kId];
+  u64 id = kernel->facts()[kId];
   cudaError_t status = enqueue(stream, cudaGraphNodeTypeKernel, [=] {
     auto [number, queue] = replayed.first ? replayed : std::pair(device().next_grid++, actual_stream(stream));
     run_kernels(
@@ -214,11 +212,11 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {
   Symbol *kernel = find(stub, kFindKernel);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   *out = {};
-  out->sharedSizeBytes = kernel->facts[kSharedBytes];
-  out->localSizeBytes = kernel->facts[kLocalBytes];
-  out->maxThreadsPerBlock = kernel->facts[kMostThreads];
+  out->sharedSizeBytes = kernel->facts()[kSharedBytes];
+  out->localSizeBytes = kernel->facts()[kLocalBytes];
+  out->maxThreadsPerBlock = kernel->facts()[kMostThreads];
   out->maxDynamicSharedSizeBytes = dynamic_shared_limit(*kernel);
-  out->ptxVersion = kernel->facts[kPtxVersion];
+  out->ptxVersion = kernel->facts()[kPtxVersion];
   out->binaryVersion = 90;
   // Registers limit nothing here, and this many would limit nothing on a GPU.
   out->numRegs = 32;
@@ -229,7 +227,7 @@ cudaError_t cudaFuncSetAttribute(const void *stub, cudaFuncAttribute attribute, 
   Symbol *kernel = find(stub, kFindKernel);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return result();
-  if (value < 0 || value + kernel->facts[kSharedBytes] > kMaxSharedBytes)
+  if (value < 0 || value + kernel->facts()[kSharedBytes] > kMaxSharedBytes)
     return result(cudaErrorInvalidValue);
   return kernel->dynamic_shared_limit = value, result();
 }

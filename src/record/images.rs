@@ -24,11 +24,14 @@ impl<'d> Images<'d> {
         Images { library_directories, by_start: BTreeMap::new(), lines: FxHashMap::default() }
     }
 
-    pub fn add(&mut self, path: PathBuf, bias: u64, start: u64, end: u64) {
-        if self.by_start.get(&start).is_none_or(|known| known.path != path) {
-            self.by_start.insert(start, Image { path, bias, end, debug_info: OnceCell::new() });
+    /// Returns whether the image is new.
+    pub fn add(&mut self, path: &Path, bias: u64, start: u64, end: u64) -> bool {
+        let is_new = self.by_start.get(&start).is_none_or(|known| known.path != path);
+        if is_new {
+            self.by_start.insert(start, Image { path: path.into(), bias, end, debug_info: OnceCell::new() });
             self.lines.clear();
         }
+        is_new
     }
 
     pub fn path_at(&self, address: u64) -> Option<&Path> {

@@ -93,7 +93,16 @@ impl<'s> Session<'s> {
         let at = self.images.caller(&message.frames);
         let event = match (message.kind, &message.values[..]) {
             (wire::IMAGE, &[bias, start, end]) => {
-                return Ok(self.images.add(OsString::from_vec(message.text).into(), bias, start, end));
+                let path = std::path::PathBuf::from(OsString::from_vec(message.text));
+                if !self.images.add(&path, bias, start, end) || !embedded::has_hidden_kernels(&path) {
+                    return Ok(());
+                }
+                let name = path.file_name().unwrap_or_default().display();
+                Event::Gap {
+                    reason: format!(
+                        "{name} has its own copy of the CUDA runtime, so any kernels that it launched are not instrumented"
+                    ),
+                }
             }
             (wire::MODULE, &[address]) => return self.load_module(address, &listener::words(&message.text)),
             (wire::OPEN, &[context, rings]) => return self.open_context(context, rings),

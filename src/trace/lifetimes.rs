@@ -15,15 +15,18 @@ pub struct Lifetimes {
     /// By level and position in it.
     spans: FxHashMap<(u32, u64), Span>,
     levels: u32,
+    /// From each of these addresses to the next: the allocation that held it, if only one ever did.
+    sole_owners: Vec<(u64, Option<usize>)>,
 }
 
 impl Lifetimes {
     /// Takes each allocation's addresses and the launches that it was live for.
     pub fn new(allocations: impl Iterator<Item = (Range<u64>, Range<u64>)>) -> Self {
-        let mut index = Lifetimes::default();
+        let (mut index, mut edges) = (Lifetimes::default(), Vec::new());
         for (number, (addresses, mut launches)) in
             allocations.enumerate().filter(|(_, (addresses, _))| !addresses.is_empty())
         {
+            edges.extend([(addresses.start, 1, number), (addresses.end, -1, number)]);
             while !launches.is_empty() {
                 let level = launches.start.trailing_zeros().min((launches.end - launches.start).ilog2());
                 index
@@ -36,7 +39,17 @@ impl Lifetimes {
             }
         }
         index.spans.values_mut().for_each(|span| span.sort_by_key(|(addresses, _)| addresses.start));
+        edges.sort_unstable();
+        let (mut owners, mut combined) = (0, 0);
+        for (address, step, number) in edges {
+            (owners, combined) = (owners + step, combined ^ number);
+            index.sole_owners.push((address, (owners == 1).then_some(combined)));
+        }
         index
+    }
+
+    pub fn sole_owner(&self, address: u64) -> Option<usize> {
+        self.sole_owners[..self.sole_owners.partition_point(|&(start, _)| start <= address)].last()?.1
     }
 
     pub fn find(&self, address: u64, launch: u64) -> Option<usize> {
@@ -64,5 +77,9 @@ mod tests {
         assert_eq!(owners(160), [0, 0, 0, -1, -1, 1, 1, 1, 1, 1, 1, -1]);
         assert_eq!(owners(300), [-1, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, -1]);
         assert_eq!(owners(99), [-1; 12]);
+        assert_eq!(
+            [99, 160, 200, 300, 310].map(|address| index.sole_owner(address)),
+            [None, None, Some(1), Some(2), None]
+        );
     }
 }

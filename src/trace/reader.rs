@@ -149,13 +149,7 @@ impl Recording {
         match launch.moment {
             Some(moment) => self.lifetimes.find(address, moment as u64),
             // When such a grid ran is not known, so only an address that had one owner ever has an answer.
-            None => {
-                let mut owners = self
-                    .allocations
-                    .iter()
-                    .filter(|allocation| allocation.as_object().range().contains(&address));
-                owners.next().filter(|_| owners.next().is_none()).map(|allocation| allocation.id)
-            }
+            None => self.lifetimes.sole_owner(address),
         }
     }
 

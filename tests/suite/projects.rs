@@ -12,8 +12,10 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_each_device:
         make_takes_it_for_nvcc, cmake_takes_it_for_nvcc, nvccs_dialect, each_process_gets_a_recording, concurrent_launches_keep_their_records,
         every_replay_is_a_launch, child_grids_are_traced, a_users_hook_is_called, values_are_recorded_on_request, bitcode_stands_in_for_device_code,
+        a_cooperative_grid_fills_the_device, signed_overflow_wraps_on_the_host,
     );
-    register!(suite.on_gpu: hoppers_copies_and_clusters, cublas_works_from_the_host, a_kernel_can_call_cuda_malloc, nvccs_kernels_are_reported, a_texture_fetch_has_no_address);
+    register!(suite.on_gpu: hoppers_copies_and_clusters, cublas_works_from_the_host, a_kernel_can_call_cuda_malloc, nvccs_kernels_are_reported, a_texture_fetch_has_no_address, surfaces_are_recorded);
+    register!(suite.on_cpu: each_device_is_recorded);
 }
 
 /// Copies the project into a folder whose name make can take.
@@ -313,5 +315,56 @@ fn cublas_works_from_the_host(sandbox: &Sandbox) {
     let program = "#include <cublas_v2.h>\n__global__ void k(float *p) { p[threadIdx.x] = 2; }\n\
         int main() { float *p, sum = 0; cudaMalloc(&p, 128); k<<<1, 32>>>(p); cublasHandle_t h; cublasCreate(&h); cublasSasum(h, 32, p, 1, &sum); return sum != 64; }";
     sandbox.write("a.cu", program);
-    sandbox.cudainstr("run a.cu -lcublas").exits(0).says("1 request in 1 launch");
+    let outcome =
+        sandbox.cudainstr("run a.cu -lcublas").exits(0).says("1 request in 1 launch").says("libcublas.so");
+    assert!(!outcome.stderr.contains("libcuda"), "{outcome:?}");
+}
+
+fn surfaces_are_recorded(sandbox: &Sandbox) {
+    let program = "__global__ void k(cudaSurfaceObject_t s) {\n  int v = surf2Dread<int>(s, 4 * threadIdx.x, 0);\n  surf2Dwrite(v, s, 4 * threadIdx.x, 1); }\n\
+        int main() { cudaResourceDesc r = {cudaResourceTypeArray}; auto format = cudaCreateChannelDesc<int>(); cudaSurfaceObject_t s;\n\
+        cudaMallocArray(&r.res.array.array, &format, 32, 2, cudaArraySurfaceLoadStore); cudaCreateSurfaceObject(&s, &r); k<<<1, 32>>>(s); return cudaDeviceSynchronize(); }";
+    sandbox.write("a.cu", program);
+    sandbox.cudainstr("run a.cu --json report.json").exits(0).says("a.cu:3: recorded without an address");
+    assert_eq!(rows(&sandbox.report()), ["a.cu:2 k texture load 1 32 0", "a.cu:3 k texture store 1 32 0"]);
+}
+
+fn a_cooperative_grid_fills_the_device(sandbox: &Sandbox) {
+    let blocks: u64 =
+        sandbox.trace(&format!("{LAUNCHES} -- cooperative")).exits(0).stdout.trim().parse().unwrap();
+    let row = format!(
+        "{LAUNCHES}:{} meet global atomic {blocks} {blocks} {}",
+        line_of(LAUNCHES, "arrives"),
+        4 * blocks
+    );
+    assert!(rows(&sandbox.report()).contains(&row), "no {row} in {:#?}", rows(&sandbox.report()));
+    assert_eq!(sandbox.report()["complete"], true);
+}
+
+fn signed_overflow_wraps_on_the_host(sandbox: &Sandbox) {
+    sandbox.write("a.cu", "int main(int count, char **) { int turns = 0; for (int i = count; i > 0; i *= 2) turns++; return turns; }");
+    sandbox.cudainstr("run a.cu").exits(31);
+}
+
+fn each_device_is_recorded(sandbox: &Sandbox) {
+    Outcome::of(sandbox.tracing(&format!("{LAUNCHES} -- devices")).env("CUDAINSTR_CPU_DEVICES", "3"))
+        .exits(0);
+    let export = sandbox.export();
+    assert_eq!(export["complete"], true, "{}", export["missing"]);
+    let describe = |access: &Value| {
+        let owner = |list: &str, id: &str| &export[list][access[id].as_u64().unwrap() as usize]["device"];
+        format!(
+            "{} {} {} {}",
+            access["launch"],
+            access["offset"],
+            owner("launches", "launch"),
+            owner("allocations", "allocation")
+        )
+    };
+    let mut found: Vec<_> = list(&export["accesses"]).iter().map(describe).collect();
+    found.sort();
+    assert_eq!(
+        found,
+        Vec::from_iter((0..6).map(|launch| format!("{launch} {} {1} {1}", 4 * launch, launch % 3)))
+    );
 }
