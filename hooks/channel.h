@@ -1,11 +1,9 @@
 // The memory that the device hooks, the host shim and the collector share.
 // src/record/wire.rs is the Rust side, and a test holds the two equal.
 #pragma once
+#include "debugger.h"
 
 namespace cudainstr {
-
-using u32 = unsigned;
-using u64 = unsigned long long;
 
 enum Space : u32 { kGlobal, kShared, kLocal, kConstant, kTexture };
 
@@ -17,6 +15,7 @@ enum Form : u32 {
   kAddresses,  // followed by one 64-bit word per active lane
   kGridStart,  // a kernel began to run
   kVariable,   // where a variable lies in this grid
+  kTaken,      // written by the collector over a record that it took out of turn
 };
 
 // A ring is an array of 32-byte slots, and a record is one header slot and its payload. Stores from the GPU
@@ -48,6 +47,7 @@ struct Control {
   struct alignas(64) Tail {
     u32 slots_freed;
   } tails[kMaxRings];
+  Stops stops;
 };
 constexpr u32 kRingsOffset = 32768;
 static_assert(sizeof(Control) <= kRingsOffset, "the rings overlap the control block");
@@ -66,7 +66,8 @@ struct alignas(16) Replay {
 };
 constexpr u32 kFirstReplayKey = 1u << 30;
 
-// The recorder's state in device memory, one per CUDA context.
+// The recorder's state in device memory, one per CUDA context. Programs that are built already know this
+// layout, so it grows only at its end.
 struct Recorder {
   Slot *rings;
   Control *control;
@@ -81,6 +82,7 @@ struct Recorder {
   Replay replay;
   u32 skipped_grids[kSkippedGrids]; // tells device functions that --kernel left their caller out
   Cursor cursors[kMaxRings];
+  StopCounts stop_counts;
 };
 
 // The value of the device variable __cudainstr_module, one per linked module.

@@ -19,6 +19,8 @@
 
 mod build;
 mod cli;
+mod debugger;
+mod dwarf;
 mod embedded;
 mod gpu;
 mod instrument;
@@ -28,11 +30,13 @@ mod model;
 mod output;
 mod parallel;
 mod ptx;
+mod query;
 mod record;
 mod report;
 mod simulator;
 mod toolchain;
 mod trace;
+mod words;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -1,15 +1,12 @@
 // The hook library that nvlink joins with instrumented code: every hook as a callable function, and the
 // paths that are too rare or too long to inline.
 #include "fast.cu"
+#include "stops.cu"
 
 CUDAINSTR_DEVICE Module __cudainstr_module;
 
 // clang puts this in the table of an abstract class, and no device library defines it.
 extern "C" CUDAINSTR_DEVICE __attribute__((weak)) void __cxa_pure_virtual() { __builtin_trap(); }
-
-template <class T> CUDAINSTR_INLINE T read_fresh(CUDAINSTR_GLOBAL T &value) {
-  return *(volatile CUDAINSTR_GLOBAL T *)&value;
-}
 
 // Unlike nanosleep, this gives the rest of a divergent warp no leave to run ahead.
 CUDAINSTR_INLINE void pause() {
@@ -96,33 +93,9 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_irregular
   }
 }
 
-// In a module without constants the window of that space starts at zero, where null pointers lead.
-constexpr u64 kConstantBankBytes = 64 << 10;
-
 // Lanes may point into different spaces, and each space gets a request of its own.
 CUDAINSTR_INLINE void record_generic(u32 lanes, u64 token, u64 site, u32 spaces, const char *pointer) {
-  u32 space = kGlobal;
-  u64 address = u64(pointer);
-  if (__nvvm_isspacep_shared(pointer)) {
-    space = kShared;
-    address = u32(u64((const __attribute__((address_space(3))) char *)pointer));
-#if __CUDA_ARCH__ >= 900
-  } else if (__nvvm_isspacep_shared_cluster(pointer)) {
-    space = kShared;
-    asm("cvta.to.shared::cluster.u64 %0, %0;" : "+l"(address));
-    address = u32(address);
-#endif
-  } else if (__nvvm_isspacep_local(pointer)) {
-    space = kLocal;
-    address = u32(u64((const __attribute__((address_space(5))) char *)pointer));
-  } else if (address >= kConstantBankBytes && __nvvm_isspacep_const(pointer)) {
-    space = kConstant;
-    address = u32(u64((const __attribute__((address_space(4))) char *)pointer));
-  }
-  // A __grid_constant__ parameter that is passed on by address is still an argument, and no access.
-  u32 is_parameter;
-  asm("{ .reg .pred p; isspacep.param p, %1; selp.u32 %0, 1, 0, p; }" : "=r"(is_parameter) : "l"(pointer));
-  if (is_parameter) spaces = 0;
+  auto [space, address] = locate(pointer);
   u32 pending = ballot(lanes, wants(token, space) && spaces >> space & 1);
 #pragma nounroll
   while (pending) {
@@ -180,6 +153,7 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_start_gri
     __cudainstr_module.missed_grids++;
     return;
   }
+  if (recorder()->stop_counts.is_debugged) publish_windows();
   u64 grid_yz = u32(__nvvm_read_ptx_sreg_nctaid_y()) | u64(__nvvm_read_ptx_sreg_nctaid_z()) << 16;
   u32 block = __nvvm_read_ptx_sreg_ntid_x() | __nvvm_read_ptx_sreg_ntid_y() << 11 |
               __nvvm_read_ptx_sreg_ntid_z() << 22;

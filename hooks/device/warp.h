@@ -48,4 +48,8 @@ template <class T> CUDAINSTR_INLINE CUDAINSTR_GLOBAL T *in_global(T *pointer) {
   return (CUDAINSTR_GLOBAL T *)pointer;
 }
 
+template <class T> CUDAINSTR_INLINE T read_fresh(CUDAINSTR_GLOBAL T &value) {
+  return *(volatile CUDAINSTR_GLOBAL T *)&value;
+}
+
 } // namespace cudainstr

@@ -47,6 +47,8 @@ template <class Call> static cudaError_t replay(cudaGraphExec_t executable, cuda
   Replay keys = {graph.first_grid, graph.grid_count, context.next_replay_key,
                  session.selects_any_of_next(graph.kernels.size())};
   context.next_replay_key += graph.grid_count;
+  for (Stop *stop : session.stops_in_next(context, graph.kernels.size()))
+    stop->first_grid = keys.first_key, stop->last_grid = context.next_replay_key - 1;
   // The recorder describes one replay at a time, so each waits for the one before, which CUDA always may do.
   if (!context.replayed) REAL(cudaEventCreateWithFlags)(&context.replayed, cudaEventDisableTiming);
   REAL(cudaStreamWaitEvent)(stream, context.replayed, 0);

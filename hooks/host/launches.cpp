@@ -51,6 +51,14 @@ INTERPOSE(__cudaGetKernel, (cudaKernel_t * handle, const void *stub),
 INTERPOSE(cudaGetKernel, (cudaKernel_t * handle, const void *stub),
           alias_kernel(real(handle, stub), handle, stub))
 
+// This runs before a kernel's host stub. Once the kernel is loaded, a debugger moves breakpoints out of the stub.
+EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {
+  on_success(cudaSuccess, [](Session &session) {
+    if (session.collector.settings.is_debugged) session.attach();
+  });
+  return REAL(__cudaPushCallConfiguration)(grid, block, shared, stream);
+}
+
 // The lock is held across the call, so that the collector hears of launches in the order of their grid numbers.
 template <class Call>
 static cudaError_t launch(const void *stub, dim3 grid, dim3 block, size_t shared, cudaStream_t stream,
@@ -61,9 +69,13 @@ static cudaError_t launch(const void *stub, dim3 grid, dim3 block, size_t shared
   Context &context = session.attach();
   if (is_capturing(stream)) return call();
   session.before_launch(context);
+  std::vector<Stop *> stops = session.stops_in_next(context, 1);
+  for (Stop *stop : stops)
+    stop->first_grid = session.next_grid(context), stop->last_grid = kFirstReplayKey - 1;
   cudaError_t status = call();
   if (status == cudaSuccess)
     session.after_launch(context, stub, grid, block, shared, stream_identity(stream));
+  for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
   return status;
 }
 

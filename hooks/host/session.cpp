@@ -119,6 +119,7 @@ void Session::open(Context &context) {
   recorder->spaces = settings.spaces;
   recorder->first_block = settings.first_block;
   recorder->last_block = settings.last_block;
+  recorder->stop_counts.is_debugged = settings.is_debugged;
   context.window_opened = launches_ >= settings.first_launch;
   // Grids that the device launches have negative numbers, and no launch number to select them by.
   bool selects_all = settings.first_launch == 0 && settings.last_launch == ~0ull;
@@ -171,6 +172,14 @@ u32 Session::next_grid(Context &context) {
 
 bool Session::selects_any_of_next(u64 count) const {
   return launches_ + count > collector.settings.first_launch && launches_ <= collector.settings.last_launch;
+}
+
+std::vector<Stop *> Session::stops_in_next(const Context &context, u64 count) const {
+  std::vector<Stop *> found;
+  if (collector.settings.is_debugged && context.recorder)
+    for (Stop &stop : context.control->stops.slots)
+      if (stop.number && stop.launch >= launches_ && stop.launch - launches_ < count) found.push_back(&stop);
+  return found;
 }
 
 void Session::before_launch(Context &context) {

@@ -33,7 +33,7 @@ public:
   void forget(Control *);
 
   struct Settings {
-    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots;
+    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots, is_debugged;
   } settings = {};
 
 private:
@@ -118,6 +118,8 @@ public:
   // A number above those of all the grids that exist, and below those of all to come.
   u32 next_grid(Context &);
   bool selects_any_of_next(u64 launches) const;
+  // The debugger's stops that name one of the next launches.
+  std::vector<Stop *> stops_in_next(const Context &, u64 launches) const;
   // Call before the current device is reset. Returns what to unmap afterwards.
   Context detach_for_reset();
   void finish();

@@ -206,6 +206,7 @@ impl Builder {
         let ptx = respell_file_names(&String::from_utf8_lossy(&fs_err::read(file("device.ptx"))?));
         let ptx = mark_managed(&ptx, &managed);
         fs_err::write(file("device.ptx"), &ptx)?;
+        let ptxas = if is_users_hook { ptxas.replace("-g", "-O0") } else { ptxas };
         self.assemble(ptxas.replace(clangs_ptx, file("device.ptx")), register_limit, &file("device.cubin"))?;
         if is_users_hook {
             super::convergence::remove_yields(&file("device.cubin"))?;
@@ -213,7 +214,7 @@ impl Builder {
         if self.flags.compile.relocatable {
             self.pack_fatbin(&file("device.cubin"), &file("device.fatbin"))?;
         } else {
-            self.link_unit_with_hooks(&file("device.cubin"), &file("linked.cubin"))?;
+            self.link_unit_with_hooks(&file("device.cubin"), &file("linked.cubin"), &unit.kernels)?;
             self.pack_fatbin(&file("linked.cubin"), &file("device.fatbin"))?;
         }
 
@@ -270,7 +271,13 @@ impl Builder {
             instrument::managed::variables(&module).into_iter().map(|variable| variable.name()).collect();
         let mut unit = match instrument::stored_unit(&module)? {
             Some(unit) => unit,
-            None if is_users_hook => instrument::mark_only(&module),
+            None if is_users_hook => {
+                // A debugger steps over what has no lines.
+                if flags.device_debug {
+                    module.strip_debug_info();
+                }
+                instrument::mark_only(&module)
+            }
             None => instrument::instrument(&module, fast_hooks, &options)?,
         };
         fs_err::write(output, module.bitcode())?;

@@ -44,6 +44,7 @@ impl Builder {
     pub(super) fn link(&self, words: &[OsString], name: &OsStr) -> Result<PathBuf> {
         let key = (
             &self.tools_key,
+            super::cache::stamp(&std::env::current_exe()?),
             self.target,
             &self.flags.compile,
             std::env::current_dir()?,
@@ -84,8 +85,9 @@ impl Builder {
     }
 
     /// Without relocatable device code, each unit gets its own copy of the hooks, so its object is complete.
-    pub(super) fn link_unit_with_hooks(&self, cubin: &Path, linked: &Path) -> Result<()> {
-        self.run_nvlink(self.nvlink(linked)?.arg(cubin))
+    pub(super) fn link_unit_with_hooks(&self, cubin: &Path, linked: &Path, kernels: &[String]) -> Result<()> {
+        self.run_nvlink(self.nvlink(linked)?.arg(cubin))?;
+        self.mend_debug_info(linked, kernels)
     }
 
     pub(super) fn pack_fatbin(&self, cubin: &Path, fatbin: &Path) -> Result<()> {
@@ -109,6 +111,10 @@ impl Builder {
             name => name.ends_with(b".o") || name.ends_with(b".a"),
         };
         self.run_nvlink(nvlink.args(inputs.iter().filter(is_for_device)).arg("-lcudadevrt"))?;
+        let entries = inputs
+            .iter()
+            .flat_map(|input| crate::embedded::read(input.as_ref(), |_| true).unwrap_or_default());
+        self.mend_debug_info(&cubin, &Vec::from_iter(entries.flat_map(|entry| entry.unit.kernels)))?;
         forget_bare_cubins(&scratch.join("registrations.c"))?;
         self.progress.run(self.fatbinary(&cubin).args(["-link", "--embedded-fatbin=fatbin.c"]))?;
         let mut clang = self.clang.command();

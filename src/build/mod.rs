@@ -3,6 +3,7 @@
 mod cache;
 mod compile;
 mod convergence;
+mod debug_info;
 mod dependencies;
 mod flag_table;
 mod flags;

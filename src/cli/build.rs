@@ -37,6 +37,8 @@ pub struct BuildOptions {
     /// Show no progress
     #[arg(short, long)]
     pub quiet: bool,
+    #[arg(skip)]
+    pub debugging: bool,
 }
 
 impl BuildOptions {
@@ -44,6 +46,7 @@ impl BuildOptions {
         let mut flags = Flags::parse(words.compiler.iter().cloned()).map_err(Usage)?;
         flags.compile.stack_slots = self.stack_slots;
         flags.compile.values = self.values;
+        flags.compile.device_debug |= self.debugging;
         flags.compile.hooks = self.hooks.clone();
         // There is one copy of the hook and of its variables for all files.
         flags.compile.relocatable |= self.hooks.is_some();
@@ -61,6 +64,12 @@ impl BuildOptions {
             )));
         }
         Ok(flags)
+    }
+
+    /// The options that another build needs to be the same as this.
+    pub fn as_typed(&self) -> Vec<String> {
+        let hooks = self.hooks.iter().map(|file| format!("--hooks={}", file.display()));
+        hooks.chain(self.stack_slots.then(|| "--stack-slots".into())).collect()
     }
 
     /// Options that shape the instrumentation come too late for a program that is built already.

@@ -25,9 +25,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let (recording, output) = (Recording::open(&arguments.trace)?, arguments.output.as_deref());
     let format = arguments.format.or(named_by(output)).unwrap_or(Format::Jsonl);
     crate::output::write_to(output, |out| Ok(export::write(&recording, format, out)?))?;
-    recording
-        .gaps()
-        .iter()
-        .for_each(|reason| eprintln!("cudainstr: incomplete: {}", reason.replace(char::is_control, " ")));
-    Ok(())
+    Ok(warn_of_gaps(&recording))
+}
+
+pub fn warn_of_gaps(recording: &Recording) {
+    for reason in recording.gaps() {
+        eprintln!("cudainstr: incomplete: {}", crate::words::printable(&reason, usize::MAX));
+    }
 }

@@ -2,10 +2,14 @@
 
 mod build;
 mod cc;
+mod debug;
 mod device;
 mod doctor;
 mod export;
+mod inspect;
 mod instrument;
+mod query;
+mod recording;
 mod report;
 mod run;
 mod values;
@@ -30,10 +34,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
+    Debug(debug::Arguments),
     Build(build::Arguments),
     Cc(cc::Arguments),
     Instrument(instrument::Arguments),
+    Inspect(inspect::Arguments),
     Report(report::Arguments),
+    Query(query::Arguments),
     Export(export::Arguments),
     /// Check the compiler, the toolkit and the GPU, and trace a small kernel
     Doctor,
@@ -64,6 +71,9 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command, words: words::Words) -> Result<u8> {
     match command {
         Command::Run(arguments) => return run::run(arguments, words),
+        Command::Debug(arguments) => return debug::run(arguments, words),
+        Command::Inspect(arguments) => inspect::run(arguments)?,
+        Command::Query(arguments) => query::run(arguments)?,
         Command::Build(arguments) => build::run(arguments, words)?,
         Command::Cc(arguments) => return cc::run(arguments, words),
         Command::Instrument(arguments) => instrument::run(arguments)?,

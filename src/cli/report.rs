@@ -28,7 +28,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     crate::output::write_to(output, |out| {
         match arguments.format.or(super::export::named_by(output)).unwrap_or(Format::Text) {
             Format::Text => Ok(text::write(&report, usize::MAX, out)?),
-            Format::Json => Ok(report.write_json(out)?),
+            Format::Json => crate::output::json(&report, out),
         }
     })
 }

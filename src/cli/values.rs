@@ -20,6 +20,30 @@ pub fn show_range(range: &RangeInclusive<u64>) -> String {
     }
 }
 
+/// The format of an answer.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Plain {
+    Text,
+    Json,
+}
+
+/// Decimal, or hexadecimal after `0x`.
+pub fn address(text: &str) -> Result<u64, String> {
+    text.strip_prefix("0x")
+        .map_or(text.parse(), |digits| u64::from_str_radix(digits, 16))
+        .map_err(|_| format!("`{text}` is not a number such as 416 or 0x1a0"))
+}
+
+/// `ADDRESS`, `ADDRESS+BYTES` or `FIRST-LAST`.
+pub fn addresses(text: &str) -> Result<std::ops::Range<u64>, String> {
+    let range = match (text.split_once('+'), text.split_once('-')) {
+        (Some((start, bytes)), _) => address(start)?..address(start)?.saturating_add(address(bytes)?),
+        (_, Some((first, last))) => address(first)?..address(last)?.saturating_add(1),
+        _ => address(text)?..address(text)?.saturating_add(1),
+    };
+    if range.is_empty() { Err("the range is empty".into()) } else { Ok(range) }
+}
+
 /// Bytes, with an optional K, M, G or T, each 1024 times the last.
 pub fn size(text: &str, allowed: RangeInclusive<u64>) -> Result<u64, String> {
     let digits = text.trim_end_matches(char::is_alphabetic);

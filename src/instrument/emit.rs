@@ -4,8 +4,8 @@ use super::access::{Access, Address, Effect, Operation};
 use super::pointer::{self, GENERIC, Target};
 use super::sites::{self, SiteTable};
 use super::{MAX_REGISTERS, Options, variables};
-use crate::llvm::{Builder, Module, Opcode, Type, Value};
-use crate::model::{SiteKind, Space, Unit};
+use crate::llvm::{Builder, Location, Module, Opcode, Type, Value};
+use crate::model::{SiteKind, Space, Unit, place_key};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
@@ -140,6 +140,9 @@ impl<'m, 'c> Emitter<'m, 'c> {
         let site = self.table.add(kind, operation.instruction.function(), place);
         match &operation.effect {
             Effect::Access(access) => {
+                if !self.options.optimised {
+                    self.offer_stop(operation.instruction, place.0, access);
+                }
                 self.call_users_hook(&builder, access);
                 self.hook_access(&builder, token, self.long(site), access);
                 if self.options.values {
@@ -195,7 +198,33 @@ impl<'m, 'c> Emitter<'m, 'c> {
         };
         let path = crate::model::shown_path(&unit.files[frame.file as usize].path, self.options.directory);
         let file = *self.file_names.entry(frame.file).or_insert_with(|| module.add_string(path));
-        let (mut address, spaces) = (self.build_address(builder, access), self.word(access.target.spaces()));
+        let ([spaces, address, size], file) =
+            (self.describe(builder, access), builder.to_pointer(file, module.pointer(GENERIC)));
+        let arguments = [spaces, address, size, self.word(access.op as u32), file, self.word(frame.line)];
+        self.call(builder, "user_v1", module.void(), &arguments);
+    }
+
+    /// The trap stands in the user's own frame, so that a debugger shows no hook and no library function there.
+    fn offer_stop(&self, instruction: Value<'c>, location: Option<Location<'c>>, access: &Access<'c>) {
+        let own = location
+            .and_then(|location| location.chain().find(|step| self.options.is_users(&step.frame().path)))
+            .or(location);
+        let place =
+            own.map(Location::frame).map_or(0, |frame| place_key(&frame.path.to_string_lossy(), frame.line));
+        let builder = Builder::before(self.module, instruction, own);
+        let [spaces, address, size] = self.describe(&builder, access);
+        let stops = self.call(
+            &builder,
+            "should_stop",
+            self.module.int(32),
+            &[self.long(place), self.word(access.op as u32), spaces, address, size],
+        );
+        builder.assembly("{ .reg .pred p; setp.ne.u32 p, $0, 0; @p brkpt; }", "r", self.module.void(), stops);
+    }
+
+    /// The spaces that the access may be in, which are none in a lane that skips it; its generic address; its bytes.
+    fn describe(&self, builder: &Builder<'_, 'c>, access: &Access<'c>) -> [Value<'c>; 3] {
+        let (module, mut address) = (self.module, self.build_address(builder, access));
         if let (Target::Known(space), Address::Computed(_)) = (access.target, &access.address) {
             address = builder.to_pointer(address, module.pointer(pointer::address_space(space)));
         }
@@ -203,19 +232,11 @@ impl<'m, 'c> Emitter<'m, 'c> {
             builder
                 .arithmetic(Opcode::LLVMMul, [spaces, builder.to_integer(holds.build(module, builder), 32)])
         };
-        let size =
-            access.length.map_or(self.long(access.size.into()), |length| builder.to_integer(length, 64));
-        let [address, file] =
-            [address, file].map(|pointer| builder.to_pointer(pointer, module.pointer(GENERIC)));
-        let arguments = [
-            access.only_if.iter().fold(spaces, enable),
-            address,
-            size,
-            self.word(access.op as u32),
-            file,
-            self.word(frame.line),
-        ];
-        self.call(builder, "user_v1", module.void(), &arguments);
+        [
+            access.only_if.iter().fold(self.word(access.target.spaces()), enable),
+            builder.to_pointer(address, module.pointer(GENERIC)),
+            access.length.map_or(self.long(access.size.into()), |length| builder.to_integer(length, 64)),
+        ]
     }
 
     /// A pointer, or an integer that counts from the start of the access's space.

@@ -38,7 +38,11 @@ impl Target {
     pub fn spaces(self) -> u32 {
         match self {
             Target::Known(space) => space.bit(),
-            Target::Generic { record_local } => !(if record_local { 0 } else { Space::Local.bit() }),
+            Target::Generic { record_local } => Space::ALL
+                .into_iter()
+                .filter(|&space| record_local || space != Space::Local)
+                .map(Space::bit)
+                .sum(),
             Target::NotRecorded => 0,
         }
     }

@@ -37,7 +37,7 @@ pub struct SiteTable<'o> {
 impl<'o> SiteTable<'o> {
     pub fn new(id: u64, options: &'o Options) -> Self {
         SiteTable {
-            unit: Unit { id, ..Unit::default() },
+            unit: Unit { id, has_stops: !options.optimised, ..Unit::default() },
             options,
             files: FxHashMap::default(),
             functions: FxHashMap::default(),

@@ -77,17 +77,22 @@ impl<'m, 'c> Builder<'m, 'c> {
 
     /// The same value, through empty inline assembly that no optimisation sees through.
     pub fn opaque(&self, value: Value<'c>, constraints: &str) -> Value<'c> {
+        self.assembly("", constraints, value.ty(), value)
+    }
+
+    /// Inline assembly with one operand. If it has no result, it is kept for its side effects.
+    pub fn assembly(&self, text: &str, constraints: &str, result: Type<'c>, value: Value<'c>) -> Value<'c> {
         let (mut ty, mut argument, dialect) =
             (value.ty().raw, value.raw, inkwell::llvm_sys::LLVMInlineAsmDialect::LLVMInlineAsmDialectATT);
         Value::wrap(unsafe {
-            let signature = LLVMFunctionType(ty, &mut ty, 1, 0);
+            let signature = LLVMFunctionType(result.raw, &mut ty, 1, 0);
             let assembly = LLVMGetInlineAsm(
                 signature,
-                UNNAMED,
-                0,
+                text.as_ptr().cast(),
+                text.len(),
                 constraints.as_ptr().cast(),
                 constraints.len(),
-                0,
+                (result == self.module.void()).into(),
                 0,
                 dialect,
                 0,

@@ -37,13 +37,17 @@ impl<'c> Location<'c> {
 
     /// The inline chain, innermost first.
     pub fn frames(self) -> impl Iterator<Item = SourceFrame> + use<'c> {
+        self.chain().map(Location::frame)
+    }
+
+    /// This location, and those of the calls that it is inlined at.
+    pub fn chain(self) -> impl Iterator<Item = Location<'c>> + use<'c> {
         std::iter::successors(Some(self), |inner| {
             Location::new(unsafe { LLVMDILocationGetInlinedAt(inner.raw) }, inner.llvm)
         })
-        .map(Location::frame)
     }
 
-    fn frame(self) -> SourceFrame {
+    pub fn frame(self) -> SourceFrame {
         unsafe {
             let scope = LLVMDILocationGetScope(self.raw);
             let file = LLVMDIScopeGetFile(scope);

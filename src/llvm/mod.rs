@@ -83,6 +83,10 @@ impl<'c> Module<'c> {
         Some(text_from(|length| unsafe { LLVMGetMDString(string.raw, length) }))
     }
 
+    pub fn strip_debug_info(&self) {
+        self.inner.strip_debug_info();
+    }
+
     pub fn triple(&self) -> String {
         self.inner.get_triple().as_str().to_string_lossy().into_owned()
     }

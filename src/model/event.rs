@@ -40,6 +40,37 @@ pub struct RunInfo {
     pub directory: String,
     /// The options that limited what was recorded, as they were typed.
     pub filters: Vec<String>,
+    /// What was run: the sources or the program, with the compiler's flags.
+    #[serde(default)]
+    pub target: Vec<String>,
+    /// The program's own arguments.
+    #[serde(default)]
+    pub arguments: Vec<String>,
+}
+
+impl RunInfo {
+    /// A shell command that debugs this run.
+    pub(crate) fn debug_command(&self, options: &[&str]) -> String {
+        let target =
+            self.target.iter().map(String::as_str).chain(self.target.is_empty().then_some("PROGRAM"));
+        let arguments =
+            self.arguments.first().map(|_| "--").into_iter().chain(self.arguments.iter().map(String::as_str));
+        let is_plain = |word: &str| {
+            !word.is_empty()
+                && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "+,-./:=_".contains(letter))
+        };
+        let quote = |word: &str| {
+            if is_plain(word) { word.into() } else { shlex::try_quote(word).unwrap_or_default().into_owned() }
+        };
+        ["cudainstr", "debug"]
+            .into_iter()
+            .chain(target)
+            .chain(options.iter().copied())
+            .chain(arguments)
+            .map(quote)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
 }
 
 /// What the program ran on.

@@ -2,12 +2,14 @@
 
 mod event;
 mod request;
+mod stop;
 mod unit;
 
 use std::path::Path;
 
 pub use event::*;
 pub use request::*;
+pub use stop::*;
 pub use unit::*;
 
 /// A path as reports show it: relative if it is below `directory`.

@@ -38,7 +38,9 @@ impl Space {
 }
 
 /// What an access does. The numbers are part of the hook ABI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Op {
@@ -48,6 +50,8 @@ pub enum Op {
 }
 
 impl Op {
+    pub(crate) const ALL: [Op; 3] = [Op::Load, Op::Store, Op::Atomic];
+
     /// The name that reports use.
     pub fn name(self) -> &'static str {
         ["load", "store", "atomic"][self as usize]
@@ -68,6 +72,9 @@ pub struct Unit {
     /// The symbols of the device functions that it defines.
     #[serde(default)]
     pub definitions: Vec<String>,
+    /// It is built with `-G`, and a debugger can stop at its accesses.
+    #[serde(default)]
+    pub has_stops: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +130,22 @@ pub struct Variable {
     pub name: String,
     /// None for `extern __shared__`, which each launch sizes.
     pub size: Option<u64>,
+}
+
+impl SiteKind {
+    /// Why the operation is not instrumented, or not fully.
+    pub fn shortfall(&self) -> Option<String> {
+        match self {
+            SiteKind::Access { no_address: true, .. } => {
+                Some("recorded without an address or a size, which cannot be known".into())
+            }
+            SiteKind::Access { size: 0, .. } => {
+                Some("recorded without a size, which is not known at compile time".into())
+            }
+            SiteKind::Uninstrumented { reason } => Some(reason.clone()),
+            _ => None,
+        }
+    }
 }
 
 impl Unit {

@@ -25,16 +25,17 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn start(channel: Channel, writer: &Arc<Writer>) -> Drain {
+    pub fn start(channel: Channel, writer: &Arc<Writer>, settings: &super::Settings) -> Drain {
         // One core is left to the program, whose thread spins while it waits for the GPU.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let count = (cores - 1).clamp(1, MAX_THREADS.min(channel.rings));
         let (channel, closing) = (Arc::new(channel), Arc::new(AtomicBool::new(false)));
         let spawn = |first| {
             let (channel, closing, writer) = (channel.clone(), closing.clone(), writer.clone());
+            let checkpoint = settings.join_checkpoint();
             std::thread::spawn(move || {
                 let rings = (first..channel.rings).step_by(count).map(|index| channel.ring(index)).collect();
-                drain_until_closed(&channel, rings, &closing, &writer);
+                drain_until_closed(&channel, rings, &closing, &writer, &checkpoint);
             })
         };
         let threads = (0..count).map(spawn).collect();
@@ -51,7 +52,13 @@ impl Drop for Drain {
     }
 }
 
-fn drain_until_closed(channel: &Channel, mut rings: Vec<Ring>, closing: &AtomicBool, writer: &Writer) {
+fn drain_until_closed(
+    channel: &Channel,
+    mut rings: Vec<Ring>,
+    closing: &AtomicBool,
+    writer: &Writer,
+    checkpoint: &super::checkpoint::Member,
+) {
     let mut batch = Batch {
         context: channel.context,
         writer,
@@ -74,7 +81,11 @@ fn drain_until_closed(channel: &Channel, mut rings: Vec<Ring>, closing: &AtomicB
                 }
             }
         }
-        if batch.flushed.elapsed() > FLUSH_INTERVAL {
+        if checkpoint.is_asked() {
+            rings.iter_mut().for_each(|ring| _ = ring.take_past_holes(|record| batch.add(record)));
+            batch.flush();
+            checkpoint.answer();
+        } else if batch.flushed.elapsed() > FLUSH_INTERVAL {
             batch.flush();
         }
         if taken > 0 {
@@ -90,7 +101,7 @@ fn drain_until_closed(channel: &Channel, mut rings: Vec<Ring>, closing: &AtomicB
         channel.stop();
     } else if rings
         .iter_mut()
-        .map(|ring| ring.salvage(|record| batch.add(record)))
+        .map(|ring| ring.take_past_holes(|record| batch.add(record)))
         .filter(|&found| found)
         .count()
         > 0

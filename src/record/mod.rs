@@ -1,12 +1,15 @@
 //! Starts a program and collects a recording from each of its processes that uses CUDA.
 
+mod checkpoint;
 mod drain;
 mod images;
 mod ring;
 mod session;
 mod signals;
+mod stops;
 mod wire;
 
+pub use stops::Stops;
 pub use wire::SLOT_BYTES;
 
 use crate::listener::{Listener, Message};
@@ -36,6 +39,14 @@ pub struct Settings {
     pub info: RunInfo,
     /// Host code below these is not the user's own.
     pub library_directories: Vec<PathBuf>,
+    /// If the program is run by a debugger.
+    pub stops: Option<Stops>,
+}
+
+impl Settings {
+    fn join_checkpoint(&self) -> checkpoint::Member {
+        self.stops.as_ref().map(|stops| stops.checkpoint.join()).unwrap_or_default()
+    }
 }
 
 pub struct Recorded {
@@ -56,7 +67,7 @@ pub fn with_label(path: &Path, label: Option<&str>) -> PathBuf {
     path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
 }
 
-/// Runs `program`, which must have the shim preloaded. There is always at least one recording.
+/// Runs `program`, which must have the shim preloaded. Outside a debugger there is always a recording.
 pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, Vec<Recorded>)> {
     let folder = crate::output::folder_of(&settings.output);
     tempfile::tempfile_in(folder)
@@ -66,6 +77,8 @@ pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, 
         .env(wire::SOCKET_VARIABLE, &listener.name)
         .spawn()
         .with_context(|| format!("cannot start {}", program.get_program().display()))?;
+    // The command may hold the end of a pipe, whose reader waits for it to close.
+    drop(program);
     let labels = Mutex::new(Vec::new());
     let wait = || {
         let _forwarding = signals::Forwarding::to(child.id());
@@ -74,7 +87,7 @@ pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, 
     let (status, served) =
         listener.serve_during(|socket, process| serve(&socket, process, settings, &labels), wait);
     let mut recordings = served.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
-    if recordings.is_empty() {
+    if recordings.is_empty() && settings.stops.is_none() {
         // The shim never sees a program that holds its own copy of the runtime, so this cannot be called complete.
         let reason = "no process allocated or launched through the shared CUDA runtime; if the program links cudart statically, link it with -lcudart".into();
         let explain = |writer: Arc<Writer>| {
@@ -92,8 +105,12 @@ fn serve(
     settings: &Settings,
     labels: &Mutex<Vec<Option<String>>>,
 ) -> Result<Option<Recorded>> {
-    let Some(hello) = Message::read(&mut socket).ok().filter(|message| message.kind == wire::HELLO) else {
-        return Ok(None);
+    let hello = match (Message::read(&mut socket), &settings.stops) {
+        (Ok(message), _) if message.kind == wire::HELLO => message,
+        (Ok(message), Some(stops)) if message.kind == wire::DEBUGGER => {
+            return Ok(stops.serve(socket, message).ok().and(None));
+        }
+        _ => return Ok(None),
     };
     let mut taken = labels.lock().unwrap_or_else(PoisonError::into_inner);
     let rank = hello.values.first().and_then(|rank| rank.checked_sub(1));
@@ -105,7 +122,11 @@ fn serve(
         .unwrap_or_else(|| Some(format!("pid{process}-{}", taken.len())));
     taken.push(label.clone());
     drop(taken);
-    write_recording(settings, label, |writer| session::Session::serve(settings, socket, writer)).map(Some)
+    if let Some(stops) = &settings.stops {
+        stops.add_recording(process, with_label(&settings.output, label.as_deref()));
+    }
+    write_recording(settings, label, |writer| session::Session::serve(settings, socket, process, writer))
+        .map(Some)
 }
 
 fn write_recording(

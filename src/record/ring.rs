@@ -12,6 +12,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 const SLOT_WORDS: usize = SLOT_BYTES / 8;
 
+/// Fills a slot whose record was taken out of turn.
+const TAKEN: u64 = MARK | FORM_TAKEN << FORM_SHIFT;
+
 /// The memory shared with one CUDA context.
 pub struct Channel {
     pub file: File,
@@ -68,6 +71,12 @@ impl Channel {
         }
     }
 
+    pub fn control_word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset < RINGS_OFFSET);
+        // SAFETY: as above.
+        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+    }
+
     fn word_at(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: as above; callers pass offsets within the control block.
         unsafe { AtomicU32::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
@@ -96,17 +105,26 @@ impl Ring<'_> {
         Ok(taken)
     }
 
-    /// Once nothing writes any more: takes the whole records that lie behind holes, which a fault or a kill
-    /// leaves where a warp had reserved slots. Returns whether there were any such leftovers.
-    pub fn salvage(&mut self, mut take: impl FnMut(Record)) -> bool {
+    /// While nothing writes: takes the whole records, also those behind holes, which a fault, a kill or a debugger
+    /// leaves where a warp has reserved slots. Returns whether there were any such holes.
+    pub fn take_past_holes(&mut self, mut take: impl FnMut(Record)) -> bool {
+        while self.drain(usize::MAX, &mut take).is_ok_and(|taken| taken > 0) {}
         let (start, slots) = (self.tail, (self.words.len() / SLOT_WORDS) as u32);
         let mut leftovers = false;
         while self.tail.wrapping_sub(start) < slots {
             leftovers |= (0..SLOT_WORDS).any(|index| self.read(index) != 0);
+            let record = self.tail;
             if !self.take_one(&mut take).unwrap_or(false) {
                 self.tail = self.tail.wrapping_add(1);
+                continue;
             }
+            // A warp may yet fill the hole, and the reader must then get past what was taken.
+            let end = std::mem::replace(&mut self.tail, record);
+            (0..end.wrapping_sub(record) as usize * SLOT_WORDS)
+                .for_each(|index| self.word(index).store(TAKEN, Ordering::Relaxed));
+            self.tail = end;
         }
+        self.tail = start;
         leftovers
     }
 
@@ -144,6 +162,7 @@ impl Ring<'_> {
         let mut listed;
         let mut payload_words = 0;
         match form {
+            FORM_TAKEN => {}
             FORM_GRID_START => {
                 let grid = [block, bits(base, 0, 16) as u32, bits(base, 16, 16) as u32];
                 let block = [0, 11, 22].map(|shift| stride >> shift & 0x7ff);
@@ -241,7 +260,10 @@ mod tests {
         write(&ring, 3, [OFFSET_BIAS | OFFSET_BIAS << 32; 4]);
         write(&ring, 4, header(FORM_STRIDE, 0b101, 64));
         assert_eq!(ring.drain(9, keep_addresses(&mut found)).ok(), Some(1));
-        assert!(ring.salvage(keep_addresses(&mut found)));
-        assert_eq!(found, [[1000, 992], [64, 72]]);
+        assert!(ring.take_past_holes(keep_addresses(&mut found)));
+        write(&ring, 2, header(FORM_OFFSETS, 0b1, 8));
+        write(&ring, 5, header(FORM_STRIDE, 0b1, 16));
+        assert!(!ring.take_past_holes(keep_addresses(&mut found)));
+        assert_eq!(found, [vec![1000, 992], vec![64, 72], vec![8], vec![16]]);
     }
 }

@@ -18,11 +18,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+const IDLE_AFTER: Duration = Duration::from_millis(20);
 const EVENTS_PER_FRAME: usize = 16384;
 
 pub struct Session<'s> {
     settings: &'s Settings,
     socket: &'s UnixStream,
+    process: i32,
     writer: Arc<Writer>,
     images: Images<'s>,
     /// The kernels' symbols of each unit that is in the recording.
@@ -35,12 +37,18 @@ pub struct Session<'s> {
 
 impl<'s> Session<'s> {
     /// Returns when the process has closed its socket and its rings are empty, with the reason if its device gave up.
-    pub fn serve(settings: &'s Settings, socket: &'s UnixStream, writer: Arc<Writer>) -> Option<String> {
+    pub fn serve(
+        settings: &'s Settings,
+        socket: &'s UnixStream,
+        process: i32,
+        writer: Arc<Writer>,
+    ) -> Option<String> {
         let images = Images::new(&settings.library_directories);
         let (units, drains, events) = Default::default();
         let mut session = Session {
             settings,
             socket,
+            process,
             writer,
             images,
             units,
@@ -59,6 +67,7 @@ impl<'s> Session<'s> {
             *launches.start(),
             *launches.end(),
             settings.ring_slots.into(),
+            settings.stops.is_some().into(),
         ];
         if let Err(error) = session.reply(&welcome).and_then(|()| session.read_messages())
             && !matches!(
@@ -76,15 +85,22 @@ impl<'s> Session<'s> {
 
     fn read_messages(&mut self) -> io::Result<()> {
         let mut incoming = BufReader::with_capacity(1 << 16, self.socket);
-        let mut flushed = Instant::now();
+        let (mut flushed, checkpoint) = (Instant::now(), self.settings.join_checkpoint());
         loop {
-            // Before a wait that may be long, what has been heard is put on disk.
-            let due = flushed.elapsed() > FLUSH_INTERVAL || self.events.len() >= EVENTS_PER_FRAME;
-            if due || incoming.buffer().is_empty() && !listener::is_readable(self.socket, FLUSH_INTERVAL) {
+            let is_asked = checkpoint.is_asked();
+            let is_idle = incoming.buffer().is_empty() && !listener::is_readable(self.socket, IDLE_AFTER);
+            if flushed.elapsed() > FLUSH_INTERVAL
+                || self.events.len() >= EVENTS_PER_FRAME
+                || is_asked && is_idle
+            {
                 self.flush();
                 flushed = Instant::now();
             }
-            self.handle(Message::read(&mut incoming)?)?;
+            if !is_idle {
+                self.handle(Message::read(&mut incoming)?)?;
+            } else if is_asked {
+                checkpoint.answer();
+            }
         }
     }
 
@@ -195,7 +211,11 @@ impl<'s> Session<'s> {
         let drain = Drain::start(
             Channel::new(context as u32, rings as usize, self.settings.ring_slots)?,
             &self.writer,
+            self.settings,
         );
+        if let Some(stops) = &self.settings.stops {
+            stops.add_context(self.process, &drain.channel);
+        }
         Message::default().send(self.socket, Some(&drain.channel.file))?;
         self.drains.insert(context, drain);
         Ok(())

@@ -30,6 +30,7 @@ crate::toolchain::hook_sources::shared_constants! {
     FORM_ADDRESSES: u64 = 4, "kAddresses";
     FORM_GRID_START: u64 = 5, "kGridStart";
     FORM_VARIABLE: u64 = 6, "kVariable";
+    FORM_TAKEN: u64 = 7, "kTaken";
 
     HELLO: u32 = 1, "kHello";
     IMAGE: u32 = 2, "kImage";
@@ -43,6 +44,7 @@ crate::toolchain::hook_sources::shared_constants! {
     GAP: u32 = 10, "kGap";
     GOODBYE: u32 = 11, "kGoodbye";
     FATAL: u32 = 12, "kFatal";
+    DEBUGGER: u32 = 13, "kDebugger";
 }
 
 /// In the order of their numbers on the wire.

@@ -19,6 +19,7 @@ pub struct Report<'r> {
     /// Recordings made by `run` hold none.
     findings: [(); 0],
     pub uninstrumented: Vec<Uninstrumented<'r>>,
+    pub faults: Vec<crate::query::Stray<'r>>,
 }
 
 #[derive(Serialize)]
@@ -108,13 +109,9 @@ impl<'r> Report<'r> {
             launches: recording.launches().iter().filter(|launch| launch.recorded).count(),
             lines: lines.into_values().collect(),
             findings: [],
+            faults: if recording.has_fault() { crate::query::strays(recording) } else { Vec::new() },
             uninstrumented,
         }
-    }
-
-    pub fn write_json(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
-        serde_json::to_writer_pretty(&mut *out, self)?;
-        writeln!(out)
     }
 }
 

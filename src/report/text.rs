@@ -1,14 +1,13 @@
 //! The report for a terminal.
 
 use super::summary::{Line, Report};
+use crate::words::{counted, place, printable, table};
 use indicatif::HumanCount;
 use std::io::{self, Write};
 
-const HEADINGS: [&str; 8] = ["line", "kernel", "space", "op", "requests", "accesses", "bytes", "source"];
-const NUMERIC_COLUMNS: std::ops::Range<usize> = 4..7;
+const HEADINGS: [&str; 8] = ["line", "kernel", "space", "op", ">requests", ">accesses", ">bytes", "source"];
 const KERNEL_WIDTH: usize = 32;
 const SOURCE_WIDTH: usize = 72;
-const LONGEST_PATH: usize = 40;
 
 /// Shows at most `most_rows` rows of the table, the busiest, in source order.
 pub fn write(report: &Report, most_rows: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -33,6 +32,7 @@ pub fn write(report: &Report, most_rows: usize, out: &mut dyn Write) -> io::Resu
         writeln!(out, "\n~ includes an access whose line the optimiser dropped; -G gives exact lines")?;
     }
     write_uninstrumented(report, out)?;
+    write_strays(report, out)?;
     if !report.complete {
         writeln!(out, "\nincomplete:")?;
     }
@@ -51,13 +51,13 @@ fn write_table(lines: &[&Line], out: &mut dyn Write) -> io::Result<()> {
     if lines.is_empty() {
         return Ok(());
     }
-    let mut rows = vec![HEADINGS.map(String::from)];
+    let mut rows = Vec::new();
     for (index, line) in lines.iter().enumerate() {
         let repeats = index > 0 && (lines[index - 1].file, lines[index - 1].line) == (line.file, line.line);
         let [requests, accesses, bytes] =
             [line.requests, line.accesses, line.bytes].map(|count| HumanCount(count).to_string());
         let source = line.text.filter(|_| !repeats).unwrap_or_default();
-        rows.push([
+        rows.push(vec![
             place(line.file, line.line) + if line.approximate { "~" } else { "" },
             printable(line.kernel, KERNEL_WIDTH),
             line.space.name().into(),
@@ -68,15 +68,22 @@ fn write_table(lines: &[&Line], out: &mut dyn Write) -> io::Result<()> {
             printable(source, SOURCE_WIDTH),
         ]);
     }
-    let widths: [usize; 8] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     writeln!(out)?;
-    for row in rows {
-        let pad = |(column, cell): (usize, &String)| match widths[column] {
-            width if NUMERIC_COLUMNS.contains(&column) => format!("{cell:>width$}"),
-            width => format!("{cell:<width$}"),
+    table(&HEADINGS, rows, out)
+}
+
+fn write_strays(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    if !report.faults.is_empty() {
+        writeln!(out, "\nbefore the fault, these accesses were misaligned or outside all known memory:")?;
+    }
+    for stray in &report.faults {
+        let others = if stray.count > 1 {
+            format!(", and {} more", HumanCount(stray.count - 1))
+        } else {
+            String::new()
         };
-        writeln!(out, "{}", row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end())?;
+        write!(out, "  {}{others}\n    {}", stray.access, stray.object)?;
+        writeln!(out, "    to stop there: {}", printable(&stray.debug, usize::MAX))?;
     }
     Ok(())
 }
@@ -101,48 +108,4 @@ fn write_uninstrumented(report: &Report, out: &mut dyn Write) -> io::Result<()> 
         )?;
     }
     Ok(())
-}
-
-/// A long path, such as a library header's, is cut to its last parts.
-fn place(file: &str, line: u32) -> String {
-    let tails = file.match_indices('/').map(|(slash, _)| format!("…{}", &file[slash..]));
-    let mut forms = std::iter::once(file.to_owned()).chain(tails).peekable();
-    let shown = std::iter::from_fn(|| Some((forms.next()?, forms.peek().is_none())))
-        .find(|(form, last)| *last || form.chars().count() <= LONGEST_PATH);
-    format!("{}:{line}", printable(&shown.unwrap_or_default().0, 200))
-}
-
-fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", HumanCount(count), if count == 1 { one } else { many })
-}
-
-/// Users' text, cut to a width, with nothing in it that a terminal would act on.
-fn printable(text: &str, width: usize) -> String {
-    let mut shown: String =
-        text.chars().map(|letter| if letter.is_control() { ' ' } else { letter }).take(width).collect();
-    if text.chars().nth(width).is_some() {
-        shown.pop();
-        shown.push('…');
-    }
-    shown
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn users_text_cannot_steer_the_terminal() {
-        assert_eq!(printable("a\x1b[2J\tb", 10), "a [2J b");
-        assert_eq!(printable("größer als", 5), "größ…");
-    }
-
-    #[test]
-    fn long_paths_keep_their_ends() {
-        assert_eq!(place("src/a.cu", 3), "src/a.cu:3");
-        assert_eq!(
-            place("/opt/cuda-13.0/targets/linux/include/cccl/cub/block/block_load.cuh", 7),
-            "…/include/cccl/cub/block/block_load.cuh:7"
-        );
-    }
 }

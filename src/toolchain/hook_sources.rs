@@ -6,6 +6,10 @@ use std::path::Path;
 /// Each file's path below `hooks/`, and its text.
 pub const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/hook_sources.rs"));
 
+pub fn text(name: &str) -> &'static str {
+    FILES.iter().find(|(own, _)| *own == name).map_or("", |(_, text)| text)
+}
+
 pub fn unpack(directory: &Path) -> io::Result<()> {
     for (name, text) in FILES {
         let path = directory.join(name);

@@ -38,6 +38,7 @@ struct Pending {
     live: BTreeMap<u64, usize>,
     streams: FxHashMap<u64, u64>,
     declared_requests: Option<u64>,
+    is_live: bool,
 }
 
 impl Pending {
@@ -50,7 +51,16 @@ impl Pending {
 impl Recording {
     /// Opens a recording. One that is cut short or damaged opens too, and has [`gaps`](Self::gaps).
     pub fn open(path: impl AsRef<Path>) -> Result<Recording, Error> {
-        let (file, path) = fs_err::File::open(path.as_ref())?.into_parts();
+        Recording::read(path.as_ref(), false)
+    }
+
+    /// Opens a recording that is still being written, and so has no end yet.
+    pub(crate) fn open_live(path: &Path) -> Result<Recording, Error> {
+        Recording::read(path, true)
+    }
+
+    fn read(path: &Path, is_live: bool) -> Result<Recording, Error> {
+        let (file, path) = fs_err::File::open(path)?.into_parts();
         let mut header = [0; frame::FILE_HEADER_BYTES as usize];
         if file.read_exact_at(&mut header, 0).is_err() || !header.starts_with(frame::MAGIC) {
             return Err(Error::NotARecording(path.display().to_string()));
@@ -84,7 +94,7 @@ impl Recording {
             frames,
             gaps,
         };
-        let pending = recording.scan()?;
+        let pending = recording.scan(Pending { is_live, ..Pending::default() })?;
         recording.assemble(pending);
         Ok(recording)
     }
@@ -145,6 +155,29 @@ impl Recording {
         (0..self.frame_count()).try_for_each(|index| self.read_frame(index, &mut only_shown))
     }
 
+    /// Visits the accesses of the launches that are wanted.
+    pub(crate) fn visit_launches<'r>(
+        &'r self,
+        is_wanted: impl Fn(&Launch) -> bool,
+        mut visit: impl FnMut(Access<'r, '_>),
+    ) {
+        let Ok(()) = self.for_each_access::<std::convert::Infallible>(|access| {
+            Ok(if is_wanted(access.launch) {
+                visit(access)
+            })
+        });
+    }
+
+    /// A debugger shows a graph's kernel under a number that is not its key, and that kernel is the latest to start.
+    pub(crate) fn launch_of_running_grid(&self, number: u32) -> Option<&Launch> {
+        let exact = self.launch_of_grid.iter().filter(|((_, key), _)| *key == number).max();
+        exact.or(self.launch_of_grid.iter().max_by_key(|&(_, id)| id)).map(|(_, &id)| &self.launches[id])
+    }
+
+    pub(crate) fn has_fault(&self) -> bool {
+        self.gaps().iter().any(|reason| reason.starts_with("the GPU stopped with a fault"))
+    }
+
     fn find_allocation(&self, launch: &Launch, address: u64) -> Option<usize> {
         match launch.moment {
             Some(moment) => self.lifetimes.find(address, moment as u64),
@@ -194,8 +227,7 @@ impl Recording {
         owner.filter(|(launch, _)| launch.recorded)
     }
 
-    fn scan(&mut self) -> std::io::Result<Pending> {
-        let mut pending = Pending::default();
+    fn scan(&mut self, mut pending: Pending) -> std::io::Result<Pending> {
         let length = self.file.metadata()?.len();
         let mut position = frame::FILE_HEADER_BYTES;
         while let Some(header) = Header::read(&self.file, position).filter(|header| header.end() <= length) {
@@ -210,7 +242,9 @@ impl Recording {
                 self.add_gap("the file is damaged, and some launches, allocations or sites cannot be read");
             }
         }
-        if pending.declared_requests != Some(self.frames.iter().map(|frame| u64::from(frame.items)).sum()) {
+        if !pending.is_live
+            && pending.declared_requests != Some(self.frames.iter().map(|frame| u64::from(frame.items)).sum())
+        {
             self.add_gap(
                 "the file ends early: it was cut short or damaged, or cudainstr was stopped while writing it",
             );
@@ -312,7 +346,7 @@ impl Recording {
             ));
         }
         let unstarted = self.launches.iter().filter(|launch| launch.instrumented && !launch.started).count();
-        if unstarted > 0 {
+        if unstarted > 0 && !pending.is_live {
             self.add_gap(format!("{unstarted} of {end} launches did not start while recording was on"));
         }
     }

@@ -84,23 +84,14 @@ impl Catalog {
         };
         let (mut distinct, first) = (true, self.sites.len());
         for (number, site) in (unit.id..).zip(&unit.sites) {
-            let (op, size, reason) = match &site.kind {
-                SiteKind::Access { op, no_address: true, .. } => (
-                    Some(*op),
-                    0,
-                    Some("recorded without an address or a size, which cannot be known".into()),
-                ),
-                SiteKind::Access { op, size: 0, .. } => {
-                    (Some(*op), 0, Some("recorded without a size, which is not known at compile time".into()))
-                }
-                SiteKind::Access { op, size, .. } => (Some(*op), *size, None),
-                SiteKind::Value { .. } => (None, 0, None),
-                SiteKind::Call { symbol } => {
-                    self.calls.push((self.sites.len(), symbol.clone()));
-                    (None, 0, None)
-                }
-                SiteKind::Uninstrumented { reason } => (None, 0, Some(reason.clone())),
+            let (op, size) = match site.kind {
+                SiteKind::Access { op, size, no_address } => (Some(op), if no_address { 0 } else { size }),
+                _ => (None, 0),
             };
+            if let SiteKind::Call { symbol } = &site.kind {
+                self.calls.push((self.sites.len(), symbol.clone()));
+            }
+            let reason = site.kind.shortfall();
             let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));
             distinct &= self.site_indices.insert(number, id).is_none();
             let chain = site.frames.iter().map(locate).collect();

@@ -160,7 +160,7 @@ impl Sandbox {
         let mut command = self.tool(binary());
         let words = shlex::split(line).unwrap();
         command.arg(&words[0]);
-        if words[0] == "run" && !line.contains("--device") {
+        if ["run", "profile", "check", "debug"].contains(&&*words[0]) && !line.contains("--device") {
             command.args(["--device", self.device]);
         }
         command.args(&words[1..]);

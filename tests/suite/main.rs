@@ -4,6 +4,7 @@
 
 mod building;
 mod cpu_device;
+mod debugging;
 mod diagnosis;
 mod formats;
 mod harness;
@@ -17,6 +18,7 @@ fn main() {
         building::add,
         cpu_device::add,
         programs::add,
+        debugging::add,
         diagnosis::add,
         formats::add,
         projects::add,

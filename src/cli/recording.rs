@@ -1,0 +1,273 @@
+//! What the commands that run a program share: their options, building it, and recording it.
+
+use super::build::{BuildOptions, refuse_to_overwrite_inputs};
+use super::device::{self, Device};
+use super::words::Words;
+use super::{Usage, values};
+use crate::build::{Builder, Flags, Input, Target};
+use crate::model::{RunInfo, Space, Unit};
+use crate::record::{self, Filters, Recorded, Settings};
+use crate::report::{Report, export, text};
+use crate::simulator::Audit;
+use crate::trace::Recording;
+use crate::{embedded, output};
+use anyhow::{Context, Result, anyhow, bail};
+use std::ffi::OsString;
+use std::io::Write;
+use std::ops::RangeInclusive;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The closing summary has at most this many rows.
+const SUMMARY_ROWS: usize = 60;
+
+#[derive(clap::Args)]
+pub struct RecordOptions {
+    /// Where the kernels run
+    #[arg(long, default_value = "auto")]
+    pub device: device::Choice,
+    /// The recording; a name ending in .json or .jsonl gets that format [default: <first source's stem>.citrace]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Also write the report, as `report --format json` prints it
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Stop recording at this size, and let the program finish
+    #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = |text: &str| values::size(text, 16 << 10..=u64::MAX))]
+    max_size: u64,
+    /// Pinned host memory per multiprocessor, through which records leave the GPU
+    #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = |text: &str| values::size(text, 1 << 10..=16 << 20))]
+    ring_size: u64,
+    /// Run the rest of the line as a command, such as ctest or mpirun, and record each process that it starts
+    #[arg(long)]
+    pub exec: bool,
+    #[command(flatten)]
+    filters: FilterOptions,
+    #[command(flatten)]
+    pub building: BuildOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording less")]
+struct FilterOptions {
+    /// Only the kernels whose names this matches
+    #[arg(long, value_name = "REGEX")]
+    kernel: Option<regex::Regex>,
+    /// Only these launches, counted from 0: 7, 2-9 or 5-
+    #[arg(long, value_name = "RANGE", value_parser = values::range)]
+    launch: Option<RangeInclusive<u64>>,
+    /// Only these blocks, by linear index with x fastest
+    #[arg(long, value_name = "RANGE", value_parser = values::range)]
+    block: Option<RangeInclusive<u64>>,
+    /// Only these kinds of memory, separated by commas
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    spaces: Vec<Space>,
+}
+
+impl FilterOptions {
+    fn filters(&self) -> Filters {
+        let spaces = if self.spaces.is_empty() { &Space::ALL[..] } else { &self.spaces };
+        let [launches, blocks] =
+            [&self.launch, &self.block].map(|range| range.clone().unwrap_or(0..=u64::MAX));
+        Filters {
+            kernel: self.kernel.clone(),
+            launches,
+            blocks,
+            spaces: spaces.iter().fold(0, |bits, space| bits | space.bit()),
+        }
+    }
+
+    fn as_typed(&self) -> Vec<String> {
+        let spaces: Vec<_> = self.spaces.iter().map(|space| space.name()).collect();
+        let options = [
+            ("kernel", self.kernel.as_ref().map(ToString::to_string)),
+            ("launch", self.launch.as_ref().map(values::show_range)),
+            ("block", self.block.as_ref().map(values::show_range)),
+            ("spaces", (!spaces.is_empty()).then(|| spaces.join(","))),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect()
+    }
+}
+
+/// A program that is ready to be recorded.
+pub struct Job<'o> {
+    options: &'o RecordOptions,
+    pub device: Device,
+    pub builder: Builder,
+    pub settings: Settings,
+    pub optimised: bool,
+    pub audit: bool,
+    output: PathBuf,
+    /// Holds the recording while the output is to have another format.
+    _staging: Option<tempfile::TempDir>,
+}
+
+pub struct Outcome {
+    pub status: u8,
+    pub recordings: Vec<Recorded>,
+    pub audits: Vec<Audit>,
+}
+
+/// With `--exec`, the launcher; and the arguments of that or of the program.
+fn command_in<'w>(options: &RecordOptions, words: &'w Words) -> Result<(Option<PathBuf>, &'w [OsString])> {
+    match words.program.split_first() {
+        Some((launcher, rest)) if options.exec && words.compiler.is_empty() => Ok((
+            Some(which::which(launcher).with_context(|| format!("cannot start {}", launcher.display()))?),
+            rest,
+        )),
+        _ if options.exec => bail!(Usage(
+            "--exec takes a command in place of sources, as in `cudainstr run --exec ctest`".into()
+        )),
+        _ => Ok((None, &words.program)),
+    }
+}
+
+impl<'o> Job<'o> {
+    /// Builds what needs building, and returns the command that starts the program.
+    pub fn prepare(options: &'o RecordOptions, words: &Words) -> Result<(Self, Command)> {
+        let (launcher, program_arguments) = command_in(options, words)?;
+        let flags = if options.exec { Flags::default() } else { options.building.flags(words)? };
+        super::build::refuse_other_actions(&flags)?;
+        let stem = launcher
+            .as_deref()
+            .or(flags.files().next())
+            .and_then(Path::file_stem)
+            .unwrap_or_default()
+            .to_owned();
+        let output =
+            options.output.clone().unwrap_or_else(|| Path::new(&stem).with_added_extension("citrace"));
+        [Some(&output), options.json.as_ref()]
+            .into_iter()
+            .flatten()
+            .try_for_each(|path| refuse_to_overwrite_inputs(path, &flags))?;
+
+        let mut optimised = !flags.compile.device_debug;
+        let device = Device::choose(options.device)?;
+        let target = Target::choose(&flags.architectures, Some(device.architecture()));
+        let prebuilt = launcher.or(executable_in(&flags));
+        if prebuilt.is_some() {
+            options.building.refuse_for_prebuilt()?;
+        }
+        let builder = options.building.builder(flags, target)?;
+        if let Device::Gpu(gpu) = &device {
+            gpu.check_driver(builder.toolkit.version)?;
+        }
+        let (executable, libraries) = std::thread::scope(|scope| {
+            let libraries = scope.spawn(|| device.libraries(&builder));
+            (prebuilt.clone().map_or_else(|| builder.program(), Ok), crate::parallel::join(libraries))
+        });
+        let executable = executable?;
+        match prebuilt {
+            Some(_) if options.exec => {}
+            Some(_) => optimised = !check_executable(&executable, &device)?.has_stops,
+            None => device.check_runs("the program", target.machine)?,
+        }
+
+        let mut program = Command::new(std::path::absolute(&executable)?);
+        program.arg0(prebuilt.unwrap_or_else(|| Path::new(".").join(&stem))).args(program_arguments);
+        device::preload(&mut program, libraries?, &builder)?;
+        let staging =
+            export_format(&output).map(|_| tempfile::tempdir_in(output::folder_of(&output))).transpose()?;
+        let text = |words: &[OsString]| {
+            Vec::from_iter(
+                words.iter().filter(|_| !options.exec).map(|word| word.to_string_lossy().into_owned()),
+            )
+        };
+        let info = RunInfo {
+            device: device.info(),
+            directory: std::env::current_dir()?.to_string_lossy().into_owned(),
+            filters: options.filters.as_typed(),
+            target: [text(&words.compiler), options.building.as_typed()].concat(),
+            arguments: text(program_arguments),
+        };
+        let settings = Settings {
+            output: staging.as_ref().map_or(output.clone(), |staging| staging.path().join("run.citrace")),
+            max_bytes: options.max_size,
+            ring_slots: 1 << (options.ring_size / record::SLOT_BYTES as u64).ilog2(),
+            filters: options.filters.filters(),
+            info,
+            library_directories: builder.library_directories(),
+            stops: None,
+        };
+        Ok((
+            Job { options, device, builder, settings, optimised, audit: false, output, _staging: staging },
+            program,
+        ))
+    }
+
+    pub fn record(&self, program: Command) -> Result<Outcome> {
+        let (outcome, audits) = self
+            .device
+            .serve(&self.builder, self.audit, program, |program| record::record(program, &self.settings))?;
+        let (status, recordings) = outcome?;
+        let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8;
+        Ok(Outcome { status, recordings, audits })
+    }
+
+    /// Prints each process's summary, and writes the files that were asked for.
+    pub fn deliver(&self, outcome: &Outcome) -> Result<()> {
+        outcome.recordings.iter().try_for_each(|recorded| self.deliver_one(recorded))?;
+        outcome
+            .recordings
+            .iter()
+            .find_map(|recorded| recorded.fatal.clone())
+            .map_or(Ok(()), |reason| bail!(reason))
+    }
+
+    fn deliver_one(&self, recorded: &Recorded) -> Result<()> {
+        let labelled = |path| record::with_label(path, recorded.label.as_deref());
+        let recording = Recording::open(&recorded.path)?;
+        if let Some(reason) = &recorded.unwritten_gap {
+            recording.add_gap(reason);
+        }
+        let report = Report::of(&recording);
+        if self.settings.stops.is_none() {
+            let mut summary = b"cudainstr: ".to_vec();
+            text::write(&report, SUMMARY_ROWS, &mut summary)?;
+            _ = std::io::stderr().write_all(&summary);
+        }
+        let output = labelled(&self.output);
+        if let Some(format) = export_format(&output) {
+            output::replace_file(&output, |out| Ok(export::write(&recording, format, out)?))?;
+        }
+        _ = writeln!(
+            std::io::stderr(),
+            "\ncudainstr: wrote {} ({})",
+            output.display(),
+            indicatif::BinaryBytes(fs_err::metadata(&output)?.len())
+        );
+        self.options
+            .json
+            .as_ref()
+            .map_or(Ok(()), |json| output::write_to(Some(&labelled(json)), |out| output::json(&report, out)))
+    }
+}
+
+fn export_format(output: &Path) -> Option<export::Format> {
+    super::export::named_by(Some(output))
+}
+
+/// The target, if it is a program rather than something to build one from.
+fn executable_in(flags: &Flags) -> Option<PathBuf> {
+    let [Input::Binary(path)] = &flags.inputs[..] else { return None };
+    let is_linkable = path
+        .extension()
+        .is_some_and(|extension| ["o", "a", "so"].iter().any(|linkable| extension == *linkable));
+    (!is_linkable).then(|| path.clone())
+}
+
+fn check_executable(path: &Path, device: &Device) -> Result<Unit> {
+    let (name, mut seen) = (path.display().to_string(), false);
+    let first = embedded::read(path, |_| !std::mem::replace(&mut seen, true))?.pop();
+    let Some(entry) =
+        first.filter(|_| path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0))
+    else {
+        bail!(
+            "{name} is neither a CUDA source nor a program that cudainstr built; name the .cu files, or build it with `cudainstr build`"
+        );
+    };
+    device.check_runs(&name, entry.architecture.parse().map_err(|error: String| anyhow!(error))?)?;
+    Ok(entry.unit)
+}
