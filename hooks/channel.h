@@ -1,6 +1,7 @@
 // The memory that the device hooks, the host shim and the collector share.
 // src/record/wire.rs is the Rust side, and a test holds the two equal.
 #pragma once
+#include "counters.h"
 #include "debugger.h"
 
 namespace cudainstr {
@@ -83,6 +84,8 @@ struct Recorder {
   u32 skipped_grids[kSkippedGrids]; // tells device functions that --kernel left their caller out
   Cursor cursors[kMaxRings];
   StopCounts stop_counts;
+  Counters *counters;
+  bool selects_all; // of the launches and blocks
 };
 
 // The value of the device variable __cudainstr_module, one per linked module.

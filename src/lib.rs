@@ -17,6 +17,7 @@
 // `Ok(assignment)` keeps table entries and match arms to one line.
 #![allow(clippy::unit_arg)]
 
+mod analysis;
 mod build;
 mod cli;
 mod debugger;

@@ -69,7 +69,7 @@ pub fn is_readable(socket: &UnixStream, patience: Duration) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], timeout) != Ok(0)
 }
 
-const MAX_MESSAGE_FIELD: u32 = 16 << 20;
+const MAX_MESSAGE_FIELD: u32 = 128 << 20;
 
 /// `MessageHeader` in `hooks/host/protocol.h`, and what follows it.
 #[derive(Default)]

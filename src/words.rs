@@ -26,6 +26,33 @@ pub fn table(
     })
 }
 
+/// Points at a place in the source. Returns the blank gutter, for notes below.
+pub fn excerpt(
+    file: &str,
+    line: u32,
+    column: u32,
+    source: Option<&str>,
+    out: &mut dyn Write,
+) -> io::Result<String> {
+    const WIDTH: usize = 160;
+    let gutter = " ".repeat(line.to_string().len());
+    writeln!(
+        out,
+        "{gutter}--> {}:{line}{}",
+        printable(file, usize::MAX),
+        if column > 0 { format!(":{column}") } else { String::new() }
+    )?;
+    if let Some(source) = source {
+        writeln!(out, "{line} | {}", printable(source.trim_end(), WIDTH))?;
+        // A column counts bytes.
+        let before = source.char_indices().take_while(|&(byte, _)| byte + 1 < column as usize).count();
+        if column > 0 && before < WIDTH {
+            writeln!(out, "{gutter} | {}^", " ".repeat(before))?;
+        }
+    }
+    Ok(gutter)
+}
+
 /// ` at a.cu:3`, or nothing.
 pub fn host_line(at: &Option<HostLine>) -> String {
     at.as_ref().map_or(String::new(), |at| format!(" at {}", place(&at.file, at.line)))

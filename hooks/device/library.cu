@@ -1,6 +1,8 @@
 // The hook library that nvlink joins with instrumented code: every hook as a callable function, and the
 // paths that are too rare or too long to inline.
 #include "fast.cu"
+
+#include "profile.cu"
 #include "stops.cu"
 
 CUDAINSTR_DEVICE Module __cudainstr_module;

@@ -25,6 +25,20 @@ CUDAINSTR_INLINE u64 from_lane(u32 mask, u64 value, u32 lane) {
   return from_lane(mask, u32(value), lane) | u64(from_lane(mask, u32(value >> 32), lane)) << 32;
 }
 
+// The lanes whose key is this one's.
+CUDAINSTR_INLINE u32 same_key(u32 mask, u32 key) { return __nvvm_match_any_sync_i32(mask, key); }
+CUDAINSTR_INLINE u32 same_key(u32 mask, u64 key) { return __nvvm_match_any_sync_i64(mask, key); }
+
+CUDAINSTR_INLINE u32 union_of(u32 mask, u32 bits) {
+#if __CUDA_ARCH__ >= 800
+  return __nvvm_redux_sync_or(bits, mask);
+#else
+  u32 all = 0;
+  for (u32 rest; (rest = ballot(mask, bits & ~all));) all |= from_lane(mask, bits, first_lane(rest));
+  return all;
+#endif
+}
+
 CUDAINSTR_INLINE u32 thread_in_block() {
   return (__nvvm_read_ptx_sreg_tid_z() * __nvvm_read_ptx_sreg_ntid_y() + __nvvm_read_ptx_sreg_tid_y()) *
              __nvvm_read_ptx_sreg_ntid_x() +
@@ -50,6 +64,17 @@ template <class T> CUDAINSTR_INLINE CUDAINSTR_GLOBAL T *in_global(T *pointer) {
 
 template <class T> CUDAINSTR_INLINE T read_fresh(CUDAINSTR_GLOBAL T &value) {
   return *(volatile CUDAINSTR_GLOBAL T *)&value;
+}
+
+template <class T> CUDAINSTR_INLINE void write_through(CUDAINSTR_GLOBAL T &place, T value) {
+  *(volatile CUDAINSTR_GLOBAL T *)&place = value;
+}
+
+// Returns what was there.
+template <class T> CUDAINSTR_INLINE T compare_and_swap(CUDAINSTR_GLOBAL T &place, T expected, T wanted) {
+  __scoped_atomic_compare_exchange_n(&place, &expected, wanted, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                     __MEMORY_SCOPE_DEVICE);
+  return expected;
 }
 
 } // namespace cudainstr

@@ -262,15 +262,11 @@ def frames_to_hide() -> list[gdb.Frame]:
     hooks = max(
         (depth + 1 for depth, frame in enumerate(frames) if (frame.name() or "").startswith(HOOK_PREFIX)), default=0
     )
-    line = frames[hooks].find_sal().symtab if hooks < len(frames) else None
-
-    def is_library(frame: gdb.Frame) -> bool:
-        function = frame.function()
-        if frame.type() != gdb.INLINE_FRAME or function is None or line is None:
-            return False
-        return function.symtab.filename != line.filename
-
-    return frames[:hooks] + list(itertools.takewhile(is_library, frames[hooks:]))
+    inlined = len(list(itertools.takewhile(lambda frame: frame.type() == gdb.INLINE_FRAME, frames[hooks:])))
+    places = [(sal.symtab and sal.symtab.filename, sal.line) for sal in map(gdb.Frame.find_sal, frames[hooks:])]
+    return frames[
+        : hooks + max((depth for depth, place in enumerate(places[: inlined + 1]) if place == places[0]), default=0)
+    ]
 
 
 class HookFilter:

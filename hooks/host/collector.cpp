@@ -82,7 +82,8 @@ void Collector::tell(MessageKind kind, std::initializer_list<u64> values, std::s
 }
 
 void Collector::tell_with_caller(MessageKind kind, std::initializer_list<u64> values, std::string_view text) {
-  if (!is_listening()) return;
+  bool is_in_profile = kind == kLaunch || kind == kFatal;
+  if (!is_listening() || (settings.mode == kProfile && !is_in_profile)) return;
   report_new_images();
   void *frames[kMaxFrames];
   send(kind, values, text, frames, backtrace(frames, kMaxFrames));

@@ -34,19 +34,17 @@ int current_device() {
   return device;
 }
 
-namespace {
-
 cudaError_t copy_now(const Context &context, void *to, const void *from, size_t bytes) {
   cudaError_t status = REAL(cudaMemcpyAsync)(to, from, bytes, cudaMemcpyDefault, context.stream);
   return status ? status : REAL(cudaStreamSynchronize)(context.stream);
 }
 
-std::string describe_fault(cudaError_t status) {
+static std::string describe_fault(cudaError_t status) {
   return std::string("the GPU stopped with a fault (") + REAL(cudaGetErrorString)(status) +
-         "), so its last kernel was cut short";
+         (Session::get().collector.settings.mode == kProfile
+              ? "), so its counters are lost; `cudainstr check` finds the cause"
+              : "), so its last kernel was cut short");
 }
-
-} // namespace
 
 Session &Session::get() {
   static Session *session = new Session;
@@ -125,6 +123,8 @@ void Session::open(Context &context) {
   bool selects_all = settings.first_launch == 0 && settings.last_launch == ~0ull;
   recorder->first_grid = selects_all ? LLONG_MIN : context.window_opened ? 0 : LLONG_MAX;
   recorder->last_grid = LLONG_MAX;
+  recorder->selects_all = selects_all && settings.first_block == 0 && settings.last_block == UINT_MAX;
+  if (settings.mode == kProfile) recorder->counters = context.counters = allocate_counters(context);
   for (Cursor &cursor : recorder->cursors) cursor.limit = settings.ring_slots;
   if (check(copy_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder"))
     context.recorder = on_device;
@@ -195,6 +195,9 @@ void Session::after_launch(const Context &context, const void *stub, dim3 grid, 
   launches_++;
   auto kernel = kernels.find(stub);
   bool known = kernel != kernels.end(), instrumented = known && !kernel->second.code->units.empty();
+  // A profile's size must not grow with the launches, which the device counts.
+  if (collector.settings.mode == kProfile && (instrumented || !foreign_kernels_told_.insert(stub).second))
+    return;
   collector.tell_with_caller(kLaunch,
                              {context.id, u64(current_device()), instrumented, grid.x, grid.y, grid.z,
                               block.x, block.y, block.z, shared, stream, replay.first_key, replay.grid_count},
@@ -207,7 +210,10 @@ Context Session::detach_for_reset() {
   int device = current_device();
   auto entry = contexts_.extract(device);
   if (!entry) return {};
-  if (cudaError_t status = REAL(cudaDeviceSynchronize)()) collector.tell(kGap, {}, describe_fault(status));
+  if (cudaError_t status = REAL(cudaDeviceSynchronize)())
+    collector.tell(kGap, {}, describe_fault(status));
+  else
+    collect_counters(entry.mapped());
   collector.forget(entry.mapped().control);
   collector.tell(kClose, {entry.mapped().id, u64(device)});
   return entry.mapped();
@@ -229,6 +235,8 @@ void Session::finish() {
                      "the program exited while a kernel was still running; synchronise before exiting");
     else if (cudaError_t error = status.get(); error && error != cudaErrorCudartUnloading)
       collector.tell(kGap, {}, describe_fault(error));
+    else if (!REAL(cudaSetDevice)(entry.first))
+      collect_counters(entry.second);
   }
   collector.tell(kGoodbye, {});
 }

@@ -33,7 +33,7 @@ public:
   void forget(Control *);
 
   struct Settings {
-    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots, is_debugged;
+    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots, is_debugged, mode;
   } settings = {};
 
 private:
@@ -85,6 +85,7 @@ struct Graph {
 struct Context {
   u32 id = 0;
   Recorder *recorder = nullptr; // null if attaching failed
+  Counters *counters = nullptr;
   Control *control = nullptr;
   size_t shared_bytes = 0;
   cudaStream_t stream = nullptr; // the shim's own, so that it never waits for the program's work
@@ -128,13 +129,18 @@ private:
   void open(Context &);
   void attach_module(Context &, const DeviceCode &);
   void mark_grid(Context &, long long *bound);
+  Counters *allocate_counters(const Context &);
+  void collect_counters(const Context &);
   bool check(cudaError_t, const char *doing);
 
   std::map<int, Context> contexts_;
   u32 next_context_ = 0;
   u64 launches_ = 0;
+  std::unordered_set<const void *> foreign_kernels_told_;
 };
 
 int current_device();
+// Copies on the shim's own stream, and waits.
+cudaError_t copy_now(const Context &, void *to, const void *from, size_t bytes);
 
 } // namespace cudainstr

@@ -1,5 +1,6 @@
 // The shim as one translation unit, which compiles in a third of the time of its parts.
 #include "collector.cpp"
+#include "counters.cpp"
 #include "graphs.cpp"
 #include "launches.cpp"
 #include "memory.cpp"

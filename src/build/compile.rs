@@ -264,13 +264,18 @@ impl Builder {
             library_directories: &self.library_directories(),
             limit_registers: flags.max_registers.is_none(),
             values: flags.values,
+            mode: flags.mode,
+            is_whole_program: !flags.relocatable,
             user_hook: flags.hooks.is_some(),
             directory: &directory,
         };
         let managed =
             instrument::managed::variables(&module).into_iter().map(|variable| variable.name()).collect();
         let mut unit = match instrument::stored_unit(&module)? {
-            Some(unit) => unit,
+            Some(unit) if unit.mode == Some(flags.mode) => unit,
+            Some(_) => {
+                anyhow::bail!("this bitcode is instrumented for tracing; give the one that clang wrote")
+            }
             None if is_users_hook => {
                 // A debugger steps over what has no lines.
                 if flags.device_debug {

@@ -41,6 +41,7 @@ pub struct CompileFlags {
     pub max_registers: Option<u32>,
     pub stack_slots: bool,
     pub values: bool,
+    pub mode: crate::model::Mode,
     /// The user's own hook, as a CUDA source.
     pub hooks: Option<PathBuf>,
     /// `-ccbin`.

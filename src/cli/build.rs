@@ -2,6 +2,7 @@ use super::Usage;
 use super::words::Words;
 use crate::build::{Builder, Flags, Target};
 use crate::gpu::Gpu;
+use crate::model::Mode;
 use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 
@@ -16,8 +17,8 @@ pub struct Arguments {
     #[arg(short, long, value_name = "EXE")]
     output: PathBuf,
     /// What the program is instrumented for
-    #[arg(long, default_value = "trace", value_parser = ["trace"])]
-    mode: String,
+    #[arg(long, default_value = "trace")]
+    mode: Mode,
     #[command(flatten)]
     options: BuildOptions,
 }
@@ -39,6 +40,8 @@ pub struct BuildOptions {
     pub quiet: bool,
     #[arg(skip)]
     pub debugging: bool,
+    #[arg(skip)]
+    pub mode: Mode,
 }
 
 impl BuildOptions {
@@ -46,6 +49,10 @@ impl BuildOptions {
         let mut flags = Flags::parse(words.compiler.iter().cloned()).map_err(Usage)?;
         flags.compile.stack_slots = self.stack_slots;
         flags.compile.values = self.values;
+        flags.compile.mode = self.mode;
+        if self.values && self.mode != Mode::Trace {
+            bail!(Usage("--values needs a trace; use `cudainstr run`".into()));
+        }
         flags.compile.device_debug |= self.debugging;
         flags.compile.hooks = self.hooks.clone();
         // There is one copy of the hook and of its variables for all files.
@@ -128,7 +135,8 @@ pub fn refuse_other_actions(flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-pub fn run(arguments: Arguments, words: Words) -> Result<()> {
+pub fn run(mut arguments: Arguments, words: Words) -> Result<()> {
+    arguments.options.mode = arguments.mode;
     let flags = arguments.options.flags(&words)?;
     refuse_other_actions(&flags)?;
     refuse_to_overwrite_inputs(&arguments.output, &flags)?;

@@ -23,11 +23,15 @@ pub struct Arguments {
     /// Print the path of a program that is `cudainstr cc`, for CUDACXX or CMAKE_CUDA_COMPILER
     #[arg(long)]
     print_path: bool,
+    /// What the code is instrumented for
+    #[arg(long, env = "CUDAINSTR_MODE", default_value = "trace")]
+    mode: crate::model::Mode,
     #[command(flatten)]
     options: BuildOptions,
 }
 
-pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
+pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
+    arguments.options.mode = arguments.mode;
     if arguments.print_path {
         let binary = std::env::current_exe()?;
         println!(

@@ -66,7 +66,8 @@ fn self_test() -> Result<String> {
     let recording = Recording::open(directory.path().join("result"))?;
     let report = Report::of(&recording);
     ensure!(report.complete, "the trace is incomplete: {}", report.missing.join("; "));
-    let counts: Vec<_> = report.lines.iter().map(|line| (line.requests, line.accesses)).collect();
+    let counts: Vec<_> =
+        report.lines.iter().map(|line| (line.totals.requests, line.totals.accesses)).collect();
     ensure!(
         counts == [(2, 40)],
         "expected 2 requests by 40 threads, and recorded {counts:?}; this is a bug in cudainstr"

@@ -23,9 +23,20 @@ pub fn named_by<F: clap::ValueEnum>(path: Option<&Path>) -> Option<F> {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let (recording, output) = (Recording::open(&arguments.trace)?, arguments.output.as_deref());
+    require_accesses(&recording)?;
     let format = arguments.format.or(named_by(output)).unwrap_or(Format::Jsonl);
     crate::output::write_to(output, |out| Ok(export::write(&recording, format, out)?))?;
     Ok(warn_of_gaps(&recording))
+}
+
+pub fn require_accesses(recording: &Recording) -> Result<()> {
+    let mode = recording.info().mode;
+    anyhow::ensure!(
+        mode == crate::model::Mode::Trace,
+        "a recording by `{}` holds no accesses; use `report` on it, or make one with `cudainstr run`",
+        mode.name()
+    );
+    Ok(())
 }
 
 pub fn warn_of_gaps(recording: &Recording) {

@@ -8,6 +8,7 @@ mod doctor;
 mod export;
 mod inspect;
 mod instrument;
+mod profile;
 mod query;
 mod recording;
 mod report;
@@ -34,6 +35,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
+    Profile(profile::Arguments),
     Debug(debug::Arguments),
     Build(build::Arguments),
     Cc(cc::Arguments),
@@ -71,6 +73,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command, words: words::Words) -> Result<u8> {
     match command {
         Command::Run(arguments) => return run::run(arguments, words),
+        Command::Profile(arguments) => return profile::run(arguments, words),
         Command::Debug(arguments) => return debug::run(arguments, words),
         Command::Inspect(arguments) => inspect::run(arguments)?,
         Command::Query(arguments) => query::run(arguments)?,

@@ -62,6 +62,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     } else {
         Recording::open(&arguments.trace)
     }?;
+    super::export::require_accesses(&recording)?;
     let launches = recording.launches();
     let launch = match (arguments.launch, arguments.grid) {
         (Some(id), _) => Some(launches.get(id).ok_or_else(|| {

@@ -5,7 +5,7 @@ use super::device::{self, Device};
 use super::words::Words;
 use super::{Usage, values};
 use crate::build::{Builder, Flags, Input, Target};
-use crate::model::{RunInfo, Space, Unit};
+use crate::model::{Mode, RunInfo, Space, Unit};
 use crate::record::{self, Filters, Recorded, Settings};
 use crate::report::{Report, export, text};
 use crate::simulator::Audit;
@@ -20,8 +20,17 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The closing summary has at most this many rows.
-const SUMMARY_ROWS: usize = 60;
+/// Only a trace sends much through the rings, and pinning large ones takes time.
+const FEW_RING_SLOTS: u32 = 256;
+
+/// How much the closing summary shows.
+fn extent_of_summary(mode: Mode) -> text::Extent {
+    if mode == Mode::Trace {
+        text::Extent { rows: 60, wasteful_lines: 3 }
+    } else {
+        text::Extent { rows: 0, wasteful_lines: 10 }
+    }
+}
 
 #[derive(clap::Args)]
 pub struct RecordOptions {
@@ -143,7 +152,7 @@ impl<'o> Job<'o> {
             .flatten()
             .try_for_each(|path| refuse_to_overwrite_inputs(path, &flags))?;
 
-        let mut optimised = !flags.compile.device_debug;
+        let (mut optimised, mut mode) = (!flags.compile.device_debug, options.building.mode);
         let device = Device::choose(options.device)?;
         let target = Target::choose(&flags.architectures, Some(device.architecture()));
         let prebuilt = launcher.or(executable_in(&flags));
@@ -161,7 +170,11 @@ impl<'o> Job<'o> {
         let executable = executable?;
         match prebuilt {
             Some(_) if options.exec => {}
-            Some(_) => optimised = !check_executable(&executable, &device)?.has_stops,
+            Some(_) => {
+                let unit = check_executable(&executable, &device)?;
+                (optimised, mode) =
+                    (!unit.has_stops, usable_mode(&executable, unit.mode.unwrap_or(mode), mode)?);
+            }
             None => device.check_runs("the program", target.machine)?,
         }
 
@@ -181,11 +194,16 @@ impl<'o> Job<'o> {
             filters: options.filters.as_typed(),
             target: [text(&words.compiler), options.building.as_typed()].concat(),
             arguments: text(program_arguments),
+            mode,
         };
         let settings = Settings {
             output: staging.as_ref().map_or(output.clone(), |staging| staging.path().join("run.citrace")),
             max_bytes: options.max_size,
-            ring_slots: 1 << (options.ring_size / record::SLOT_BYTES as u64).ilog2(),
+            ring_slots: if mode == Mode::Trace {
+                1 << (options.ring_size / record::SLOT_BYTES as u64).ilog2()
+            } else {
+                FEW_RING_SLOTS
+            },
             filters: options.filters.filters(),
             info,
             library_directories: builder.library_directories(),
@@ -225,12 +243,16 @@ impl<'o> Job<'o> {
         let report = Report::of(&recording);
         if self.settings.stops.is_none() {
             let mut summary = b"cudainstr: ".to_vec();
-            text::write(&report, SUMMARY_ROWS, &mut summary)?;
+            text::write(&report, extent_of_summary(self.options.building.mode), &mut summary)?;
             _ = std::io::stderr().write_all(&summary);
         }
         let output = labelled(&self.output);
         if let Some(format) = export_format(&output) {
-            output::replace_file(&output, |out| Ok(export::write(&recording, format, out)?))?;
+            output::replace_file(&output, |out| match self.options.building.mode {
+                Mode::Trace => Ok(export::write(&recording, format, out)?),
+                // There are no accesses to export.
+                _ => Ok(writeln!(out, "{}", serde_json::to_string(&report)?)?),
+            })?;
         }
         _ = writeln!(
             std::io::stderr(),
@@ -243,6 +265,18 @@ impl<'o> Job<'o> {
             .as_ref()
             .map_or(Ok(()), |json| output::write_to(Some(&labelled(json)), |out| output::json(&report, out)))
     }
+}
+
+fn usable_mode(program: &Path, built: Mode, wanted: Mode) -> Result<Mode> {
+    let (program, cure) = (program.display(), format!("build it with --mode {}", wanted.name()));
+    match (built, wanted) {
+        _ if built == wanted => {}
+        (Mode::Trace, Mode::Profile) => eprintln!(
+            "cudainstr: {program} is built for tracing, which gives the same figures more slowly; for speed, {cure}"
+        ),
+        _ => bail!("{program} is built with --mode {}; {cure}", built.name()),
+    }
+    Ok(built)
 }
 
 fn export_format(output: &Path) -> Option<export::Format> {

@@ -27,7 +27,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let (report, output) = (Report::of(&recording), arguments.output.as_deref());
     crate::output::write_to(output, |out| {
         match arguments.format.or(super::export::named_by(output)).unwrap_or(Format::Text) {
-            Format::Text => Ok(text::write(&report, usize::MAX, out)?),
+            Format::Text => Ok(text::write(&report, text::Extent::WHOLE, out)?),
             Format::Json => crate::output::json(&report, out),
         }
     })

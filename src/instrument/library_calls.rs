@@ -4,7 +4,7 @@
 //! site's chain ends there, as it does in an optimised build.
 
 use super::{Options, access};
-use crate::llvm::{Module, Value};
+use crate::llvm::{Location, Module, Value};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
@@ -34,6 +34,21 @@ pub fn inline_into_users_code(module: &Module, options: &Options) -> Result<()> 
         module.run_passes("always-inline")?;
     }
     Ok(())
+}
+
+/// clang writes `threadIdx.x` and `atomicAdd` as inlined functions, which a debugger would step into and show as
+/// frames. Their code is given the line that uses them.
+pub fn hide_built_ins(module: &Module) {
+    let is_built_in = |location: &Location| {
+        let name = location.frame().path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        name.starts_with("__clang_cuda") || name.ends_with("_atomic_functions.hpp")
+    };
+    for instruction in module.defined_functions().into_iter().flat_map(Value::instructions) {
+        let inlined = instruction.location().filter(|location| location.chain().nth(1).is_some());
+        if let Some(user) = inlined.and_then(|location| location.chain().find(|step| !is_built_in(step))) {
+            instruction.set_location(user);
+        }
+    }
 }
 
 /// The functions of `library` that access memory, themselves or through others of it.

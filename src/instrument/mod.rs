@@ -4,13 +4,16 @@
 //! operation, and only then inserts anything.
 
 mod access;
+mod address;
 mod annotations;
 mod assembly;
 mod emit;
 mod fusion;
 mod library_calls;
 pub mod managed;
+mod merging;
 mod narrowing;
+mod plan;
 mod pointer;
 mod repairs;
 mod sites;
@@ -19,7 +22,7 @@ mod variables;
 mod widths;
 
 use crate::llvm::Module;
-use crate::model::{ID_BITS, Unit};
+use crate::model::{ID_BITS, Mode, Unit};
 use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 
@@ -38,6 +41,9 @@ pub const MAX_REGISTERS: u32 = 64;
 
 #[derive(Default)]
 pub struct Options<'a> {
+    pub mode: Mode,
+    /// Without relocatable device code, ptxas knows where shared variables lie.
+    pub is_whole_program: bool,
     /// Also record the values loaded and stored.
     pub values: bool,
     /// Also call the user's own hook.
@@ -67,7 +73,7 @@ pub fn instrument<'c>(
     options: &Options,
 ) -> Result<Unit> {
     check_input(module)?;
-    let id = unit_id(module);
+    let id = unit_id(module) ^ (options.mode as u64) << 40;
     repairs::expand_initialisers(module)?;
     repairs::declare_external_kernels(module);
     annotations::restore_kernel_attributes(module);
@@ -84,9 +90,18 @@ pub fn instrument<'c>(
 
     let mut emitter = emit::Emitter::new(module, id, fast_hooks, options)?;
     for (&function, operations) in functions.iter().zip(&operations) {
-        emitter.hook_function(function, operations);
+        let mut plan = plan::Plan::of(module, operations, options.optimised);
+        merging::predict(
+            &mut plan,
+            operations,
+            &merging::known_addresses(module, function, options.is_whole_program),
+        );
+        emitter.hook_function(function, operations, &plan);
     }
     let unit = emitter.finish()?;
+    if !options.optimised {
+        library_calls::hide_built_ins(module);
+    }
     mark(module, id);
     module.verify().context("the instrumented module does not verify; this is a bug in cudainstr")?;
     Ok(unit)

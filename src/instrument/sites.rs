@@ -37,7 +37,7 @@ pub struct SiteTable<'o> {
 impl<'o> SiteTable<'o> {
     pub fn new(id: u64, options: &'o Options) -> Self {
         SiteTable {
-            unit: Unit { id, has_stops: !options.optimised, ..Unit::default() },
+            unit: Unit { id, has_stops: !options.optimised, mode: Some(options.mode), ..Unit::default() },
             options,
             files: FxHashMap::default(),
             functions: FxHashMap::default(),
@@ -50,6 +50,7 @@ impl<'o> SiteTable<'o> {
         kind: SiteKind,
         function: Value,
         (location, approximate): (Option<Location>, bool),
+        layout: crate::model::Layout,
     ) -> u64 {
         let frames = match location {
             Some(location) => location.frames().map(|frame| self.intern(frame)).collect(),
@@ -63,7 +64,7 @@ impl<'o> SiteTable<'o> {
                 })]
             }
         };
-        self.unit.sites.push(Site { kind, frames, approximate });
+        self.unit.sites.push(Site { kind, frames, approximate, layout });
         self.unit.id + self.unit.sites.len() as u64 - 1
     }
 

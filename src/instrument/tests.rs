@@ -3,6 +3,8 @@ use crate::llvm::Context;
 use crate::model::{Op, SiteKind};
 
 const OPTIONS: Options = Options {
+    mode: Mode::Trace,
+    is_whole_program: true,
     optimised: true,
     stack_slots: false,
     library_directories: &[],

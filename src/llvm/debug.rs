@@ -92,6 +92,11 @@ impl<'c> Value<'c> {
             .then(|| Location::new(unsafe { LLVMInstructionGetDebugLoc(self.raw) }, self.context()))?
     }
 
+    /// Of an instruction.
+    pub fn set_location(self, location: Location<'c>) {
+        unsafe { LLVMInstructionSetDebugLoc(self.raw, location.raw) }
+    }
+
     /// Of a function: the line that declares it, if it has debug info.
     pub fn declared_at(self) -> Option<Location<'c>> {
         unsafe {

@@ -29,6 +29,10 @@ impl<'c> Type<'c> {
         unsafe { LLVMGetTypeKind(self.raw) == LLVMArrayTypeKind }
     }
 
+    pub fn is_struct(self) -> bool {
+        unsafe { LLVMGetTypeKind(self.raw) == LLVMStructTypeKind }
+    }
+
     pub fn is_integer(self) -> bool {
         unsafe { LLVMGetTypeKind(self.raw) == LLVMIntegerTypeKind }
     }
@@ -71,6 +75,31 @@ impl<'c> Module<'c> {
     /// The bytes that a store of this type writes.
     pub fn size_of(&self, ty: Type<'c>) -> u64 {
         unsafe { if LLVMTypeIsSized(ty.raw) != 0 { LLVMStoreSizeOfType(self.layout(), ty.raw) } else { 0 } }
+    }
+
+    /// The distance between an array's elements of this type.
+    pub fn stride_of(&self, ty: Type<'c>) -> u64 {
+        unsafe { LLVMABISizeOfType(self.layout(), ty.raw) }
+    }
+
+    /// Of a `getelementptr` that gives one pointer: the offsets of its struct fields, summed, and its other indices,
+    /// each with the type that it counts.
+    pub fn element_offsets(&self, pointer: Value<'c>) -> Option<(u64, Vec<(Value<'c>, Type<'c>)>)> {
+        pointer.ty().address_space()?;
+        let mut ty = Type::wrap(unsafe { LLVMGetGEPSourceElementType(pointer.raw) });
+        let (mut constant, mut indices) =
+            (0, Vec::from_iter(pointer.operands().nth(1).map(|index| (index, ty))));
+        for index in pointer.operands().skip(2) {
+            if ty.is_struct() {
+                let field = index.as_integer()? as u32;
+                constant += unsafe { LLVMOffsetOfElement(self.layout(), ty.raw, field) };
+                ty = Type::wrap(unsafe { LLVMStructGetTypeAtIndex(ty.raw, field) });
+            } else {
+                ty = Type::wrap(unsafe { LLVMGetElementType(ty.raw) });
+                indices.push((index, ty));
+            }
+        }
+        Some((constant, indices))
     }
 
     /// The members of a struct or array with their offsets, or None for any other type.

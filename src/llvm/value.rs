@@ -82,6 +82,10 @@ impl<'c> Value<'c> {
         unsafe { (LLVMGetIntTypeWidth(self.ty().raw) <= 64).then(|| LLVMConstIntGetZExtValue(integer.raw)) }
     }
 
+    pub fn as_signed(self) -> Option<i64> {
+        self.as_integer().map(|_| unsafe { LLVMConstIntGetSExtValue(self.raw) })
+    }
+
     /// The text and the constraints of inline assembly.
     pub fn as_assembly(self) -> Option<(String, String)> {
         self.step(LLVMIsAInlineAsm)?;
@@ -157,7 +161,7 @@ impl<'c> Value<'c> {
         unsafe { LLVMInstructionEraseFromParent(self.raw) }
     }
 
-    /// Of a load or store.
+    /// Of a load, a store or a variable.
     pub fn alignment(self) -> u64 {
         unsafe { LLVMGetAlignment(self.raw).max(1).into() }
     }
@@ -165,6 +169,16 @@ impl<'c> Value<'c> {
     /// Of a load or store: neither volatile nor atomic.
     pub fn is_plain(self) -> bool {
         unsafe { LLVMGetVolatile(self.raw) == 0 && LLVMIsAtomic(self.raw) == 0 }
+    }
+
+    /// Of an `add`.
+    pub fn cannot_wrap(self, as_signed: bool) -> bool {
+        unsafe { (if as_signed { LLVMGetNSW } else { LLVMGetNUW })(self.raw) != 0 }
+    }
+
+    /// Of an `or`: its operands share no bit, so it is a sum.
+    pub fn is_disjoint(self) -> bool {
+        unsafe { LLVMGetIsDisjoint(self.raw) != 0 }
     }
 
     /// Of an `alloca`.

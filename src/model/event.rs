@@ -21,6 +21,7 @@ pub enum Event {
         device: u32,
     },
     Copy(Transfer),
+    Counts(super::FunctionCounts),
     /// Something is missing from the recording.
     Gap {
         reason: String,
@@ -46,6 +47,8 @@ pub struct RunInfo {
     /// The program's own arguments.
     #[serde(default)]
     pub arguments: Vec<String>,
+    #[serde(default)]
+    pub(crate) mode: super::Mode,
 }
 
 impl RunInfo {

@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. No I/O.
 
+mod counts;
 mod event;
 mod request;
 mod stop;
@@ -7,6 +8,7 @@ mod unit;
 
 use std::path::Path;
 
+pub use counts::*;
 pub use event::*;
 pub use request::*;
 pub use stop::*;

@@ -58,6 +58,21 @@ impl Op {
     }
 }
 
+/// What code is instrumented for. The numbers are part of the shim's protocol.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Trace,
+    Profile,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        ["trace", "profile", "check"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
     /// A hash of the unit, so that separately compiled units get different numbers without a link step.
@@ -75,6 +90,12 @@ pub struct Unit {
     /// It is built with `-G`, and a debugger can stop at its accesses.
     #[serde(default)]
     pub has_stops: bool,
+    /// None if nothing in it is hooked, so that it suits every mode.
+    #[serde(default = "traced")]
+    pub mode: Option<Mode>,
+    /// For `profile`: each function's sites, by id. Functions are numbered from `id` too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counters: Vec<Vec<(u64, super::Cells)>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +125,8 @@ pub struct Site {
     /// The optimiser dropped the operation's own line, and this is a neighbour's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub approximate: bool,
+    #[serde(flatten)]
+    pub layout: Layout,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,6 +153,23 @@ pub struct Variable {
     pub name: String,
     /// None for `extern __shared__`, which each launch sizes.
     pub size: Option<u64>,
+}
+
+fn traced() -> Option<Mode> {
+    Some(Mode::Trace)
+}
+
+/// What the compiler knows of the memory that a site accesses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variable: Option<String>,
+    /// The size of the structs, if it indexes an array of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub struct_bytes: Option<u64>,
+    /// If ptxas merges it with its neighbours: the merged width for the first of them, and zero for the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged_size: Option<u32>,
 }
 
 impl SiteKind {

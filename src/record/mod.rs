@@ -1,6 +1,7 @@
 //! Starts a program and collects a recording from each of its processes that uses CUDA.
 
 mod checkpoint;
+mod counters;
 mod drain;
 mod images;
 mod ring;

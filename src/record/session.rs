@@ -27,8 +27,7 @@ pub struct Session<'s> {
     process: i32,
     writer: Arc<Writer>,
     images: Images<'s>,
-    /// The kernels' symbols of each unit that is in the recording.
-    units: FxHashMap<u64, Vec<String>>,
+    units: std::collections::BTreeMap<u64, Unit>,
     drains: FxHashMap<u64, Drain>,
     events: Vec<Event>,
     said_goodbye: bool,
@@ -68,6 +67,7 @@ impl<'s> Session<'s> {
             *launches.end(),
             settings.ring_slots.into(),
             settings.stops.is_some().into(),
+            settings.info.mode as u64,
         ];
         if let Err(error) = session.reply(&welcome).and_then(|()| session.read_messages())
             && !matches!(
@@ -77,7 +77,12 @@ impl<'s> Session<'s> {
         {
             session.add_gap(format!("recording stopped, because the link to the program failed: {error}"));
         } else if !session.said_goodbye && !session.drains.is_empty() {
-            session.add_gap("the program was killed or left without its exit handlers, so its last kernels may be cut short".into());
+            let loss = if settings.info.mode == Mode::Profile {
+                "its counters were not read"
+            } else {
+                "its last kernels may be cut short"
+            };
+            session.add_gap(format!("the program was killed or left without its exit handlers, so {loss}"));
         }
         session.flush();
         session.fatal
@@ -166,6 +171,18 @@ impl<'s> Session<'s> {
                 let symbol = Some(message.text()).filter(|symbol| !symbol.is_empty());
                 Event::Allocation(NewAllocation { device: device as u32, address, size, kind, symbol, at })
             }
+            (wire::COUNTS, &[kernel, owner, cells]) => {
+                let (_, unit) = self.units.range(..=owner).next_back().ok_or_else(malformed)?;
+                let counts = super::counters::decode(
+                    unit,
+                    kernel,
+                    owner,
+                    cells as usize,
+                    &listener::words(&message.text),
+                    self.settings.filters.spaces,
+                );
+                Event::Counts(counts.ok_or_else(malformed)?)
+            }
             (wire::FREE, &[address]) => Event::Free { address, at },
             (wire::COPY, &[direction, destination, source, bytes, stream]) => {
                 let direction = *wire::DIRECTIONS.get(direction as usize).ok_or_else(malformed)?;
@@ -193,14 +210,25 @@ impl<'s> Session<'s> {
         match embedded::read(&path, wanted) {
             Ok(found) => {
                 for embedded::Entry { unit, .. } in found {
-                    self.units.insert(unit.id, unit.kernels.clone());
-                    self.writer.write_events(&[Event::Unit(unit)]);
+                    self.units.insert(unit.id, unit.clone());
+                    self.writer.write_events(&[Event::Unit(Unit { counters: Vec::new(), ..unit })]);
                 }
             }
             Err(error) => self.add_gap(format!("{error:#}")),
         }
+        let wanted = self.settings.info.mode;
+        if let Some(other) = ids.iter().filter_map(|id| self.units.get(id)?.mode).find(|&mode| mode != wanted)
+        {
+            self.add_gap(format!(
+                "{} has code that is built with --mode {}, and is left out; build it with --mode {}",
+                path.display(),
+                other.name(),
+                wanted.name()
+            ));
+            return self.reply(&[]);
+        }
         let Some(pattern) = &self.settings.filters.kernel else { return self.reply(&[0]) };
-        let kernels = ids.iter().filter_map(|id| Some((*id..).zip(self.units.get(id)?))).flatten();
+        let kernels = ids.iter().filter_map(|id| Some((*id..).zip(&self.units.get(id)?.kernels))).flatten();
         let mut selected: Vec<_> =
             kernels.filter(|(_, symbol)| pattern.is_match(&short_name(symbol))).map(|(id, _)| id).collect();
         selected.sort_unstable();

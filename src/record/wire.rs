@@ -45,6 +45,7 @@ crate::toolchain::hook_sources::shared_constants! {
     GOODBYE: u32 = 11, "kGoodbye";
     FATAL: u32 = 12, "kFatal";
     DEBUGGER: u32 = 13, "kDebugger";
+    COUNTS: u32 = 14, "kCounts";
 }
 
 /// In the order of their numbers on the wire.

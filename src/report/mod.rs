@@ -3,7 +3,9 @@
 pub mod export;
 pub mod inspection;
 mod summary;
+mod tally;
 pub mod text;
 mod values;
+mod waste;
 
 pub use summary::Report;

@@ -1,11 +1,13 @@
 //! Sums a recording by source line. Serialised, this is the JSON report.
 
-use crate::model::{DeviceInfo, Op, Space};
+use super::tally::Entry;
+use crate::analysis::advice::{self, Advice};
+use crate::analysis::costs;
+use crate::model::{DeviceInfo, Mode, Op, Sample, Space, Totals};
 use crate::trace::{Recording, SiteInfo, SourceLocation};
-use rustc_hash::FxHashMap;
 use serde::Serialize;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 
 #[derive(Serialize)]
 pub struct Report<'r> {
@@ -14,7 +16,8 @@ pub struct Report<'r> {
     pub complete: bool,
     pub missing: Vec<String>,
     pub filters: &'r [String],
-    pub launches: usize,
+    pub mode: Mode,
+    pub launches: u64,
     pub lines: Vec<Line<'r>>,
     /// Recordings made by `run` hold none.
     findings: [(); 0],
@@ -29,12 +32,62 @@ pub struct Line<'r> {
     pub kernel: &'r str,
     pub space: Space,
     pub op: Op,
-    pub requests: u64,
-    pub accesses: u64,
+    #[serde(flatten)]
+    pub totals: Figures,
     pub bytes: u64,
+    /// The excess, in bytes. All traffic to local memory counts as waste.
+    pub wasted_bytes: u64,
+    pub advice: Option<Advice>,
     pub text: Option<&'r str>,
     pub approximate: bool,
     chains: BTreeSet<&'r [SourceLocation]>,
+    /// These are of the site that wastes most.
+    pub column: u32,
+    pub sample: Option<Sample>,
+    pub size: u32,
+    #[serde(skip)]
+    pub source: Option<&'r str>,
+}
+
+/// Totals that are serialised under the names which their space gives them.
+#[derive(Clone, Copy)]
+pub struct Figures(Space, Totals);
+
+impl std::ops::Deref for Figures {
+    type Target = Totals;
+
+    fn deref(&self) -> &Totals {
+        &self.1
+    }
+}
+
+impl Serialize for Figures {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let [actual, ideal] = if self.0 == Space::Shared {
+            ["wavefronts", "ideal_wavefronts"]
+        } else {
+            ["sectors", "ideal_sectors"]
+        };
+        let fields = [
+            ("requests", self.requests),
+            ("accesses", self.accesses),
+            (actual, self.actual),
+            (ideal, self.ideal),
+        ];
+        serializer.collect_map(fields.into_iter().take(if costs::unit_bytes(self.0).is_some() {
+            4
+        } else {
+            2
+        }))
+    }
+}
+
+fn wasted_bytes(space: Space, totals: &Totals) -> u64 {
+    costs::unit_bytes(space).unwrap_or(0).saturating_mul(if space == Space::Local {
+        totals.actual
+    } else {
+        totals.excess()
+    })
 }
 
 #[derive(Serialize)]
@@ -45,50 +98,51 @@ pub struct Uninstrumented<'r> {
     pub requests: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Counts {
-    requests: u64,
-    accesses: u64,
-}
-
-/// By kernel, site and space.
-type Tally<'r> = FxHashMap<(&'r str, usize, Space), Counts>;
-
 impl<'r> Report<'r> {
     pub fn of(recording: &'r Recording) -> Self {
         let mut lines = BTreeMap::new();
         let mut unknown: BTreeMap<_, u64> =
             recording.sites().iter().filter_map(unknown_key).map(|key| (key, 0)).collect();
-        let tallies = crate::parallel::fold(recording.frame_count(), |tally, frame| {
-            tally_frame(recording, frame, tally)
+        // A line takes its advice from the first of its sites.
+        let mut tally = Vec::from_iter(super::tally::of(recording));
+        tally.sort_by_key(|&((_, site, space), ref entry)| {
+            (Reverse(wasted_bytes(space, &entry.totals)), Reverse(entry.totals.actual), site)
         });
-        for ((kernel, site, space), counts) in tallies.into_iter().flatten() {
+        for ((kernel, site, space), Entry { totals, sample, .. }) in tally {
             let site = &recording.sites()[site];
             if let Some(key) = unknown_key(site) {
-                *unknown.entry(key).or_default() += counts.requests;
+                *unknown.entry(key).or_default() += totals.requests;
             }
             let (Some(op), file, line) = (site.op, &*site.location.file, site.location.line) else {
                 continue;
             };
             let row = lines.entry((file, line, kernel, space, op)).or_insert_with(|| {
-                let text = recording.source_line(file, line).map(str::trim);
+                let (source, size) = (recording.source_line(file, line), site.cost_size());
+                let sample = sample.filter(|_| wasted_bytes(space, &totals) > 0);
                 Line {
                     file,
                     line,
                     kernel,
                     space,
                     op,
-                    requests: 0,
-                    accesses: 0,
+                    totals: Figures(space, Totals::default()),
                     bytes: 0,
-                    text,
+                    wasted_bytes: 0,
+                    advice: sample
+                        .as_ref()
+                        .and_then(|sample| advice::explain(space, op, size, &site.layout, sample)),
+                    text: source.map(str::trim),
                     approximate: false,
                     chains: BTreeSet::new(),
+                    column: site.location.column,
+                    sample,
+                    size,
+                    source,
                 }
             });
-            row.requests += counts.requests;
-            row.accesses += counts.accesses;
-            row.bytes = row.bytes.saturating_add(counts.accesses.saturating_mul(site.size.into()));
+            row.totals.1 += totals;
+            row.bytes = row.bytes.saturating_add(totals.accesses.saturating_mul(site.size.into()));
+            row.wasted_bytes = wasted_bytes(space, &row.totals);
             row.approximate |= site.approximate;
             row.chains.insert(&site.chain);
         }
@@ -106,7 +160,8 @@ impl<'r> Report<'r> {
             complete: missing.is_empty(),
             missing,
             filters: &info.filters,
-            launches: recording.launches().iter().filter(|launch| launch.recorded).count(),
+            mode: info.mode,
+            launches: recording.recorded_launches(),
             lines: lines.into_values().collect(),
             findings: [],
             faults: if recording.has_fault() { crate::query::strays(recording) } else { Vec::new() },
@@ -119,24 +174,4 @@ pub const UNINSTRUMENTED_RAN: &str = "operations ran that are not instrumented, 
 
 fn unknown_key(site: &SiteInfo) -> Option<(&str, u32, &str)> {
     Some((&site.location.file, site.location.line, site.reason.as_deref()?))
-}
-
-fn tally_frame<'r>(recording: &'r Recording, frame: usize, tally: &mut Tally<'r>) {
-    // Counting by the frame's own numbers keeps hashing out of the loop.
-    let mut by_origin: Vec<Option<(_, Counts)>> = Vec::new();
-    let Ok(()) = recording.read_frame::<Infallible>(frame, |access| {
-        if by_origin.len() <= access.origin_number {
-            by_origin.resize(access.origin_number + 1, None);
-        }
-        let key = || ((&*access.launch.kernel, access.site.id, access.space()), Counts::default());
-        let (_, counts) = by_origin[access.origin_number].get_or_insert_with(key);
-        counts.requests += 1;
-        counts.accesses += u64::from(access.mask().count_ones());
-        Ok(())
-    });
-    for (key, counts) in by_origin.into_iter().flatten() {
-        let total = tally.entry(key).or_default();
-        total.requests += counts.requests;
-        total.accesses += counts.accesses;
-    }
 }

@@ -5,32 +5,45 @@ use crate::words::{counted, place, printable, table};
 use indicatif::HumanCount;
 use std::io::{self, Write};
 
-const HEADINGS: [&str; 8] = ["line", "kernel", "space", "op", ">requests", ">accesses", ">bytes", "source"];
+const HEADINGS: [&str; 10] =
+    ["line", "kernel", "space", "op", ">requests", ">accesses", ">bytes", ">cost", ">ideal", "source"];
 const KERNEL_WIDTH: usize = 32;
 const SOURCE_WIDTH: usize = 72;
 
-/// Shows at most `most_rows` rows of the table, the busiest, in source order.
-pub fn write(report: &Report, most_rows: usize, out: &mut dyn Write) -> io::Result<()> {
-    let requests = report.lines.iter().map(|line| line.requests).sum();
+/// The most that is shown.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    /// Of the table: the busiest, in source order.
+    pub rows: usize,
+    pub wasteful_lines: usize,
+}
+
+impl Extent {
+    pub const WHOLE: Extent = Extent { rows: usize::MAX, wasteful_lines: usize::MAX };
+}
+
+pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result<()> {
+    let requests = report.lines.iter().map(|line| line.totals.requests).sum();
     let device = printable(&report.device.name, usize::MAX)
         + if report.device.simulated { " (simulated)" } else { "" };
     write!(
         out,
         "{} in {} on {device}",
         counted(requests, "request", "requests"),
-        counted(report.launches as u64, "launch", "launches")
+        counted(report.launches, "launch", "launches")
     )?;
     if !report.filters.is_empty() {
         write!(out, ", with {}", printable(&report.filters.join(" "), usize::MAX))?;
     }
     writeln!(out)?;
-    write_table(&busiest(&report.lines, most_rows), out)?;
-    if let Some(hidden @ 1..) = report.lines.len().checked_sub(most_rows) {
+    write_table(&busiest(&report.lines, extent.rows), out)?;
+    if let Some(hidden @ 1..) = report.lines.len().checked_sub(extent.rows).filter(|_| extent.rows > 0) {
         writeln!(out, "and {hidden} quieter rows, which `cudainstr report` shows")?;
     }
-    if report.lines.iter().any(|line| line.approximate) {
+    if extent.rows > 0 && report.lines.iter().any(|line| line.approximate) {
         writeln!(out, "\n~ includes an access whose line the optimiser dropped; -G gives exact lines")?;
     }
+    super::waste::write(report, extent.wasteful_lines, out)?;
     write_uninstrumented(report, out)?;
     write_strays(report, out)?;
     if !report.complete {
@@ -41,7 +54,7 @@ pub fn write(report: &Report, most_rows: usize, out: &mut dyn Write) -> io::Resu
 
 fn busiest<'a>(lines: &'a [Line<'a>], most: usize) -> Vec<&'a Line<'a>> {
     let mut order: Vec<_> = (0..lines.len()).collect();
-    order.sort_by_key(|&index| std::cmp::Reverse(lines[index].requests));
+    order.sort_by_key(|&index| std::cmp::Reverse(lines[index].totals.requests));
     order.truncate(most);
     order.sort_unstable();
     order.into_iter().map(|index| &lines[index]).collect()
@@ -54,8 +67,10 @@ fn write_table(lines: &[&Line], out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Vec::new();
     for (index, line) in lines.iter().enumerate() {
         let repeats = index > 0 && (lines[index - 1].file, lines[index - 1].line) == (line.file, line.line);
-        let [requests, accesses, bytes] =
-            [line.requests, line.accesses, line.bytes].map(|count| HumanCount(count).to_string());
+        let [requests, accesses, bytes] = [line.totals.requests, line.totals.accesses, line.bytes]
+            .map(|count| HumanCount(count).to_string());
+        let [cost, ideal] = [line.totals.actual, line.totals.ideal]
+            .map(|count| if count == 0 { "-".into() } else { HumanCount(count).to_string() });
         let source = line.text.filter(|_| !repeats).unwrap_or_default();
         rows.push(vec![
             place(line.file, line.line) + if line.approximate { "~" } else { "" },
@@ -65,6 +80,8 @@ fn write_table(lines: &[&Line], out: &mut dyn Write) -> io::Result<()> {
             requests,
             accesses,
             bytes,
+            cost,
+            ideal,
             printable(source, SOURCE_WIDTH),
         ]);
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 pub const MAGIC: &[u8; 8] = b"CITRACE\0";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const FILE_HEADER_BYTES: u64 = 12;
 pub const HEADER_BYTES: usize = 20;
 

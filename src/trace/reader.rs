@@ -26,6 +26,8 @@ pub struct Recording {
     /// By launch.
     variables: FxHashMap<usize, Vec<VariablePlace>>,
     frames: Vec<Header>,
+    /// By `profile`, with the name of each one's kernel.
+    counts: Vec<(String, FunctionCounts)>,
     gaps: Mutex<BTreeSet<String>>,
 }
 
@@ -83,6 +85,7 @@ impl Recording {
         ) = Default::default();
         let mut recording = Recording {
             file,
+            counts: Vec::new(),
             info,
             catalog,
             launches,
@@ -172,6 +175,25 @@ impl Recording {
     pub(crate) fn launch_of_running_grid(&self, number: u32) -> Option<&Launch> {
         let exact = self.launch_of_grid.iter().filter(|((_, key), _)| *key == number).max();
         exact.or(self.launch_of_grid.iter().max_by_key(|&(_, id)| id)).map(|(_, &id)| &self.launches[id])
+    }
+
+    /// What `profile` summed, by kernel and site.
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&str, &SiteInfo, &SiteCounts)> {
+        let rows =
+            self.counts.iter().flat_map(|(kernel, counts)| counts.sites.iter().map(move |row| (kernel, row)));
+        let is_whole = |row: &SiteCounts| {
+            row.sample.as_ref().is_none_or(|sample| {
+                sample.mask != 0 && sample.addresses.len() == sample.mask.count_ones() as usize
+            })
+        };
+        rows.filter(move |(_, row)| is_whole(row)).filter_map(|(kernel, row)| {
+            Some((&kernel[..], &self.catalog.sites[*self.catalog.site_indices.get(&row.site)?], row))
+        })
+    }
+
+    pub(crate) fn recorded_launches(&self) -> u64 {
+        let traced = self.launches.iter().filter(|launch| launch.recorded).count() as u64;
+        self.counts.iter().fold(traced, |sum, (_, counts)| sum.saturating_add(counts.launches))
     }
 
     pub(crate) fn has_fault(&self) -> bool {
@@ -317,6 +339,14 @@ impl Recording {
                     destination_allocation,
                     source_allocation,
                 });
+            }
+            Event::Counts(counts) => {
+                let kernel = self
+                    .catalog
+                    .kernels
+                    .get(&counts.kernel)
+                    .map_or("<unknown kernel>".into(), |symbol| short_name(symbol));
+                self.counts.push((kernel, counts));
             }
             Event::Gap { reason } => self.add_gap(reason),
             Event::End { requests } => pending.declared_requests = Some(requests),

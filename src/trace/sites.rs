@@ -35,6 +35,7 @@ pub struct SiteInfo {
     pub chain: Vec<SourceLocation>,
     /// The optimiser dropped the operation's line, and `location` is a neighbour's.
     pub approximate: bool,
+    pub(crate) layout: crate::model::Layout,
     pub(crate) has_values: bool,
     /// If this is no operation but carries values: whose, and which word of them.
     pub(crate) value_of: Option<(usize, u32)>,
@@ -53,6 +54,11 @@ pub(super) struct Catalog {
 }
 
 impl SiteInfo {
+    /// The width that its cost follows from.
+    pub(crate) fn cost_size(&self) -> u32 {
+        self.layout.merged_size.unwrap_or(self.size)
+    }
+
     /// False for the sites that exist only for cudainstr's own bookkeeping.
     pub(crate) fn is_shown(&self) -> bool {
         self.op.is_some() || self.reason.is_some()
@@ -105,6 +111,7 @@ impl Catalog {
                 owner.has_values = true;
             }
             self.sites.push(SiteInfo {
+                layout: site.layout.clone(),
                 has_values: false,
                 value_of,
                 id,

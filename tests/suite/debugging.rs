@@ -144,8 +144,8 @@ fn no_line_or_variable_is_lost(sandbox: &Sandbox) {
         Outcome::of(sandbox.plain_clang().args(flags).arg(repository(source))).exits(0);
         plain.extend(debug_facts(&inspect(sandbox, "plain.cubin")));
     }
-    // Library functions that access memory are inlined, and their lines and variables move with them.
-    plain.retain(|fact| !fact.contains("tomicAdd"));
+    // The compiler's built-in functions are given the line that uses them.
+    plain.retain(|fact| !fact.contains("tomicAdd") && !fact.contains("__clang_cuda"));
     let in_source = [
         "y",
         "weight",
@@ -367,7 +367,7 @@ fn a_recorded_access_is_reached(sandbox: &Sandbox) {
         print i => = 104
         print round => = 1
         continue => total<<< & @total
-        backtrace => total & !tomicAdd
+        backtrace => #0  & total & !#1
         print value => = 578
         print threadIdx.x => = 99
         continue => sum 63040 & never reached: Stop 3",

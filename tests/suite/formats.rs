@@ -24,17 +24,22 @@ fn validate<'v>(schema: &str, values: impl IntoIterator<Item = &'v Value>) {
     }
 }
 
-/// Checks every form of `t.citrace`, and returns its report.
-pub fn check_schemas(sandbox: &Sandbox) -> Value {
+/// Returns the report of `t.citrace`.
+pub fn check_report_schema(sandbox: &Sandbox) -> Value {
     let report =
         serde_json::from_str(&sandbox.cudainstr("report t.citrace --format json").exits(0).stdout).unwrap();
+    validate("report", [&report]);
+    report
+}
+
+/// Checks every form of `t.citrace`, and returns its report.
+pub fn check_schemas(sandbox: &Sandbox) -> Value {
     let lines = sandbox.cudainstr("export t.citrace --format jsonl").exits(0).stdout;
     let objects: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let document = sandbox.export();
-    validate("report", [&report]);
     validate("trace", objects.iter().chain([&document]));
     assert!(objects.iter().filter(|object| object["type"] == "access").eq(list(&document["accesses"])));
-    report
+    check_report_schema(sandbox)
 }
 
 fn outputs_follow_the_schemas(sandbox: &Sandbox) {

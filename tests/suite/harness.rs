@@ -174,9 +174,14 @@ impl Sandbox {
     /// `run` on a program of the repository, writing `t.citrace` and `report.json`. It starts in the
     /// repository, so that the tests share builds.
     pub fn tracing(&self, line: &str) -> Command {
+        self.recording("run", line)
+    }
+
+    /// The same, for any command that records.
+    pub fn recording(&self, command: &str, line: &str) -> Command {
         let outputs = ["t.citrace", "report.json"]
             .map(|name| shlex::try_quote(self.path(name).to_str().unwrap()).unwrap().into_owned());
-        let mut command = self.command(&format!("run -o {} --json {} {line}", outputs[0], outputs[1]));
+        let mut command = self.command(&format!("{command} -o {} --json {} {line}", outputs[0], outputs[1]));
         command.current_dir(repository("."));
         command
     }

@@ -8,6 +8,7 @@ mod debugging;
 mod diagnosis;
 mod formats;
 mod harness;
+mod profiling;
 mod programs;
 mod projects;
 mod recording;
@@ -21,6 +22,7 @@ fn main() {
         debugging::add,
         diagnosis::add,
         formats::add,
+        profiling::add,
         projects::add,
         recording::add,
     ] {

@@ -63,7 +63,7 @@ fn expected_rows(file: &Path, level: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_same_lines<T: PartialEq + std::fmt::Debug>(found: &[T], expected: &[T]) {
+pub fn assert_same_lines<T: PartialEq + std::fmt::Debug>(found: &[T], expected: &[T]) {
     let (missing, unexpected): (Vec<_>, Vec<_>) = (
         expected.iter().filter(|row| !found.contains(row)).collect(),
         found.iter().filter(|row| !expected.contains(row)).collect(),

@@ -1,17 +1,21 @@
-//! Inserts the hook calls. `hooks/device/fast.cu` and `library.cu` define what they call.
+//! Inserts the hook calls. Each mode has a file, and this one has what they share.
+
+mod profile;
+mod trace;
 
 use super::access::{Access, Address, Effect, Operation};
+use super::plan::{Plan, Step};
 use super::pointer::{self, GENERIC, Target};
 use super::sites::{self, SiteTable};
-use super::{MAX_REGISTERS, Options, variables};
+use super::{MAX_REGISTERS, Options};
 use crate::llvm::{Builder, Location, Module, Opcode, Type, Value};
-use crate::model::{SiteKind, Space, Unit, place_key};
+use crate::model::{Mode, SiteKind, Space, Unit, place_key};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-/// Past this many sites in a function, hooks are called rather than inlined: ptxas's time grows faster than
+/// Past this many hooks in a function, they are called rather than inlined: ptxas's time grows faster than
 /// the code, and such a kernel waits for the ring, not for the calls.
-const MOST_INLINED_SITES: usize = 48;
+const MOST_INLINED_HOOKS: usize = 48;
 
 /// Tells the inlinable copy of a hook from the library's, which has the plain name.
 const INLINE_SUFFIX: &str = "_inline";
@@ -64,70 +68,38 @@ impl<'m, 'c> Emitter<'m, 'c> {
         Ok(self.table.unit)
     }
 
-    pub fn hook_function(&mut self, function: Value<'c>, operations: &[Operation<'c>]) {
+    pub fn hook_function(&mut self, function: Value<'c>, operations: &[Operation<'c>], plan: &Plan<'c>) {
         withdraw_promises(function);
         self.table.unit.definitions.extend((!function.is_kernel()).then(|| function.name()));
-        let variables = variables::reached_by(function);
-        if operations.is_empty() && variables.is_empty() && !function.is_kernel() {
-            return;
-        }
-        self.inlining = operations.len() <= MOST_INLINED_SITES;
         // Stack slots stay first, so that they remain static once an inlined hook has split the block.
         let Some(start) = function.instructions().find(|first| first.opcode() != Some(Opcode::LLVMAlloca))
         else {
             return;
         };
         let builder = Builder::before(self.module, start, function.declared_at());
-        let token = self.enter(&builder, function);
-        for variable in variables {
-            self.announce(&builder, token, variable);
-        }
-        for operation in operations {
-            self.hook_operation(token, operation);
+        match self.options.mode {
+            Mode::Trace => self.trace_function(&builder, function, operations, plan),
+            _ if operations.is_empty() && !function.is_kernel() => {}
+            Mode::Profile => self.profile_function(&builder, function, operations, plan),
         }
     }
 
-    fn enter(&mut self, builder: &Builder<'_, 'c>, function: Value<'c>) -> Value<'c> {
-        let token_type = self.module.int(64);
-        if !function.is_kernel() {
-            return self.call(builder, "enter_function", token_type, &[]);
-        }
+    /// Returns the kernel's id.
+    fn add_kernel(&mut self, kernel: Value<'c>) -> u64 {
         let bounded = ["nvvm.maxntid", "nvvm.reqntid", "nvvm.maxnreg"]
             .iter()
-            .any(|name| function.string_attribute(name).is_some());
+            .any(|name| kernel.string_attribute(name).is_some());
         if self.options.limit_registers && !bounded {
-            function.set_string_attribute("nvvm.maxnreg", &MAX_REGISTERS.to_string());
+            kernel.set_string_attribute("nvvm.maxnreg", &MAX_REGISTERS.to_string());
         }
         let unit = &mut self.table.unit;
-        let id = unit.id + unit.kernels.len() as u64;
-        unit.kernels.push(function.name());
-        self.call(builder, "enter_kernel", token_type, &[self.long(id)])
+        unit.kernels.push(kernel.name());
+        unit.id + unit.kernels.len() as u64 - 1
     }
 
-    fn announce(&mut self, builder: &Builder<'_, 'c>, token: Value<'c>, variable: Value<'c>) {
-        let (module, unit) = (self.module, &mut self.table.unit);
-        let (id, announced) = *self.variables.entry(variable).or_insert_with(|| {
-            let id = unit.id + unit.variables.len() as u64;
-            unit.variables.push(variables::describe(module, variable));
-            let announced =
-                module.add_global(&format!("__cudainstr_announced_{id:x}"), module.int(32).constant(0));
-            announced.make_internal();
-            (id, announced)
-        });
-        let space = pointer::space_of(variable).unwrap_or(Space::Global);
-        let address = self.address_in(builder, variable, space);
-        let announced = builder.to_pointer(announced, module.pointer(GENERIC));
-        self.call(
-            builder,
-            "variable",
-            module.void(),
-            &[token, self.long(id), self.word(space as u32), address, announced],
-        );
-    }
-
-    fn hook_operation(&mut self, token: Value<'c>, operation: &Operation<'c>) {
+    /// Inserts what every mode has before an operation, and returns its site's id.
+    fn add_site(&mut self, operation: &Operation<'c>, step: &Step<'c>) -> u64 {
         let place = sites::locate(operation.instruction);
-        let builder = Builder::before(self.module, operation.instruction, place.0);
         let kind = match &operation.effect {
             Effect::Access(access) => SiteKind::Access {
                 op: access.op,
@@ -137,55 +109,14 @@ impl<'m, 'c> Emitter<'m, 'c> {
             Effect::Call { symbol } => SiteKind::Call { symbol: symbol.clone() },
             Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
         };
-        let site = self.table.add(kind, operation.instruction.function(), place);
-        match &operation.effect {
-            Effect::Access(access) => {
-                if !self.options.optimised {
-                    self.offer_stop(operation.instruction, place.0, access);
-                }
-                self.call_users_hook(&builder, access);
-                self.hook_access(&builder, token, self.long(site), access);
-                if self.options.values {
-                    self.hook_value(token, operation.instruction, site, access);
-                }
+        let site = self.table.add(kind, operation.instruction.function(), place, step.layout.clone());
+        if let Some(access) = operation.access() {
+            if !self.options.optimised && self.options.mode != Mode::Profile {
+                self.offer_stop(operation.instruction, place.0, access);
             }
-            Effect::Unknown { .. } | Effect::Call { .. } => {
-                _ = self.call(&builder, "unknown", self.module.void(), &[token, self.long(site)])
-            }
+            self.call_users_hook(&Builder::before(self.module, operation.instruction, place.0), access);
         }
-    }
-
-    /// Records what a store wrote, or what a load or an atomic read. Copies and assembly have no such value at hand.
-    fn hook_value(
-        &mut self,
-        token: Value<'c>,
-        instruction: Value<'c>,
-        site: u64,
-        access: &Access<'c>,
-    ) -> Option<()> {
-        let (Address::Pointer { offset, .. }, 1..=16) = (&access.address, access.size) else { return None };
-        let place = sites::locate(instruction);
-        let builder = Builder::before(self.module, instruction.next()?, place.0);
-        let bits = builder.to_bits(match instruction.opcode()? {
-            Opcode::LLVMStore => instruction.operand(0),
-            Opcode::LLVMLoad | Opcode::LLVMAtomicRMW => instruction,
-            Opcode::LLVMAtomicCmpXchg => builder.first_member(instruction),
-            _ => return None,
-        })?;
-        for word in 0..access.size.div_ceil(8) {
-            let shifted = builder.arithmetic(
-                Opcode::LLVMLShr,
-                [bits, bits.ty().constant(*offset as u64 * 8 + u64::from(word) * 64)],
-            );
-            let value = builder.to_integer(builder.to_integer(shifted, access.size.min(8) * 8), 64);
-            let carrier = self.table.add(
-                SiteKind::Value { of: (site - self.table.unit.id) as u32, word },
-                instruction.function(),
-                place,
-            );
-            self.call(&builder, "value", self.module.void(), &[token, self.long(carrier), value]);
-        }
-        Some(())
+        site
     }
 
     /// For the site that was added last. `hooks/include/cudainstr.h` defines what is called.
@@ -246,35 +177,6 @@ impl<'m, 'c> Emitter<'m, 'c> {
             Address::Computed(address) => address.build(self.module, builder),
             Address::Unknown => self.long(0),
         }
-    }
-
-    fn hook_access(&self, builder: &Builder<'_, 'c>, token: Value<'c>, site: Value<'c>, access: &Access<'c>) {
-        let void = self.module.void();
-        let build = |term: &super::term::Term<'c>| term.build(self.module, builder);
-        // A token of zero records nothing.
-        let token = access
-            .only_if
-            .iter()
-            .fold(token, |token, holds| builder.arithmetic(Opcode::LLVMMul, [token, build(holds)]));
-        let pointer = self.build_address(builder, access);
-        if let (Target::Known(space), None) = (access.target, access.length) {
-            let address = self.address_in(builder, pointer, space);
-            self.call(builder, "access", void, &[token, site, self.word(space as u32), address]);
-            return;
-        }
-        let common = [
-            token,
-            site,
-            self.word(access.target.spaces()),
-            builder.to_pointer(pointer, self.module.pointer(GENERIC)),
-        ];
-        match access.length {
-            None => self.call(builder, "generic", void, &common),
-            Some(length) => {
-                let extent = [builder.to_integer(length, 64), self.word(access.size)];
-                self.call(builder, "range", void, &[&common[..], &extent].concat())
-            }
-        };
     }
 
     fn address_in(&self, builder: &Builder<'_, 'c>, pointer: Value<'c>, space: Space) -> Value<'c> {

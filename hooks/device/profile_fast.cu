@@ -1,0 +1,85 @@
+// The hooks of `profile` that are inlined. A token is the address of this warp's copy of the
+// function's cells, or zero if nothing is counted. ../counters.h has the layout.
+#pragma once
+#include "costs.h"
+
+using namespace cudainstr;
+
+extern "C" {
+CUDAINSTR_DEVICE u64 __cudainstr_find_counters(u64 kernel, u64 owner, u32 cells, u64 *remembered);
+CUDAINSTR_DEVICE void __cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank,
+                                               u64 address);
+}
+
+// Unlike an atomic that returns a value, this makes ptxas emit no YIELD.
+CUDAINSTR_INLINE void add(u64 counter, u64 amount) {
+  asm volatile("red.global.add.u64 [%0], %1;" : : "l"(counter), "l"(amount));
+}
+
+#define FIELD(token, cell, name) ((token) + (cell) * sizeof(Cell) + __builtin_offsetof(Cell, name))
+
+CUDAINSTR_INLINE u64 own_copy(u64 place, u32 cells) {
+  u32 copy = __nvvm_read_ptx_sreg_smid() + __nvvm_read_ptx_sreg_warpid() * 139;
+  return (place & -kMostCopies) + (copy & u32(place) % kMostCopies) * u32(copy_bytes(cells));
+}
+
+CUDAINSTR_INLINE bool is_first_of(u32 lanes) { return !(lanes & __nvvm_read_ptx_sreg_lanemask_lt()); }
+
+CUDAINSTR_INLINE bool is_first_in_grid() {
+  return !(__nvvm_read_ptx_sreg_tid_x() | __nvvm_read_ptx_sreg_tid_y() | __nvvm_read_ptx_sreg_tid_z() |
+           __nvvm_read_ptx_sreg_ctaid_x() | __nvvm_read_ptx_sreg_ctaid_y() | __nvvm_read_ptx_sreg_ctaid_z());
+}
+
+// Local memory is worth a remark even where its pattern wastes nothing.
+CUDAINSTR_INLINE void sample_if_worse(u64 token, u32 cell, u32 cells, u32 lanes, u32 space, u32 excess,
+                                      u64 address) {
+  u32 rank = excess + (space == kLocal);
+  if (rank && rank > in_global((u32 *)(token + ranks_offset(cells)))[cell])
+    __cudainstr_offer_sample(token, cell, cells, lanes, rank, address);
+}
+
+// `remembered` is set only if no filter applies, so that the usual start is one load.
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_kernel_counters(u64 kernel, u64 owner, u32 cells,
+                                                            u64 *remembered) {
+  u32 lanes = __nvvm_activemask();
+  u64 place = *in_global(remembered);
+  if (__builtin_expect(__nvvm_vote_any_sync(lanes, !place), 0))
+    return __cudainstr_find_counters(kernel, owner, cells, remembered);
+  u64 token = own_copy(place, cells);
+  if (is_first_in_grid()) add(token, 1);
+  return token;
+}
+
+// Returns the lanes of the stretch.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_count_execution(u64 token, u32 cell) {
+  u32 lanes = __nvvm_activemask();
+  if (token && is_first_of(lanes)) {
+    add(FIELD(token, cell, requests), 1);
+    if (~lanes) add(FIELD(token, cell, lanes), __builtin_popcount(lanes) - 32);
+  }
+  return lanes;
+}
+
+// A quick test for the commonest requests that cost what a packed, whole warp does.
+CUDAINSTR_INLINE bool is_plainly_usual(u32 lanes, u32 space, u32 op, u32 size, u64 address) {
+  if (space == kShared && size <= 4 && op != kAtomic) {
+    u32 row = from_lane(lanes, u32(address), first_lane(lanes)) & ~3;
+    return __nvvm_vote_all_sync(lanes, u32(address) - row < 128);
+  }
+  if (space != kGlobal || size > 16 || ~lanes) return false;
+  u64 start = address - lane_id() * size;
+  return __nvvm_vote_all_sync(~0u, start == (from_lane(~0u, start, 0) & ~31ull));
+}
+
+extern "C" CUDAINSTR_DEVICE void __cudainstr_count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
+                                                        u32 size, u32 lanes, u64 address) {
+  int usual = packed_cost(space, size, 32);
+  if (__builtin_expect(is_plainly_usual(lanes, space, op, size, address), 1) || !token) return;
+  int actual = actual_cost(lanes, space, op, size, address);
+  int ideal = __builtin_elementwise_min(actual, int(packed_cost(space, size, __builtin_popcount(lanes))));
+  if (is_first_of(lanes)) {
+    if (actual != ideal) add(FIELD(token, cell, excess), actual - ideal);
+    if (ideal != usual) add(FIELD(token, cell, ideal), ideal - usual);
+  }
+  sample_if_worse(token, cell, cells, lanes, space, actual - ideal, address);
+}

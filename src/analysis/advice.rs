@@ -1,0 +1,160 @@
+//! Names the pattern of a wasteful request, and the cure that fits it.
+
+use super::costs::{self, Cost, SECTOR_BYTES, WAVEFRONT_BYTES};
+use crate::model::{Layout, Op, Sample, Space, lanes};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Advice {
+    /// A word for scripts.
+    pub kind: &'static str,
+    pub pattern: String,
+    pub cure: String,
+}
+
+fn advice(kind: &'static str, pattern: String, cure: impl Into<String>) -> Advice {
+    Advice { kind, pattern, cure: cure.into() }
+}
+
+struct Case<'s> {
+    sample: &'s Sample,
+    op: Op,
+    size: u32,
+    layout: &'s Layout,
+    cost: Cost,
+    /// The distance from lane to lane, if most lanes keep to one.
+    step: Option<u64>,
+}
+
+/// None if the request wastes nothing.
+pub fn explain(space: Space, op: Op, size: u32, layout: &Layout, sample: &Sample) -> Option<Advice> {
+    let cost = costs::of(space, op, size, sample.mask, &sample.addresses);
+    let case = Case { sample, op, size, layout, cost, step: usual_step(sample) };
+    match space {
+        Space::Local => Some(advice(
+            "local-array",
+            "an array is kept in local memory, since it is indexed at run time or its address is passed on"
+                .into(),
+            "index it only by constants, as in a fully unrolled loop, so that it stays in registers; or move it to shared memory",
+        )),
+        _ if cost.actual == cost.ideal => None,
+        Space::Shared => Some(case.in_shared()),
+        _ => Some(case.in_global()),
+    }
+}
+
+fn usual_step(sample: &Sample) -> Option<u64> {
+    let by_lane: Vec<_> = lanes(sample.mask).zip(&sample.addresses).collect();
+    let mut votes: BTreeMap<u64, usize> = BTreeMap::new();
+    for pair in by_lane.windows(2).filter(|pair| pair[0].1 != pair[1].1) {
+        *votes.entry(pair[1].1.abs_diff(*pair[0].1) / (pair[1].0 - pair[0].0) as u64).or_default() += 1;
+    }
+    let all: usize = votes.values().sum();
+    votes.into_iter().find(|&(_, count)| 2 * count > all).map(|(step, _)| step)
+}
+
+impl Case<'_> {
+    fn cost_if(&self, space: Space, moved: impl Fn(u64) -> u64) -> Cost {
+        costs::of(
+            space,
+            self.op,
+            self.size,
+            self.sample.mask,
+            &Vec::from_iter(self.sample.addresses.iter().copied().map(moved)),
+        )
+    }
+
+    fn lowest(&self) -> u64 {
+        self.sample.addresses.iter().copied().min().unwrap_or(0)
+    }
+
+    fn one_field(&self) -> Option<Advice> {
+        let (size, step) = (
+            self.size,
+            self.step.filter(|&step| Some(step) == self.layout.struct_bytes && step > self.size.into())?,
+        );
+        Some(advice(
+            "array-of-structs",
+            format!("each lane takes {size} bytes of its own {step}-byte struct"),
+            "keep each field in an array of its own",
+        ))
+    }
+
+    fn idle_lanes(&self) -> Option<Advice> {
+        let packed = self.sample.mask >> self.sample.mask.trailing_zeros();
+        (packed & packed.wrapping_add(1) != 0 && self.step.is_none_or(|step| step <= self.size.into())).then(
+            || {
+                advice(
+                    "idle-lanes",
+                    format!("only {} scattered lanes of the warp take part", self.sample.mask.count_ones()),
+                    "give the work to neighbouring threads, and store what they need side by side",
+                )
+            },
+        )
+    }
+
+    fn in_global(&self) -> Advice {
+        let (size, start) = (self.size, self.lowest() % SECTOR_BYTES);
+        let aligned = self.cost_if(Space::Global, |address| address - start);
+        match self.step {
+            _ if aligned.actual == aligned.ideal => advice(
+                "misaligned",
+                format!("the warp's addresses are adjacent, but start {start} bytes into a 32-byte sector"),
+                "start each warp at a multiple of 32 bytes: pad the rows, as cudaMallocPitch does, or shift the index; stage neighbours in shared memory",
+            ),
+            Some(step) if step > size.into() => self.one_field().unwrap_or(advice(
+                "stride",
+                format!("neighbouring lanes are {step} bytes apart, and take {size} bytes each"),
+                "let neighbouring threads take neighbouring elements: put threadIdx.x in the last index, or transpose through shared memory",
+            )),
+            Some(_) => self.idle_lanes().unwrap_or(advice(
+                "short-rows",
+                "the warp touches several short rows, none of which fills its sectors".into(),
+                "make blockDim.x 32, and start each row at a multiple of 32 bytes",
+            )),
+            None => advice(
+                "scatter",
+                format!("the lanes are scattered over {} sectors", self.cost.actual),
+                "sort or group the indices, so that a warp's fall close together",
+            ),
+        }
+    }
+
+    fn in_shared(&self) -> Advice {
+        let (ways, size) = (self.cost.actual.div_ceil(self.cost.ideal), u64::from(self.size));
+        let array = self.layout.variable.as_ref().map_or("the array".into(), |name| format!("`{name}`"));
+        let (lowest, padding) = (self.lowest(), size.max(4));
+        let is_cured_by_padding = |row: u64| {
+            let padded = self.cost_if(Space::Shared, |address| address + (address - lowest) / row * padding);
+            row >= WAVEFRONT_BYTES / 4 && padded.actual == padded.ideal
+        };
+        let as_stores =
+            costs::of(Space::Shared, Op::Store, self.size, self.sample.mask, &self.sample.addresses);
+        self.one_field().unwrap_or_else(|| match self.step {
+            _ if self.op == Op::Atomic && 2 * as_stores.actual <= self.cost.actual => advice(
+                "contention",
+                format!("up to {ways} lanes update one address, and take turns"),
+                "combine the values within the warp first, or give each lane its own copy",
+            ),
+            Some(step) if is_cured_by_padding(step) => advice(
+                "bank-conflict",
+                format!("a {ways}-way bank conflict: neighbouring lanes are {step} bytes apart"),
+                format!(
+                    "pad each {step}-byte row of {array} by {}",
+                    if padding == size { "one element".into() } else { format!("{padding} bytes") }
+                ),
+            ),
+            Some(step) if step > size => advice(
+                "bank-stride",
+                format!("a {ways}-way bank conflict: neighbouring lanes are {step} bytes apart"),
+                format!("let neighbouring threads take neighbouring elements of {array}"),
+            ),
+            _ => self.idle_lanes().unwrap_or(advice(
+                "bank-scatter",
+                format!("a {ways}-way bank conflict among irregular addresses"),
+                format!("reorder {array} or its indices, so that a warp's lanes fall in different banks"),
+            )),
+        })
+    }
+}

@@ -1,0 +1,4 @@
+//! What requests cost, and why. No I/O.
+
+pub mod advice;
+pub mod costs;

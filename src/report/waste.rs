@@ -1,0 +1,73 @@
+//! Ranks lines by the traffic that they waste, and shows each as a compiler would.
+
+use super::summary::{Line, Report};
+use crate::model::Space;
+use crate::words::{excerpt, printable};
+use indicatif::{BinaryBytes, HumanCount};
+use std::io::{self, Write};
+
+pub fn ranked<'a>(report: &'a Report) -> Vec<&'a Line<'a>> {
+    let mut lines: Vec<_> = report.lines.iter().filter(|line| line.wasted_bytes > 0).collect();
+    lines.sort_by_key(|line| std::cmp::Reverse(line.wasted_bytes));
+    lines
+}
+
+fn measure(space: Space) -> &'static str {
+    if space == Space::Shared { "wavefronts" } else { "sectors" }
+}
+
+pub fn headline(line: &Line) -> String {
+    let (actual, ideal) = (line.totals.actual, line.totals.ideal);
+    let subject = format!(
+        "{} {}s in {} take {} {}",
+        line.space.name(),
+        line.op.name(),
+        printable(line.kernel, 60),
+        HumanCount(actual),
+        measure(line.space)
+    );
+    match line.space {
+        Space::Local => subject,
+        _ => format!("{subject} where {} would do ({:.2}x)", HumanCount(ideal), actual as f64 / ideal as f64),
+    }
+}
+
+pub fn write(report: &Report, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    let lines = ranked(report);
+    for line in lines.iter().take(most) {
+        writeln!(out, "\nwaste: {}", headline(line))?;
+        let gutter = excerpt(line.file, line.line, line.column, line.source, out)?;
+        if let Some(advice) = &line.advice {
+            writeln!(
+                out,
+                "{gutter} = pattern: {}\n{gutter} = cure: {}",
+                printable(&advice.pattern, 400),
+                printable(&advice.cure, 400)
+            )?;
+        }
+    }
+    if let Some(hidden @ 1..) = lines.len().checked_sub(most) {
+        writeln!(out, "\nand {hidden} that waste less, which `cudainstr report` shows")?;
+    }
+    let total = |space: Space| {
+        let of_space = || report.lines.iter().filter(move |line| line.space == space).map(|line| line.totals);
+        let (actual, excess) = of_space().fold((0u64, 0u64), |(actual, excess), totals| {
+            (actual.saturating_add(totals.actual), excess.saturating_add(totals.excess()))
+        });
+        (actual > 0).then(|| {
+            format!(
+                "{} {} {}, {} in excess",
+                HumanCount(actual),
+                space.name(),
+                measure(space),
+                HumanCount(excess)
+            )
+        })
+    };
+    let totals = [Space::Global, Space::Shared].into_iter().filter_map(total).collect::<Vec<_>>().join("; ");
+    match lines.iter().fold(0u64, |sum, line| sum.saturating_add(line.wasted_bytes)) {
+        0 if totals.is_empty() => Ok(()),
+        0 => writeln!(out, "\nno wasted traffic: {totals}"),
+        wasted => writeln!(out, "\n{} of wasted traffic: {totals}", BinaryBytes(wasted)),
+    }
+}
