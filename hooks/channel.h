@@ -8,6 +8,8 @@ namespace cudainstr {
 
 enum Space : u32 { kGlobal, kShared, kLocal, kConstant, kTexture };
 
+enum Op : u32 { kLoad, kStore, kAtomic };
+
 // What a record says. Zero marks a slot that is not written yet.
 enum Form : u32 {
   kStride = 1, // lane addresses are base + lane * stride

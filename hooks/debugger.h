@@ -7,7 +7,7 @@ namespace cudainstr {
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-constexpr u32 kMaxStops = 16, kMaxHits = 128;
+constexpr u32 kMaxStops = 16, kMaxHits = 128, kFirstFindingOp = 3;
 // In a field of a stop: it does not matter.
 constexpr u64 kAny = ~0ull;
 

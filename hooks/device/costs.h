@@ -5,8 +5,6 @@
 
 namespace cudainstr {
 
-enum Op : u32 { kLoad, kStore, kAtomic };
-
 CUDAINSTR_INLINE u32 packed_cost(u32 space, u32 size, u32 lanes) {
   return space == kShared ? (size * lanes + 127) / 128 : (size * lanes + 31) / 32;
 }

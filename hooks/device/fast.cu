@@ -1,8 +1,7 @@
-// The hooks that the pass calls. An optimised build links this file as bitcode and inlines it.
+// The hooks of tracing that are inlined.
 //
 // Each function starts with a call to an `enter` hook, and hands the token that it returns to the others:
 // the grid's key in the low half, and a bit per space to record in the high half.
-#include "profile_fast.cu"
 #include "ring.h"
 
 using namespace cudainstr;

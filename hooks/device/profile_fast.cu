@@ -23,13 +23,6 @@ CUDAINSTR_INLINE u64 own_copy(u64 place, u32 cells) {
   return (place & -kMostCopies) + (copy & u32(place) % kMostCopies) * u32(copy_bytes(cells));
 }
 
-CUDAINSTR_INLINE bool is_first_of(u32 lanes) { return !(lanes & __nvvm_read_ptx_sreg_lanemask_lt()); }
-
-CUDAINSTR_INLINE bool is_first_in_grid() {
-  return !(__nvvm_read_ptx_sreg_tid_x() | __nvvm_read_ptx_sreg_tid_y() | __nvvm_read_ptx_sreg_tid_z() |
-           __nvvm_read_ptx_sreg_ctaid_x() | __nvvm_read_ptx_sreg_ctaid_y() | __nvvm_read_ptx_sreg_ctaid_z());
-}
-
 // Local memory is worth a remark even where its pattern wastes nothing.
 CUDAINSTR_INLINE void sample_if_worse(u64 token, u32 cell, u32 cells, u32 lanes, u32 space, u32 excess,
                                       u64 address) {

@@ -20,7 +20,7 @@ CUDAINSTR_INLINE void publish_windows() {
 }
 
 // The number of the first stop that this thread's access meets, or zero.
-CUDAINSTR_INLINE u32 find_stop(u64 place, u32 op, Location at, u64 size) {
+CUDAINSTR_INLINE u32 find_stop(u64 place, u64 other_place, u32 op, Location at, u64 size) {
   auto &stops = in_global(recorder()->control)->stops;
   u32 found = 0;
 #pragma nounroll
@@ -28,7 +28,8 @@ CUDAINSTR_INLINE u32 find_stop(u64 place, u32 op, Location at, u64 size) {
     auto &stop = stops.slots[slot];
     u32 number = read_fresh(stop.number);
     bool meets = number && at.address < read_fresh(stop.end) &&
-                 at.address + (size ? size : 1) > read_fresh(stop.start) && is_met(stop.place, place) &&
+                 at.address + (size ? size : 1) > read_fresh(stop.start) &&
+                 (is_met(stop.place, place) || is_met(stop.place, other_place)) &&
                  is_met(stop.thread, thread_in_block()) && is_met(stop.block, block_in_grid()) &&
                  read_fresh(stop.spaces) >> at.space & 1 && read_fresh(stop.ops) >> op & 1 &&
                  grid_key() >= read_fresh(stop.first_grid) && grid_key() <= read_fresh(stop.last_grid) &&
@@ -38,24 +39,36 @@ CUDAINSTR_INLINE u32 find_stop(u64 place, u32 op, Location at, u64 size) {
   return found;
 }
 
+CUDAINSTR_INLINE void log_hit(u32 number, u32 op, u64 address, u64 size) {
+  u32 serial = count_one(recorder()->stop_counts.hits);
+  volatile auto &hit = in_global(recorder()->control)->stops.hits[serial % kMaxHits];
+  hit.number = number, hit.grid = grid_key(), hit.block = block_in_grid(), hit.thread = thread_in_block();
+  hit.address = address, hit.op = op, hit.size = size;
+  __nvvm_membar_sys();
+  hit.serial = serial;
+  __nvvm_membar_sys();
+}
+
+// Each lane asks for itself. To a stop, findings are further kinds of operation.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_stop_at_finding(u64 place, u64 other_place, u32 verdict,
+                                                            u64 address, u64 size) {
+  u32 number = recorder()->stop_counts.is_debugged
+                   ? find_stop(place, other_place, kFirstFindingOp + verdict, {kGlobal, 0}, 1)
+                   : 0;
+  if (number) log_hit(number, kFirstFindingOp + verdict, address, size);
+  return number;
+}
+
 // Returns whether to stop. Of a warp's lanes only the first that meets a stop does, so the focus lands on it.
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_should_stop(u64 place, u32 op, u32 spaces, const char *pointer,
                                                         u64 size) {
   if (!__cudainstr_module.recorder || !recorder()->stop_counts.is_debugged) return false;
   u32 lanes = __nvvm_activemask();
   Location at = locate(pointer);
-  u32 number = spaces >> at.space & 1 ? find_stop(place, op, at, size) : 0;
+  u32 number = spaces >> at.space & 1 ? find_stop(place, place, op, at, size) : 0;
   u32 stopping = ballot(lanes, number);
   bool stops = number && lane_id() == first_lane(stopping);
-  if (stops) {
-    u32 serial = count_one(recorder()->stop_counts.hits);
-    volatile auto &hit = in_global(recorder()->control)->stops.hits[serial % kMaxHits];
-    hit.number = number, hit.grid = grid_key(), hit.block = block_in_grid(), hit.thread = thread_in_block();
-    hit.address = at.address, hit.op = op, hit.size = size;
-    __nvvm_membar_sys();
-    hit.serial = serial;
-    __nvvm_membar_sys();
-  }
+  if (stops) log_hit(number, op, at.address, size);
   __nvvm_bar_warp_sync(lanes);
   return stops;
 }

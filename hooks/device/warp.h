@@ -51,6 +51,13 @@ CUDAINSTR_INLINE u64 block_in_grid() {
   return u64(row) * __nvvm_read_ptx_sreg_nctaid_x() + __nvvm_read_ptx_sreg_ctaid_x();
 }
 
+CUDAINSTR_INLINE bool is_first_of(u32 lanes) { return !(lanes & __nvvm_read_ptx_sreg_lanemask_lt()); }
+
+CUDAINSTR_INLINE bool is_first_in_grid() {
+  return !(__nvvm_read_ptx_sreg_tid_x() | __nvvm_read_ptx_sreg_tid_y() | __nvvm_read_ptx_sreg_tid_z() |
+           __nvvm_read_ptx_sreg_ctaid_x() | __nvvm_read_ptx_sreg_ctaid_y() | __nvvm_read_ptx_sreg_ctaid_z());
+}
+
 CUDAINSTR_INLINE long long grid_id() {
   long long id;
   asm("mov.u64 %0, %%gridid;" : "=l"(id));

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <string_view>
 #include <vector>
 
 namespace cudainstr {
@@ -22,13 +23,21 @@ struct FatbinHeader {
   u64 payload_bytes;
 };
 
+inline std::string_view bytes_of(const void *wrapper) {
+  const char *start = ((const FatbinWrapper *)wrapper)->fatbin;
+  auto *header = (const FatbinHeader *)start;
+  return {start, header->header_bytes + header->payload_bytes};
+}
+
+inline bool mentions(const void *wrapper, const char *symbol) {
+  return memmem(bytes_of(wrapper).data(), bytes_of(wrapper).size(), symbol, strlen(symbol));
+}
+
 // The pass leaves a variable named after each unit, and cudainstr stores cubins uncompressed, so the names
 // can be read from the bytes.
 inline std::vector<u64> units_in(const void *wrapper) {
   static constexpr char kMarker[] = "__cudainstr_unit_";
-  const char *next = ((const FatbinWrapper *)wrapper)->fatbin;
-  auto *header = (const FatbinHeader *)next;
-  const char *end = next + header->header_bytes + header->payload_bytes;
+  const char *next = bytes_of(wrapper).begin(), *end = bytes_of(wrapper).end();
   std::vector<u64> units;
   while ((next = (const char *)memmem(next, end - next, kMarker, strlen(kMarker)))) {
     next += strlen(kMarker);

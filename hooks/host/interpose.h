@@ -34,6 +34,9 @@ inline u64 stream_identity(cudaStream_t stream) {
   return id + 1;
 }
 
+// Fails as the runtime does with a bad pointer, so that cudaGetLastError says so too.
+inline cudaError_t refuse() { return REAL(cudaFree)((void *)1), cudaErrorInvalidValue; }
+
 // Runs `report` with the session locked, if the call succeeded and a collector listens.
 template <class Report> cudaError_t on_success(cudaError_t status, Report report) {
   if (status != cudaSuccess) return status;

@@ -36,6 +36,17 @@ EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *device_address,
   REAL(__cudaRegisterVar)(handle, shadow, device_address, symbol, external, size, constant, global);
   std::lock_guard lock(Session::get().mutex);
   Session::get().variables[shadow] = symbol;
+  if (auto code = Session::get().modules.find(handle);
+      code != Session::get().modules.end() && !constant && !external)
+    code->second->variables.push_back({shadow, symbol, size, nullptr});
+}
+
+EXPORT void __cudaRegisterManagedVar(void **handle, void **pointer, char *device_address, const char *symbol,
+                                     int external, size_t size, int constant, int global) {
+  REAL(__cudaRegisterManagedVar)(handle, pointer, device_address, symbol, external, size, constant, global);
+  std::lock_guard lock(Session::get().mutex);
+  if (auto code = Session::get().modules.find(handle); code != Session::get().modules.end())
+    code->second->variables.push_back({pointer, symbol, size, handle});
 }
 
 // Code from nvcc launches by handle, so a handle becomes another name for its kernel.

@@ -5,23 +5,62 @@ using namespace cudainstr;
 
 // Allocating also attaches, so that the hooks are on before a launch by a route that the shim does not see.
 static void report_allocation(Session &session, const void *address, size_t size, AllocationKind kind,
-                              std::string_view symbol = {}) {
-  session.attach();
-  if (address)
-    session.collector.tell_with_caller(kAllocation, {u64(current_device()), u64(address), size, kind},
-                                       symbol);
+                              std::string_view symbol = {}, cudaStream_t stream = nullptr) {
+  Context &context = session.attach();
+  if (!address) return;
+  session.collector.tell_with_caller(kAllocation, {u64(current_device()), u64(address), size, kind}, symbol);
+  if (kind != kSymbol && !is_capturing(stream)) session.checking.add(context, address, size, kind, stream);
 }
 
-static cudaError_t allocated(cudaError_t status, void *const *address, size_t size, AllocationKind kind) {
-  return on_success(status, [&](Session &session) { report_allocation(session, *address, size, kind); });
+// Returns what `use` does, which runs with the session locked if `check` is on, and else `otherwise`.
+template <class Result, class Use> static Result if_checking(Result otherwise, Use use) {
+  Session &session = Session::get();
+  std::lock_guard lock(session.mutex);
+  return session.checking.is_on() ? use(session.checking) : otherwise;
+}
+
+// `call` takes the count of bytes to ask for.
+template <class Call>
+static cudaError_t allocate(void *const *address, size_t size, AllocationKind kind, Call call,
+                            cudaStream_t stream = nullptr) {
+  size_t padded =
+      size + if_checking(size_t(0), [&](Checking &checking) { return checking.padding_for(size, kind); });
+  cudaError_t status = call(padded);
+  if (status == cudaErrorMemoryAllocation &&
+      if_checking(false, [](Checking &checking) { return checking.shrink_quarantine(0); }))
+    REAL(cudaGetLastError)(), status = call(padded);
+  return on_success(status,
+                    [&](Session &session) { report_allocation(session, *address, size, kind, {}, stream); });
 }
 
 // Reported before the call: after it, another thread may already have been given the address.
-template <class Call> static cudaError_t freeing(void *address, Call call) {
+static void report_free(void *address) {
   if (address)
     on_success(cudaSuccess,
                [&](Session &session) { session.collector.tell_with_caller(kFree, {u64(address)}); });
-  return call();
+}
+
+template <class Call>
+static cudaError_t freeing(void *address, bool is_host, const cudaStream_t *stream, Call call) {
+  if (stream && is_capturing(*stream)) return call();
+  report_free(address);
+  if (!address || !if_checking(false, [](Checking &) { return true; })) return call();
+  // A free waits for the device, also when the memory is only held back.
+  if (!stream && REAL(cudaDeviceSynchronize)()) return call();
+  return if_checking(cudaSuccess,
+                     [&](Checking &checking) { return checking.free(address, is_host, stream, call); });
+}
+
+static cudaError_t unregistered(cudaError_t status, void *address) {
+  return on_success(status, [&](Session &session) { session.checking.unregister(address); });
+}
+
+// The padding and the quarantine would let a copy through that the runtime refuses. `from` is null for a fill.
+static bool admits(const void *to, const void *from, size_t bytes) {
+  return if_checking(true, [&](Checking &checking) {
+    return checking.may_copy(to, bytes) && checking.may_copy(from, bytes) &&
+           (checking.written(to, bytes, from), true);
+  });
 }
 
 static cudaError_t copied(cudaError_t status, u32 direction, const void *to, const void *from, size_t bytes,
@@ -70,11 +109,11 @@ static cudaError_t copied_3d(cudaError_t status, const cudaMemcpy3DParms *copy, 
 }
 
 // clang-format off
-INTERPOSE(cudaMalloc, (void **p, size_t size), allocated(real(p, size), p, size, kDevice))
-INTERPOSE(cudaMallocManaged, (void **p, size_t size, unsigned flags), allocated(real(p, size, flags), p, size, kManaged))
-INTERPOSE(cudaMallocHost, (void **p, size_t size), allocated(real(p, size), p, size, kPinned))
-INTERPOSE(cudaHostAlloc, (void **p, size_t size, unsigned flags), allocated(real(p, size, flags), p, size, kPinned))
-INTERPOSE(cudaHostRegister, (void *p, size_t size, unsigned flags), allocated(real(p, size, flags), &p, size, kRegistered))
+INTERPOSE(cudaMalloc, (void **p, size_t size), allocate(p, size, kDevice, [&](size_t bytes) { return real(p, bytes); }))
+INTERPOSE(cudaMallocManaged, (void **p, size_t size, unsigned flags), allocate(p, size, kManaged, [&](size_t bytes) { return real(p, bytes, flags); }))
+INTERPOSE(cudaMallocHost, (void **p, size_t size), allocate(p, size, kPinned, [&](size_t bytes) { return real(p, bytes); }))
+INTERPOSE(cudaHostAlloc, (void **p, size_t size, unsigned flags), allocate(p, size, kPinned, [&](size_t bytes) { return real(p, bytes, flags); }))
+INTERPOSE(cudaHostRegister, (void *p, size_t size, unsigned flags), allocate(&p, size, kRegistered, [&](size_t) { return real(p, size, flags); }))
 INTERPOSE(cudaMallocPitch, (void **p, size_t *pitch, size_t width, size_t height),
           on_success(real(p, pitch, width, height),
                      [&](Session &session) { report_allocation(session, *p, *pitch * height, kPitched); }))
@@ -83,17 +122,17 @@ INTERPOSE(cudaMalloc3D, (cudaPitchedPtr *p, cudaExtent extent),
             report_allocation(session, p->ptr, p->pitch * extent.height * extent.depth, kPitched);
           }))
 INTERPOSE_STREAMED(cudaMallocAsync, _ptsz, (void **p, size_t size, cudaStream_t stream),
-                   allocated(real(p, size, stream), p, size, kStreamOrdered))
+                   allocate(p, size, kStreamOrdered, [&](size_t bytes) { return real(p, bytes, stream); }, resolve(stream)))
 INTERPOSE_STREAMED(cudaMallocFromPoolAsync, _ptsz, (void **p, size_t size, cudaMemPool_t pool, cudaStream_t stream),
-                   allocated(real(p, size, pool, stream), p, size, kStreamOrdered))
+                   allocate(p, size, kStreamOrdered, [&](size_t bytes) { return real(p, bytes, pool, stream); }, resolve(stream)))
 INTERPOSE(cudaGetSymbolAddress, (void **p, const void *shadow),
           on_success(real(p, shadow), [&](Session &session) { variable_at(session, shadow); }))
 
-INTERPOSE(cudaFree, (void *p), freeing(p, [&] { return real(p); }))
-INTERPOSE(cudaFreeHost, (void *p), freeing(p, [&] { return real(p); }))
-INTERPOSE(cudaHostUnregister, (void *p), freeing(p, [&] { return real(p); }))
+INTERPOSE(cudaFree, (void *p), freeing(p, false, nullptr, [&] { return real(p); }))
+INTERPOSE(cudaFreeHost, (void *p), freeing(p, true, nullptr, [&] { return real(p); }))
+INTERPOSE(cudaHostUnregister, (void *p), (report_free(p), unregistered(real(p), p)))
 INTERPOSE_STREAMED(cudaFreeAsync, _ptsz, (void *p, cudaStream_t stream),
-                   freeing(is_capturing(resolve(stream)) ? nullptr : p, [&] { return real(p, stream); }))
+                   freeing(p, false, &(stream = resolve(stream)), [&] { return real(p, stream); }))
 
 // Defines a copy and its Async form. `report` is a macro that takes the call's status and its stream.
 #define UNPACK(...) __VA_ARGS__
@@ -102,14 +141,14 @@ INTERPOSE_STREAMED(cudaFreeAsync, _ptsz, (void *p, cudaStream_t stream),
   INTERPOSE_STREAMED(name##Async, _ptsz, (UNPACK parameters, cudaStream_t stream), \
                      report(real(UNPACK arguments, stream), resolve(stream)))
 
-#define LINEAR(status, stream) copied(status, kind, to, from, bytes, stream)
+#define LINEAR(status, stream) !admits(to, from, bytes) ? refuse() : copied(status, kind, to, from, bytes, stream)
 #define ROWS(status, stream) copied(status, kind, to, from, width * height, stream)
 #define ROWS_TO_ARRAY(status, stream) copied(status, kind, nullptr, from, width * height, stream)
 #define ROWS_FROM_ARRAY(status, stream) copied(status, kind, to, nullptr, width * height, stream)
 #define VOLUME(status, stream) copied_3d(status, copy, stream)
 #define TO_SYMBOL(status, stream) copied_symbol(status, kind, true, shadow, offset, from, bytes, stream)
 #define FROM_SYMBOL(status, stream) copied_symbol(status, kind, false, shadow, offset, to, bytes, stream)
-#define FILL(status, stream) copied(status, kFill, to, nullptr, bytes, stream)
+#define FILL(status, stream) !admits(to, nullptr, bytes) ? refuse() : copied(status, kFill, to, nullptr, bytes, stream)
 #define FILL_ROWS(status, stream) copied(status, kFill, to, nullptr, width * height, stream)
 #define FILL_VOLUME(status, stream) copied(status, kFill, to.ptr, nullptr, size.width * size.height * size.depth, stream)
 

@@ -12,7 +12,7 @@ constexpr char kSocketVariable[] = "CUDAINSTR_COLLECTOR";
 // Each kind lists its values, then its text. A reply is a message that has only values.
 enum MessageKind : u32 {
   kHello = 1, // rank + 1, or 0. Reply: spaces, first and last block, first and last launch, slots per ring,
-              // whether a debugger runs the program, the mode.
+              // whether a debugger runs the program, the mode, the checks.
   kImage,     // load bias, start, end; the path of a loaded executable or library.
   kModule,    // an address in its image; its units' ids. Reply: whether --kernel is on, the kernels selected.
   kOpen,      // context, rings. The reply carries the file descriptor of the memory to share.
@@ -27,6 +27,9 @@ enum MessageKind : u32 {
   kFatal,      // no values; why the CPU device ends the program.
   kDebugger,   // From hooks/gdb/commands.py, on a connection of its own: a request in JSON.
   kCounts,     // kernel, function, count of cells; the cells summed over their copies, then their samples.
+  kNote,       // number; a variable's symbol. Findings name the caller's line by this number.
+  kHostFinding, // verdict, address, bytes, the object's start and size, and the notes of its making and freeing.
+  kFindingCount, // context, index, count.
 };
 
 enum Mode : u32 { kTrace, kProfile, kCheck };

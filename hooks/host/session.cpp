@@ -57,10 +57,23 @@ void Session::add_module(void **handle, const void *wrapper) {
   static char variable[] = "__cudainstr_module", kernel[] = "__cudainstr_mark_grid";
   REAL(__cudaRegisterVar)(handle, (char *)&code->shadow, variable, variable, 0, sizeof(Module), 0, 0);
   REAL(__cudaRegisterFunction)(handle, &code->mark_grid_stub, kernel, kernel, -1, 0, 0, 0, 0, 0);
+  static char track[] = "__cudainstr_track";
+  code->can_track = mentions(wrapper, track);
+  if (code->can_track)
+    REAL(__cudaRegisterFunction)(handle, &code->track_stub, track, track, -1, 0, 0, 0, 0, 0);
 }
 
 // The DeviceCode stays allocated, so that its address never stands for another module.
-void Session::remove_module(void **handle) { modules.erase(handle); }
+void Session::remove_module(void **handle) {
+  auto removed = modules.extract(handle);
+  for (auto &[device, context] : contexts_) {
+    if (!removed || context.tracker != &removed.mapped()->track_stub) continue;
+    context.tracker = nullptr;
+    for (auto [other, code] : modules)
+      if (code->can_track && std::count(context.attached.begin(), context.attached.end(), code))
+        context.tracker = &code->track_stub;
+  }
+}
 
 bool Session::check(cudaError_t status, const char *doing) {
   if (status)
@@ -81,7 +94,7 @@ Context &Session::attach() {
 
 void Session::open(Context &context) {
   Unnoticed unnoticed;
-  context.id = next_context_++;
+  context.id = next_context_++, context.device = current_device();
   int processors = 0;
   if (!check(REAL(cudaDeviceGetAttribute)(&processors, cudaDevAttrMultiProcessorCount, current_device()),
              "use the GPU") ||
@@ -91,7 +104,7 @@ void Session::open(Context &context) {
   if (context.id == 0) atexit([] { Session::get().finish(); });
 
   const Collector::Settings &settings = collector.settings;
-  u32 rings = std::min<u32>(processors, kMaxRings);
+  u32 rings = context.ring_count = std::min<u32>(processors, kMaxRings);
   int memory = -1;
   collector.ask(kOpen, {context.id, rings}, {}, &memory);
   size_t bytes = kRingsOffset + rings * settings.ring_slots * sizeof(Slot);
@@ -107,7 +120,9 @@ void Session::open(Context &context) {
   Recorder *on_device = nullptr;
   if (!check(REAL(cudaHostRegister)(shared, bytes, cudaHostRegisterMapped), "pin the trace buffer") ||
       !check(REAL(cudaHostGetDevicePointer)((void **)&mapped, shared, 0), "map the trace buffer") ||
-      !check(REAL(cudaMalloc)((void **)&on_device, sizeof(Recorder)), "allocate the recorder"))
+      !check(REAL(cudaMalloc)((void **)&on_device,
+                              checking.is_on() ? sizeof(CheckingRecorder) : sizeof(Recorder)),
+             "allocate the recorder"))
     return;
   auto recorder = std::make_unique<Recorder>();
   recorder->rings = (Slot *)(mapped + kRingsOffset);
@@ -128,6 +143,7 @@ void Session::open(Context &context) {
   for (Cursor &cursor : recorder->cursors) cursor.limit = settings.ring_slots;
   if (check(copy_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder"))
     context.recorder = on_device;
+  if (context.recorder && checking.is_on() && !checking.prepare(context)) context.recorder = nullptr;
 }
 
 void Session::attach_module(Context &context, const DeviceCode &code) {
@@ -148,9 +164,23 @@ void Session::attach_module(Context &context, const DeviceCode &code) {
   if (!check(REAL(cudaGetSymbolAddress)(&variable, &code.shadow), "load the instrumented code")) return;
   check(copy_now(context, &before, variable, sizeof before), "read the hooks' state");
   check(copy_now(context, variable, &module, sizeof module), "switch the hooks on");
+  if (checking.is_on() && code.can_track) track_variables(context, code);
   if (before.missed_grids)
     collector.tell(kGap, {},
                    std::to_string(before.missed_grids) + " launches ran before cudainstr saw any CUDA call");
+}
+
+void Session::track_variables(Context &context, const DeviceCode &code) {
+  context.tracker = &code.track_stub;
+  checking.catch_up(context);
+  for (auto [shadow, symbol, size, managed_in] : code.variables) {
+    void *address = nullptr;
+    if (managed_in)
+      REAL(__cudaInitModule)(managed_in), address = *(void **)shadow;
+    else
+      REAL(cudaGetSymbolAddress)(&address, shadow);
+    checking.add(context, address, size, kSymbol, nullptr, symbol);
+  }
 }
 
 void Session::mark_grid(Context &context, long long *bound) {
@@ -213,7 +243,8 @@ Context Session::detach_for_reset() {
   if (cudaError_t status = REAL(cudaDeviceSynchronize)())
     collector.tell(kGap, {}, describe_fault(status));
   else
-    collect_counters(entry.mapped());
+    collect_counters(entry.mapped()), checking.collect(entry.mapped());
+  checking.forget(entry.mapped());
   collector.forget(entry.mapped().control);
   collector.tell(kClose, {entry.mapped().id, u64(device)});
   return entry.mapped();
@@ -236,7 +267,7 @@ void Session::finish() {
     else if (cudaError_t error = status.get(); error && error != cudaErrorCudartUnloading)
       collector.tell(kGap, {}, describe_fault(error));
     else if (!REAL(cudaSetDevice)(entry.first))
-      collect_counters(entry.second);
+      collect_counters(entry.second), checking.collect(entry.second);
   }
   collector.tell(kGoodbye, {});
 }

@@ -4,6 +4,7 @@
 // CUDA call of its own until the program needs a context, and none at all without a collector.
 #pragma once
 
+#include "checking.h"
 #include "protocol.h"
 #include "runtime.h"
 
@@ -33,7 +34,7 @@ public:
   void forget(Control *);
 
   struct Settings {
-    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots, is_debugged, mode;
+    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots, is_debugged, mode, checks;
   } settings = {};
 
 private:
@@ -54,7 +55,16 @@ struct DeviceCode {
   const void *fatbin = nullptr;
   std::vector<u64> units; // empty if cudainstr did not build it
   Module shadow = {};     // the host address by which the runtime knows __cudainstr_module
-  char mark_grid_stub = 0;
+  char mark_grid_stub = 0, track_stub = 0;
+  bool can_track = false;
+  // Those in global memory, each by the host's name for it or by the pointer to a managed one.
+  struct Variable {
+    const void *shadow;
+    const char *symbol;
+    size_t size;
+    void **managed_in;
+  };
+  std::vector<Variable> variables;
 };
 
 struct Kernel {
@@ -83,13 +93,16 @@ struct Graph {
 
 // A CUDA context that is being recorded.
 struct Context {
-  u32 id = 0;
+  u32 id = 0, ring_count = 0;
+  int device = 0;
   Recorder *recorder = nullptr; // null if attaching failed
   Counters *counters = nullptr;
   Control *control = nullptr;
   size_t shared_bytes = 0;
   cudaStream_t stream = nullptr; // the shim's own, so that it never waits for the program's work
   std::vector<const DeviceCode *> attached;
+  const void *tracker = nullptr; // the kernel that changes the table of allocations
+  std::vector<Change> untold;
   std::unordered_set<const void *> known_variables;
   std::unordered_map<cudaGraphExec_t, Graph> graphs;
   u32 next_replay_key = kFirstReplayKey;
@@ -104,6 +117,7 @@ public:
 
   std::recursive_mutex mutex;
   Collector collector;
+  Checking checking;
   std::map<void **, DeviceCode *> modules;
   std::unordered_map<const void *, Kernel> kernels;
   std::unordered_map<const void *, std::string> variables;
@@ -124,6 +138,8 @@ public:
   // Call before the current device is reset. Returns what to unmap afterwards.
   Context detach_for_reset();
   void finish();
+  // Notes a gap in the recording if the call failed.
+  bool check(cudaError_t, const char *doing);
 
 private:
   void open(Context &);
@@ -131,7 +147,7 @@ private:
   void mark_grid(Context &, long long *bound);
   Counters *allocate_counters(const Context &);
   void collect_counters(const Context &);
-  bool check(cudaError_t, const char *doing);
+  void track_variables(Context &, const DeviceCode &);
 
   std::map<int, Context> contexts_;
   u32 next_context_ = 0;

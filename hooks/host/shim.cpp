@@ -1,4 +1,5 @@
 // The shim as one translation unit, which compiles in a third of the time of its parts.
+#include "checking.cpp"
 #include "collector.cpp"
 #include "counters.cpp"
 #include "graphs.cpp"

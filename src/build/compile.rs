@@ -97,7 +97,10 @@ impl Builder {
         clang
             .arg(flags.optimisation.clone().unwrap_or(if flags.device_debug { "-O0" } else { "-O2" }.into()));
         clang.args(flags.defines.iter().map(|definition| joined("-D", definition))).args(&flags.host);
-        clang.arg(joined("-isystem", self.toolkit.root.join("include")));
+        clang.args(
+            [self.toolkit.root.join("include"), self.hook_sources()?.join("include")]
+                .map(|directory| joined("-isystem", directory)),
+        );
         self.progress
             .run(clang.arg("-MD").arg("-MF").arg(&headers).arg(source).arg("-o").arg(out.join(OBJECT)))?;
         dependencies::from_compiler(&headers)
@@ -183,6 +186,10 @@ impl Builder {
             .replace("-S", "-emit-llvm-bc")
             .set("-o", file("device.bc"))
             .listing_headers(&file("device.d"));
+        // The attribute keeps the optimiser from adding loads that the source does not make. No sanitizer runs.
+        let is_checked = self.flags.compile.mode == crate::model::Mode::Check;
+        let front_end =
+            front_end.with(["-mllvm", "-force-attribute=sanitize_thread"].into_iter().filter(|_| is_checked));
         let supplied = self.flags.compile.device_code.iter().find(|bitcode| belongs_to(bitcode, source));
         match supplied {
             Some(_) => fs_err::write(file("device.d"), "")?,
@@ -256,7 +263,7 @@ impl Builder {
         let context = Context::create();
         let module = Module::read(&context, input)?;
         let fast_hooks =
-            (!flags.device_debug).then(|| Module::read(&context, &self.device_hooks()?.fast)).transpose()?;
+            (!flags.device_debug).then(|| Module::read(&context, &self.inlined_hooks()?)).transpose()?;
         let directory = std::env::current_dir()?.to_string_lossy().into_owned();
         let options = instrument::Options {
             optimised: !flags.device_debug,
@@ -265,6 +272,7 @@ impl Builder {
             limit_registers: flags.max_registers.is_none(),
             values: flags.values,
             mode: flags.mode,
+            checks: flags.checks,
             is_whole_program: !flags.relocatable,
             user_hook: flags.hooks.is_some(),
             directory: &directory,

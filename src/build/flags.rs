@@ -42,6 +42,7 @@ pub struct CompileFlags {
     pub stack_slots: bool,
     pub values: bool,
     pub mode: crate::model::Mode,
+    pub checks: crate::model::Checks,
     /// The user's own hook, as a CUDA source.
     pub hooks: Option<PathBuf>,
     /// `-ccbin`.

@@ -1,6 +1,7 @@
 //! Joining device code with the hook library, and objects into a program.
 
 use super::flags::{Input, joined};
+use super::support::Library;
 use super::{Builder, dependencies, link_errors};
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
@@ -86,7 +87,7 @@ impl Builder {
 
     /// Without relocatable device code, each unit gets its own copy of the hooks, so its object is complete.
     pub(super) fn link_unit_with_hooks(&self, cubin: &Path, linked: &Path, kernels: &[String]) -> Result<()> {
-        self.run_nvlink(self.nvlink(linked)?.arg(cubin))?;
+        self.run_nvlink(self.nvlink(linked, false)?.arg(cubin))?;
         self.mend_debug_info(linked, kernels)
     }
 
@@ -98,7 +99,20 @@ impl Builder {
     /// Links the relocatable device code in `inputs` as nvcc does, and returns the object that registers it.
     fn link_device_code(&self, inputs: &[OsString], scratch: &Path) -> Result<PathBuf> {
         let (cubin, object) = (scratch.join("linked.cubin"), scratch.join("device-link.o"));
-        let mut nvlink = self.nvlink(&cubin)?;
+        // A build system may give the mode only to the compiler.
+        let is_checked = |input: &OsString| {
+            std::fs::read(input)
+                .is_ok_and(|bytes| memchr::memmem::find(&bytes, b"__cudainstr_check").is_some())
+        };
+        let mut nvlink = self.nvlink(
+            &cubin,
+            inputs
+                .iter()
+                .filter(|input| {
+                    input.as_encoded_bytes().ends_with(b".o") || input.as_encoded_bytes().ends_with(b".a")
+                })
+                .any(is_checked),
+        )?;
         nvlink
             .arg("--register-link-binaries")
             .arg(scratch.join("registrations.c"))
@@ -137,7 +151,7 @@ impl Builder {
         Ok(object)
     }
 
-    fn nvlink(&self, output: &Path) -> Result<Command> {
+    fn nvlink(&self, output: &Path, has_checked_inputs: bool) -> Result<Command> {
         let mut nvlink = Command::new(self.toolkit.tool("nvlink"));
         nvlink
             .args([
@@ -148,7 +162,10 @@ impl Builder {
                 &self.target.machine.to_string(),
             ])
             .args(self.flags.compile.device_debug.then_some("-g"));
-        nvlink.arg(self.device_hooks()?.library).arg("-o").arg(output);
+        if has_checked_inputs || self.flags.compile.mode == crate::model::Mode::Check {
+            nvlink.arg(self.hook_library(Library::Checks)?);
+        }
+        nvlink.arg(self.hook_library(Library::Common)?).arg("-o").arg(output);
         Ok(nvlink)
     }
 

@@ -2,7 +2,7 @@ use super::Usage;
 use super::words::Words;
 use crate::build::{Builder, Flags, Target};
 use crate::gpu::Gpu;
-use crate::model::Mode;
+use crate::model::{Check, Checks, Mode};
 use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,9 @@ pub struct Arguments {
     /// What the program is instrumented for
     #[arg(long, default_value = "trace")]
     mode: Mode,
+    /// With --mode check: the checks to build in, separated by commas. Fewer run faster [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    checks: Vec<Check>,
     #[command(flatten)]
     options: BuildOptions,
 }
@@ -42,6 +45,8 @@ pub struct BuildOptions {
     pub debugging: bool,
     #[arg(skip)]
     pub mode: Mode,
+    #[arg(skip)]
+    pub checks: Vec<Check>,
 }
 
 impl BuildOptions {
@@ -50,6 +55,8 @@ impl BuildOptions {
         flags.compile.stack_slots = self.stack_slots;
         flags.compile.values = self.values;
         flags.compile.mode = self.mode;
+        flags.compile.checks = Checks(self.checks().0 & Checks::ON_DEVICE.0);
+        flags.compile.defines.extend((self.mode == Mode::Check).then(|| "CUDAINSTR_CHECK".into()));
         if self.values && self.mode != Mode::Trace {
             bail!(Usage("--values needs a trace; use `cudainstr run`".into()));
         }
@@ -71,6 +78,14 @@ impl BuildOptions {
             )));
         }
         Ok(flags)
+    }
+
+    pub fn checks(&self) -> Checks {
+        match self.mode {
+            Mode::Check if self.checks.is_empty() => Checks::ON_DEVICE,
+            Mode::Check => self.checks.iter().copied().collect(),
+            _ => Checks::default(),
+        }
     }
 
     /// The options that another build needs to be the same as this.
@@ -136,7 +151,7 @@ pub fn refuse_other_actions(flags: &Flags) -> Result<()> {
 }
 
 pub fn run(mut arguments: Arguments, words: Words) -> Result<()> {
-    arguments.options.mode = arguments.mode;
+    (arguments.options.mode, arguments.options.checks) = (arguments.mode, arguments.checks);
     let flags = arguments.options.flags(&words)?;
     refuse_other_actions(&flags)?;
     refuse_to_overwrite_inputs(&arguments.output, &flags)?;

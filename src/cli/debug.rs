@@ -17,7 +17,8 @@ use std::process::Command;
     after_help = "cuda-gdb's options, such as -batch, -ex COMMAND and -x SCRIPT, are passed on. In it, try `help cudainstr`."
 )]
 pub struct Arguments {
-    /// Run to an access, such as launch=0,block=3,thread=17,occurrence=2,op=store,line=a.cu:12
+    /// Run to an access, such as launch=0,block=3,thread=17,occurrence=2,op=store,line=a.cu:12; or to what
+    /// `check` finds, such as finding=race,line=a.cu:12 or finding=any
     #[arg(long, value_name = "ACCESS")]
     stop_at: Option<Stop>,
     /// Any other option for cuda-gdb
@@ -51,6 +52,9 @@ pub fn run(mut arguments: Arguments, mut words: Words) -> Result<u8> {
         words.program = ["sh", "-c", PRINT_ENVIRONMENT].map(OsString::from).into();
     }
     arguments.options.building.debugging = true;
+    if arguments.stop_at.as_ref().is_some_and(|stop| !stop.findings.is_empty()) {
+        arguments.options.building.mode = crate::model::Mode::Check;
+    }
     let (mut job, mut program) = Job::prepare(&arguments.options, &words)?;
     let debugger = (!arguments.collect).then(|| Debugger::find(&job.builder.toolkit)).transpose()?;
     let refusal = match (&job.device, &debugger) {

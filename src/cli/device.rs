@@ -73,12 +73,13 @@ impl Device {
         &self,
         builder: &Builder,
         audit: bool,
+        is_checked: bool,
         program: Command,
         run: impl FnOnce(Command) -> T,
     ) -> Result<(T, Vec<Audit>)> {
         let Device::Cpu = self else { return Ok((run(program), Vec::new())) };
         let settings = simulator::Settings {
-            hook_ptx: builder.hook_ptx()?,
+            hook_ptx: builder.hook_ptx(is_checked)?,
             library_directories: builder.library_directories(),
             audit,
         };

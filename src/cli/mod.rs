@@ -2,6 +2,7 @@
 
 mod build;
 mod cc;
+mod check;
 mod debug;
 mod device;
 mod doctor;
@@ -14,6 +15,7 @@ mod recording;
 mod report;
 mod run;
 mod values;
+mod verdict;
 mod words;
 
 use crate::toolchain::Toolkit;
@@ -36,6 +38,7 @@ struct Cli {
 enum Command {
     Run(run::Arguments),
     Profile(profile::Arguments),
+    Check(check::Arguments),
     Debug(debug::Arguments),
     Build(build::Arguments),
     Cc(cc::Arguments),
@@ -74,6 +77,7 @@ fn dispatch(command: Command, words: words::Words) -> Result<u8> {
     match command {
         Command::Run(arguments) => return run::run(arguments, words),
         Command::Profile(arguments) => return profile::run(arguments, words),
+        Command::Check(arguments) => return check::run(arguments, words),
         Command::Debug(arguments) => return debug::run(arguments, words),
         Command::Inspect(arguments) => inspect::run(arguments)?,
         Command::Query(arguments) => query::run(arguments)?,

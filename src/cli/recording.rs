@@ -2,6 +2,7 @@
 
 use super::build::{BuildOptions, refuse_to_overwrite_inputs};
 use super::device::{self, Device};
+use super::verdict::{Gates, Summary};
 use super::words::Words;
 use super::{Usage, values};
 use crate::build::{Builder, Flags, Input, Target};
@@ -26,9 +27,9 @@ const FEW_RING_SLOTS: u32 = 256;
 /// How much the closing summary shows.
 fn extent_of_summary(mode: Mode) -> text::Extent {
     if mode == Mode::Trace {
-        text::Extent { rows: 60, wasteful_lines: 3 }
+        text::Extent { rows: 60, wasteful_lines: 3, findings: 0 }
     } else {
-        text::Extent { rows: 0, wasteful_lines: 10 }
+        text::Extent { rows: 0, wasteful_lines: 10, findings: 50 }
     }
 }
 
@@ -56,6 +57,8 @@ pub struct RecordOptions {
     filters: FilterOptions,
     #[command(flatten)]
     pub building: BuildOptions,
+    #[command(flatten)]
+    pub gates: Gates,
 }
 
 #[derive(clap::Args)]
@@ -108,6 +111,7 @@ pub struct Job<'o> {
     pub settings: Settings,
     pub optimised: bool,
     pub audit: bool,
+    pub sarif: Option<PathBuf>,
     output: PathBuf,
     /// Holds the recording while the output is to have another format.
     _staging: Option<tempfile::TempDir>,
@@ -153,6 +157,7 @@ impl<'o> Job<'o> {
             .try_for_each(|path| refuse_to_overwrite_inputs(path, &flags))?;
 
         let (mut optimised, mut mode) = (!flags.compile.device_debug, options.building.mode);
+        let mut checks = options.building.checks();
         let device = Device::choose(options.device)?;
         let target = Target::choose(&flags.architectures, Some(device.architecture()));
         let prebuilt = launcher.or(executable_in(&flags));
@@ -174,6 +179,9 @@ impl<'o> Job<'o> {
                 let unit = check_executable(&executable, &device)?;
                 (optimised, mode) =
                     (!unit.has_stops, usable_mode(&executable, unit.mode.unwrap_or(mode), mode)?);
+                if options.building.checks.is_empty() && unit.mode.is_some() {
+                    checks = unit.checks;
+                }
             }
             None => device.check_runs("the program", target.machine)?,
         }
@@ -194,6 +202,8 @@ impl<'o> Job<'o> {
             filters: options.filters.as_typed(),
             target: [text(&words.compiler), options.building.as_typed()].concat(),
             arguments: text(program_arguments),
+            checks,
+            suppressions: Vec::new(),
             mode,
         };
         let settings = Settings {
@@ -210,31 +220,46 @@ impl<'o> Job<'o> {
             stops: None,
         };
         Ok((
-            Job { options, device, builder, settings, optimised, audit: false, output, _staging: staging },
+            Job {
+                options,
+                device,
+                builder,
+                settings,
+                optimised,
+                audit: false,
+                sarif: None,
+                output,
+                _staging: staging,
+            },
             program,
         ))
     }
 
     pub fn record(&self, program: Command) -> Result<Outcome> {
-        let (outcome, audits) = self
-            .device
-            .serve(&self.builder, self.audit, program, |program| record::record(program, &self.settings))?;
+        let (outcome, audits) = self.device.serve(
+            &self.builder,
+            self.audit,
+            self.settings.info.mode == Mode::Check,
+            program,
+            |program| record::record(program, &self.settings),
+        )?;
         let (status, recordings) = outcome?;
         let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8;
         Ok(Outcome { status, recordings, audits })
     }
 
     /// Prints each process's summary, and writes the files that were asked for.
-    pub fn deliver(&self, outcome: &Outcome) -> Result<()> {
-        outcome.recordings.iter().try_for_each(|recorded| self.deliver_one(recorded))?;
+    pub fn deliver(&self, outcome: &Outcome) -> Result<Vec<Summary>> {
+        let summaries =
+            outcome.recordings.iter().map(|recorded| self.deliver_one(recorded)).collect::<Result<_>>()?;
         outcome
             .recordings
             .iter()
             .find_map(|recorded| recorded.fatal.clone())
-            .map_or(Ok(()), |reason| bail!(reason))
+            .map_or(Ok(summaries), |reason| bail!(reason))
     }
 
-    fn deliver_one(&self, recorded: &Recorded) -> Result<()> {
+    fn deliver_one(&self, recorded: &Recorded) -> Result<Summary> {
         let labelled = |path| record::with_label(path, recorded.label.as_deref());
         let recording = Recording::open(&recorded.path)?;
         if let Some(reason) = &recorded.unwritten_gap {
@@ -260,10 +285,15 @@ impl<'o> Job<'o> {
             output.display(),
             indicatif::BinaryBytes(fs_err::metadata(&output)?.len())
         );
-        self.options
-            .json
-            .as_ref()
-            .map_or(Ok(()), |json| output::write_to(Some(&labelled(json)), |out| output::json(&report, out)))
+        if let Some(path) = &self.options.json {
+            output::write_to(Some(&labelled(path)), |out| output::json(&report, out))?;
+        }
+        if let Some(path) = &self.sarif {
+            output::write_to(Some(&labelled(path)), |out| {
+                output::json(&crate::report::findings::sarif::of(&report), out)
+            })?;
+        }
+        Ok(Summary::of(&report))
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 pub struct Arguments {
     /// A recording made by `run`
     trace: PathBuf,
-    /// Default: json if the output's name ends in .json, else text
+    /// Default: what the output's name ends in, else text
     #[arg(long)]
     format: Option<Format>,
     /// Write here instead of to stdout
@@ -20,6 +20,7 @@ pub struct Arguments {
 enum Format {
     Text,
     Json,
+    Sarif,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -28,6 +29,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     crate::output::write_to(output, |out| {
         match arguments.format.or(super::export::named_by(output)).unwrap_or(Format::Text) {
             Format::Text => Ok(text::write(&report, text::Extent::WHOLE, out)?),
+            Format::Sarif => crate::output::json(&crate::report::findings::sarif::of(&report), out),
             Format::Json => crate::output::json(&report, out),
         }
     })

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 /// The commands that take sources and compiler flags.
-const BUILDING: [&str; 5] = ["run", "profile", "debug", "build", "cc"];
+const BUILDING: [&str; 6] = ["run", "check", "profile", "debug", "build", "cc"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Words {

@@ -5,7 +5,7 @@ use super::term::Term;
 use super::widths::{self, Piece};
 use super::{Options, assembly};
 use crate::llvm::{Module, Opcode, Value};
-use crate::model::Op;
+use crate::model::{Mode, Op};
 
 pub struct Operation<'c> {
     pub instruction: Value<'c>,
@@ -76,8 +76,8 @@ const WITHOUT_ACCESS: &[&str] = &[
 const PROVIDED: &[&str] = &["llvm.", "__assertfail", "__cuda", "cuda", "__nv", "__cxa_"];
 
 pub fn collect<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) -> Vec<Operation<'c>> {
-    let resolver = Resolver::new(options.optimised || options.stack_slots);
-    let mut finder = Finder { module, resolver, found: Vec::new() };
+    let resolver = Resolver::new(options.optimised || options.stack_slots, options.mode == Mode::Check);
+    let mut finder = Finder { module, resolver, as_written: options.mode == Mode::Check, found: Vec::new() };
     for instruction in function.instructions() {
         finder.visit(instruction);
     }
@@ -87,6 +87,8 @@ pub fn collect<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) 
 struct Finder<'m, 'c> {
     module: &'m Module<'c>,
     resolver: Resolver<'c>,
+    /// Describe the bytes that the program asks for, rather than the instructions that fetch them.
+    as_written: bool,
     found: Vec<Operation<'c>>,
 }
 
@@ -136,6 +138,14 @@ impl<'c> Finder<'_, 'c> {
             self.add_copy(call, &[(Op::Load, 1), (Op::Store, 0)]);
         } else if is("llvm.memset") {
             self.add_copy(call, &[(Op::Store, 0)]);
+        } else if is("llvm.masked.load") && call.operand(1).is_constant() && self.as_written {
+            let wanted = Vec::from_iter(call.operand(1).elements().map(|bit| bit.as_integer() == Some(1)));
+            let size = self.module.size_of(call.ty()) / wanted.len() as u64;
+            let pieces = (0..)
+                .zip(wanted)
+                .filter(|&(_, is_wanted)| is_wanted)
+                .map(|(index, _)| Piece { offset: index * size, size });
+            self.add_pieces(call, Op::Load, call.operand(0), &Vec::from_iter(pieces));
         } else if is("llvm.masked.load") && call.operand(1).is_constant() {
             // The vectoriser's way to say that some of a vector is not needed. All of it is loaded.
             self.add_pieces(
@@ -164,6 +174,9 @@ impl<'c> Finder<'_, 'c> {
         for &(op, index) in sides {
             let pointer = call.operand(index);
             match length.as_integer().filter(|&bytes| bytes < widths::COPY_LOOP_THRESHOLD) {
+                Some(size @ 1..) if self.as_written => {
+                    self.add(call, op, pointer, Piece { offset: 0, size }, None)
+                }
                 Some(bytes) => self.add_pieces(call, op, pointer, &widths::of_copy(bytes, alignment)),
                 None => self.add(call, op, pointer, Piece { offset: 0, size: 1 }, Some(length)),
             }

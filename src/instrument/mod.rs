@@ -13,10 +13,12 @@ mod library_calls;
 pub mod managed;
 mod merging;
 mod narrowing;
+mod origins;
 mod plan;
 mod pointer;
 mod repairs;
 mod sites;
+mod synchronisation;
 mod term;
 mod variables;
 mod widths;
@@ -42,6 +44,7 @@ pub const MAX_REGISTERS: u32 = 64;
 #[derive(Default)]
 pub struct Options<'a> {
     pub mode: Mode,
+    pub checks: crate::model::Checks,
     /// Without relocatable device code, ptxas knows where shared variables lie.
     pub is_whole_program: bool,
     /// Also record the values loaded and stored.
@@ -73,7 +76,7 @@ pub fn instrument<'c>(
     options: &Options,
 ) -> Result<Unit> {
     check_input(module)?;
-    let id = unit_id(module) ^ (options.mode as u64) << 40;
+    let id = unit_id(module) ^ (options.mode as u64) << 40 ^ u64::from(options.checks.0) << 35;
     repairs::expand_initialisers(module)?;
     repairs::declare_external_kernels(module);
     annotations::restore_kernel_attributes(module);

@@ -50,12 +50,13 @@ impl Target {
 
 pub struct Resolver<'c> {
     keep_stack_slots: bool,
+    keep_arrays: bool,
     real_stack_slots: FxHashMap<Value<'c>, bool>,
 }
 
 impl<'c> Resolver<'c> {
-    pub fn new(keep_stack_slots: bool) -> Self {
-        Resolver { keep_stack_slots, real_stack_slots: FxHashMap::default() }
+    pub fn new(keep_stack_slots: bool, keep_arrays: bool) -> Self {
+        Resolver { keep_stack_slots, keep_arrays, real_stack_slots: FxHashMap::default() }
     }
 
     pub fn target(&mut self, pointer: Value<'c>) -> Target {
@@ -83,6 +84,7 @@ impl<'c> Resolver<'c> {
 
     fn stack_slot(&mut self, alloca: Value<'c>) -> Target {
         let real = self.keep_stack_slots
+            || self.keep_arrays && alloca.allocated_type().is_array()
             || *self.real_stack_slots.entry(alloca).or_insert_with(|| needs_memory(alloca));
         if real { Target::Known(Space::Local) } else { Target::NotRecorded }
     }

@@ -37,7 +37,13 @@ pub struct SiteTable<'o> {
 impl<'o> SiteTable<'o> {
     pub fn new(id: u64, options: &'o Options) -> Self {
         SiteTable {
-            unit: Unit { id, has_stops: !options.optimised, mode: Some(options.mode), ..Unit::default() },
+            unit: Unit {
+                id,
+                has_stops: !options.optimised,
+                mode: Some(options.mode),
+                checks: options.checks,
+                ..Unit::default()
+            },
             options,
             files: FxHashMap::default(),
             functions: FxHashMap::default(),

@@ -29,6 +29,15 @@ impl<'c> Term<'c> {
         }
     }
 
+    /// The pointer that it is, or is a sum with.
+    pub fn pointer(&self) -> Option<Value<'c>> {
+        match self {
+            Term::Value(value) => value.ty().address_space().map(|_| *value),
+            Term::Arithmetic(Opcode::LLVMAdd, terms) => terms[0].pointer(),
+            _ => None,
+        }
+    }
+
     /// As a 64-bit integer.
     pub fn build(&self, module: &Module<'c>, builder: &Builder<'_, 'c>) -> Value<'c> {
         let both = |terms: &[Term<'c>; 2]| terms.each_ref().map(|term| term.build(module, builder));

@@ -4,6 +4,7 @@ use crate::model::{Op, SiteKind};
 
 const OPTIONS: Options = Options {
     mode: Mode::Trace,
+    checks: crate::model::Checks(0),
     is_whole_program: true,
     optimised: true,
     stack_slots: false,

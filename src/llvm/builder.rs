@@ -5,10 +5,10 @@ use inkwell::llvm_sys::core::*;
 use inkwell::llvm_sys::prelude::*;
 use std::ffi::c_char;
 
-const UNNAMED: *const c_char = c"".as_ptr();
+pub(super) const UNNAMED: *const c_char = c"".as_ptr();
 
 pub struct Builder<'m, 'c> {
-    raw: LLVMBuilderRef,
+    pub(super) raw: LLVMBuilderRef,
     module: &'m Module<'c>,
 }
 
@@ -125,6 +125,16 @@ impl<'m, 'c> Builder<'m, 'c> {
                 || Type::wrap(unsafe { LLVMGetElementType(ty.raw) }).is_integer());
         is_numeric.then(|| {
             Value::wrap(unsafe { LLVMBuildBitCast(self.raw, value.raw, self.module.int(bits).raw, UNNAMED) })
+        })
+    }
+
+    pub fn stack_slot(&self, ty: Type<'c>) -> Value<'c> {
+        Value::wrap(unsafe { LLVMBuildAlloca(self.raw, ty.raw, UNNAMED) })
+    }
+
+    pub fn element(&self, vector: Value<'c>, index: u64) -> Value<'c> {
+        Value::wrap(unsafe {
+            LLVMBuildExtractElement(self.raw, vector.raw, self.module.int(32).constant(index).raw, UNNAMED)
         })
     }
 

@@ -7,6 +7,7 @@
 //! lifetime, and a method that needs a certain kind of value says so and is called only on that kind.
 
 mod builder;
+mod control;
 mod debug;
 mod types;
 mod value;
@@ -159,6 +160,20 @@ impl<'c> Module<'c> {
                 LLVMAddGlobalInAddressSpace(self.raw(), initial.ty().raw, c_string(name).as_ptr(), 1);
             LLVMSetInitializer(global, initial.raw);
             global
+        })
+    }
+
+    /// Adds an array of 64-bit words in global memory, and returns its address as an integer.
+    pub fn add_table(&self, name: &str, words: &[u64]) -> Value<'c> {
+        let mut words = Vec::from_iter(words.iter().map(|&word| self.int(64).constant(word).raw));
+        let table = self.add_global(
+            name,
+            Value::wrap(unsafe { LLVMConstArray2(self.int(64).raw, words.as_mut_ptr(), words.len() as u64) }),
+        );
+        table.make_internal();
+        Value::wrap(unsafe {
+            LLVMSetAlignment(table.raw, 16);
+            LLVMConstPtrToInt(table.raw, self.int(64).raw)
         })
     }
 

@@ -68,6 +68,10 @@ impl<'c> Module<'c> {
         Type::wrap(unsafe { LLVMIntTypeInContext(self.context.raw(), bits) })
     }
 
+    pub fn vector(&self, element: Type<'c>, count: u32) -> Type<'c> {
+        Type::wrap(unsafe { LLVMVectorType(element.raw, count) })
+    }
+
     pub fn pointer(&self, address_space: u32) -> Type<'c> {
         Type::wrap(unsafe { LLVMPointerTypeInContext(self.context.raw(), address_space) })
     }

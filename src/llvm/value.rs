@@ -120,6 +120,11 @@ impl<'c> Value<'c> {
         .map(|found| Value::wrap(unsafe { LLVMGetUser(found) }))
     }
 
+    /// Of a constant vector or array.
+    pub fn elements(self) -> impl Iterator<Item = Value<'c>> + use<'c> {
+        (0..).map_while(move |index| Value::new(unsafe { LLVMGetAggregateElement(self.raw, index) }))
+    }
+
     pub fn as_text(self) -> Option<String> {
         self.step(LLVMIsAConstantDataArray)
             .map(|array| text_from(|length| unsafe { LLVMGetAsString(array.raw, length) }))
@@ -169,6 +174,50 @@ impl<'c> Value<'c> {
     /// Of a load or store: neither volatile nor atomic.
     pub fn is_plain(self) -> bool {
         unsafe { LLVMGetVolatile(self.raw) == 0 && LLVMIsAtomic(self.raw) == 0 }
+    }
+
+    /// Of a load or store.
+    pub fn is_atomic(self) -> bool {
+        unsafe { LLVMIsAtomic(self.raw) != 0 }
+    }
+
+    fn has_scope(self, name: &str) -> bool {
+        self.is_atomic()
+            && unsafe {
+                LLVMGetAtomicSyncScopeID(self.raw)
+                    == LLVMGetSyncScopeID(self.context(), name.as_ptr().cast(), name.len())
+            }
+    }
+
+    /// Whether it is atomic, or a fence, for its own block alone.
+    pub fn has_block_scope(self) -> bool {
+        self.has_scope("block")
+    }
+
+    /// Whether it makes earlier accesses visible. clang writes CUDA's relaxed `atomicAdd` and its kin as
+    /// sequentially consistent, with no scope.
+    pub fn releases(self) -> bool {
+        use inkwell::llvm_sys::LLVMAtomicOrdering::*;
+        let ordering = match self.opcode() {
+            _ if !self.is_atomic() => return false,
+            Some(Opcode::LLVMLoad) => return false,
+            Some(Opcode::LLVMAtomicCmpXchg) => unsafe { LLVMGetCmpXchgSuccessOrdering(self.raw) },
+            _ => unsafe { LLVMGetOrdering(self.raw) },
+        };
+        let is_legacy = matches!(self.opcode(), Some(Opcode::LLVMAtomicRMW | Opcode::LLVMAtomicCmpXchg))
+            && self.has_scope("");
+        matches!(ordering, LLVMAtomicOrderingRelease | LLVMAtomicOrderingAcquireRelease)
+            || ordering == LLVMAtomicOrderingSequentiallyConsistent && !is_legacy
+    }
+
+    pub fn has_metadata(self, kind: &str) -> bool {
+        unsafe {
+            !LLVMGetMetadata(
+                self.raw,
+                LLVMGetMDKindIDInContext(self.context(), kind.as_ptr().cast(), kind.len() as u32),
+            )
+            .is_null()
+        }
     }
 
     /// Of an `add`.

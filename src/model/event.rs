@@ -22,6 +22,21 @@ pub enum Event {
     },
     Copy(Transfer),
     Counts(super::FunctionCounts),
+    /// A host line, or a variable's symbol, that findings name by its number.
+    Note {
+        number: u64,
+        at: Option<HostLine>,
+        symbol: Option<String>,
+    },
+    HostFinding {
+        evidence: super::Evidence,
+        at: Option<HostLine>,
+    },
+    FindingCount {
+        context: u32,
+        index: u64,
+        count: u64,
+    },
     /// Something is missing from the recording.
     Gap {
         reason: String,
@@ -49,6 +64,10 @@ pub struct RunInfo {
     pub arguments: Vec<String>,
     #[serde(default)]
     pub(crate) mode: super::Mode,
+    #[serde(default)]
+    pub(crate) checks: super::Checks,
+    #[serde(default)]
+    pub(crate) suppressions: Vec<String>,
 }
 
 impl RunInfo {

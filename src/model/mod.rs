@@ -2,6 +2,7 @@
 
 mod counts;
 mod event;
+mod finding;
 mod request;
 mod stop;
 mod unit;
@@ -10,6 +11,7 @@ use std::path::Path;
 
 pub use counts::*;
 pub use event::*;
+pub use finding::*;
 pub use request::*;
 pub use stop::*;
 pub use unit::*;

@@ -17,6 +17,8 @@ pub struct Stop {
     /// Of the accesses that meet the rest, counted from 1.
     pub occurrence: Option<u64>,
     pub ops: Vec<Op>,
+    /// Stop where `check` finds one of these, rather than at an access.
+    pub findings: Vec<super::Verdict>,
     pub space: Option<Space>,
     /// The first address, and the count of bytes.
     pub range: Option<(u64, u64)>,
@@ -65,6 +67,17 @@ impl std::str::FromStr for Stop {
                 "op" => stop
                     .ops
                     .push(clap::ValueEnum::from_str(value, true).map_err(|_| "op is load, store or atomic")?),
+                "finding" if value == "any" => {
+                    stop.findings = <super::Verdict as clap::ValueEnum>::value_variants()
+                        .iter()
+                        .copied()
+                        .filter(|kind| !kind.is_warning())
+                        .collect()
+                }
+                "finding" => stop.findings.push(
+                    clap::ValueEnum::from_str(value, true)
+                        .map_err(|_| "finding is any, or a kind such as race")?,
+                ),
                 "space" => {
                     stop.space = Some(
                         clap::ValueEnum::from_str(value, true)
@@ -90,6 +103,7 @@ impl fmt::Display for Stop {
         let fields = numbers
             .into_iter()
             .filter_map(|(name, number)| Some(format!("{name}={}", number?)))
+            .chain(self.findings.iter().map(|kind| format!("finding={}", kind.name())))
             .chain(self.ops.iter().map(|op| format!("op={}", op.name())))
             .chain(self.space.map(|space| format!("space={}", space.name())))
             .chain(self.line.iter().map(|(file, line)| format!("line={file}:{line}")));

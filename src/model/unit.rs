@@ -65,6 +65,7 @@ pub enum Mode {
     #[default]
     Trace,
     Profile,
+    Check,
 }
 
 impl Mode {
@@ -93,6 +94,8 @@ pub struct Unit {
     /// None if nothing in it is hooked, so that it suits every mode.
     #[serde(default = "traced")]
     pub mode: Option<Mode>,
+    #[serde(default)]
+    pub checks: super::Checks,
     /// For `profile`: each function's sites, by id. Functions are numbered from `id` too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counters: Vec<Vec<(u64, super::Cells)>>,
@@ -142,6 +145,8 @@ pub enum SiteKind {
     },
     /// Its requests carry, in place of addresses, one 8-byte word of what the site with index `of` moved.
     Value { of: u32, word: u32 },
+    /// A barrier, an allocation or a free, which a finding may name.
+    Landmark,
     /// A call into another unit, which is a gap unless that unit is instrumented too.
     Call { symbol: String },
     /// The pass cannot tell what this touches. Its executions are still counted.

@@ -68,6 +68,7 @@ impl<'s> Session<'s> {
             settings.ring_slots.into(),
             settings.stops.is_some().into(),
             settings.info.mode as u64,
+            (settings.info.checks.0 & Checks::ON_DEVICE.0).into(),
         ];
         if let Err(error) = session.reply(&welcome).and_then(|()| session.read_messages())
             && !matches!(
@@ -183,6 +184,19 @@ impl<'s> Session<'s> {
                 );
                 Event::Counts(counts.ok_or_else(malformed)?)
             }
+            (wire::NOTE, &[number]) => {
+                Event::Note { number, at, symbol: Some(message.text()).filter(|symbol| !symbol.is_empty()) }
+            }
+            (wire::HOST_FINDING, &[verdict, address, size, object_start, object_size, made, freed]) => {
+                let verdict = Verdict::from_number(verdict).ok_or_else(malformed)?;
+                Event::HostFinding {
+                    evidence: Evidence { verdict, address, size, object_start, object_size, made, freed },
+                    at,
+                }
+            }
+            (wire::FINDING_COUNT, &[context, index, count]) => {
+                Event::FindingCount { context: context as u32, index, count }
+            }
             (wire::FREE, &[address]) => Event::Free { address, at },
             (wire::COPY, &[direction, destination, source, bytes, stream]) => {
                 let direction = *wire::DIRECTIONS.get(direction as usize).ok_or_else(malformed)?;
@@ -225,6 +239,14 @@ impl<'s> Session<'s> {
                 other.name(),
                 wanted.name()
             ));
+            return self.reply(&[]);
+        }
+        let built = ids.iter().filter_map(|id| self.units.get(id)).filter(|unit| unit.mode.is_some());
+        let lacking = Checks(built.fold(0, |lacking, unit| {
+            lacking | self.settings.info.checks.0 & Checks::ON_DEVICE.0 & !unit.checks.0
+        }));
+        if lacking.0 != 0 {
+            self.add_gap(format!("{} has code that is built without the checks {}; build it again, or leave them out of --checks", path.display(), lacking.names().join(",")));
             return self.reply(&[]);
         }
         let Some(pattern) = &self.settings.filters.kernel else { return self.reply(&[0]) };

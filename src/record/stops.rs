@@ -5,7 +5,7 @@
 use super::checkpoint::Checkpoint;
 use super::ring::Channel;
 use crate::listener::{Message, is_readable};
-use crate::model::{Op, Stop, place_key};
+use crate::model::{Op, Stop, Verdict, place_key};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::os::unix::net::UnixStream;
@@ -24,6 +24,7 @@ crate::toolchain::hook_sources::shared_constants! {
     MAX_HITS: usize = 128, "kMaxHits";
     HIT_WORDS: usize = 8, "sizeof(Hit) / 8";
     ANY: u64 = u64::MAX, "kAny";
+    FIRST_FINDING_OP: u64 = 3, "kFirstFindingOp";
 }
 
 const TRACER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -117,6 +118,12 @@ fn encode(Entry { number, stop, .. }: &Entry) -> [u64; STOP_WORDS] {
         stop.space.map_or(ANY, |space| space.bit().into()),
         ops.iter().fold(0, |bits, &op| bits | 1 << op as u32),
     );
+    let ops = stop
+        .findings
+        .iter()
+        .map(|&kind| 1 << (FIRST_FINDING_OP + kind as u64))
+        .reduce(|bits, bit| bits | bit)
+        .unwrap_or(ops);
     let place = stop.line.as_ref().map_or(ANY, |(file, line)| place_key(file, *line));
     [
         *number,
@@ -297,9 +304,16 @@ impl State {
                 };
                 entry.was_hit = true;
                 let is_in_focus = (block, thread / 32) == (focused_block, focused_warp);
-                let op = Op::ALL.get(op as usize).map_or("access", |op| op.name());
+                let what = match Op::ALL.get(op as usize) {
+                    Some(op) => op.name().into(),
+                    None => {
+                        Verdict::from_number(op - FIRST_FINDING_OP).map_or("access".into(), Verdict::name)
+                    }
+                };
+                let memory =
+                    if size > 0 { format!(" of {size} bytes at {address:#x}") } else { String::new() };
                 let text = format!(
-                    "Stop {number}: {}: block {block}, thread {thread} {} at its {op} of {size} bytes at {address:#x}",
+                    "Stop {number}: {}: block {block}, thread {thread} {} at its {what}{memory}",
                     entry.label,
                     if is_in_focus { "is" } else { "is also" }
                 );

@@ -46,6 +46,9 @@ crate::toolchain::hook_sources::shared_constants! {
     FATAL: u32 = 12, "kFatal";
     DEBUGGER: u32 = 13, "kDebugger";
     COUNTS: u32 = 14, "kCounts";
+    NOTE: u32 = 15, "kNote";
+    HOST_FINDING: u32 = 16, "kHostFinding";
+    FINDING_COUNT: u32 = 17, "kFindingCount";
 }
 
 /// In the order of their numbers on the wire.

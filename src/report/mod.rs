@@ -1,6 +1,7 @@
 //! What users read: the per-line report as text and JSON, and the whole trace as JSON and JSON Lines.
 
 pub mod export;
+pub mod findings;
 pub mod inspection;
 mod summary;
 mod tally;

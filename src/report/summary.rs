@@ -1,5 +1,6 @@
 //! Sums a recording by source line. Serialised, this is the JSON report.
 
+use super::findings::{Finding, Findings};
 use super::tally::Entry;
 use crate::analysis::advice::{self, Advice};
 use crate::analysis::costs;
@@ -19,8 +20,10 @@ pub struct Report<'r> {
     pub mode: Mode,
     pub launches: u64,
     pub lines: Vec<Line<'r>>,
-    /// Recordings made by `run` hold none.
-    findings: [(); 0],
+    pub checks: Vec<&'static str>,
+    pub findings: Vec<Finding<'r>>,
+    pub warnings: Vec<Finding<'r>>,
+    pub suppressed: usize,
     pub uninstrumented: Vec<Uninstrumented<'r>>,
     pub faults: Vec<crate::query::Stray<'r>>,
 }
@@ -146,6 +149,8 @@ impl<'r> Report<'r> {
             row.approximate |= site.approximate;
             row.chains.insert(&site.chain);
         }
+        let Findings { errors, warnings, suppressed, unchecked } = Findings::of(recording);
+        unchecked.into_iter().filter_map(unknown_key).for_each(|key| *unknown.entry(key).or_default() += 1);
         let uninstrumented: Vec<_> = unknown
             .into_iter()
             .map(|((file, line, reason), requests)| Uninstrumented { file, line, reason, requests })
@@ -163,7 +168,10 @@ impl<'r> Report<'r> {
             mode: info.mode,
             launches: recording.recorded_launches(),
             lines: lines.into_values().collect(),
-            findings: [],
+            checks: info.checks.names(),
+            findings: errors,
+            warnings,
+            suppressed,
             faults: if recording.has_fault() { crate::query::strays(recording) } else { Vec::new() },
             uninstrumented,
         }

@@ -40,7 +40,7 @@ pub fn of(recording: &Recording) -> Tally<'_> {
         )
     });
     let traced =
-        crate::parallel::fold(recording.frame_count(), |tally, frame| add_frame(recording, frame, tally));
+        crate::parallel::fold(recording.access_frames(), |tally, frame| add_frame(recording, frame, tally));
     let mut tally = Tally::default();
     counted
         .chain(traced.into_iter().flatten())

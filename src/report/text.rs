@@ -1,6 +1,7 @@
 //! The report for a terminal.
 
 use super::summary::{Line, Report};
+use crate::model::Mode;
 use crate::words::{counted, place, printable, table};
 use indicatif::HumanCount;
 use std::io::{self, Write};
@@ -16,22 +17,22 @@ pub struct Extent {
     /// Of the table: the busiest, in source order.
     pub rows: usize,
     pub wasteful_lines: usize,
+    pub findings: usize,
 }
 
 impl Extent {
-    pub const WHOLE: Extent = Extent { rows: usize::MAX, wasteful_lines: usize::MAX };
+    pub const WHOLE: Extent = Extent { rows: usize::MAX, wasteful_lines: usize::MAX, findings: usize::MAX };
 }
 
 pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result<()> {
     let requests = report.lines.iter().map(|line| line.totals.requests).sum();
     let device = printable(&report.device.name, usize::MAX)
         + if report.device.simulated { " (simulated)" } else { "" };
-    write!(
-        out,
-        "{} in {} on {device}",
-        counted(requests, "request", "requests"),
-        counted(report.launches, "launch", "launches")
-    )?;
+    let launches = counted(report.launches, "launch", "launches");
+    match report.mode {
+        Mode::Check => write!(out, "checked {launches} for {} on {device}", report.checks.join(", "))?,
+        _ => write!(out, "{} in {launches} on {device}", counted(requests, "request", "requests"))?,
+    }
     if !report.filters.is_empty() {
         write!(out, ", with {}", printable(&report.filters.join(" "), usize::MAX))?;
     }
@@ -44,6 +45,7 @@ pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result
         writeln!(out, "\n~ includes an access whose line the optimiser dropped; -G gives exact lines")?;
     }
     super::waste::write(report, extent.wasteful_lines, out)?;
+    write_findings(report, extent.findings, out)?;
     write_uninstrumented(report, out)?;
     write_strays(report, out)?;
     if !report.complete {
@@ -89,6 +91,23 @@ fn write_table(lines: &[&Line], out: &mut dyn Write) -> io::Result<()> {
     table(&HEADINGS, rows, out)
 }
 
+fn write_findings(report: &Report, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    if report.mode != Mode::Check {
+        return Ok(());
+    }
+    let all = || report.findings.iter().chain(&report.warnings);
+    all().take(most).try_for_each(|finding| super::findings::write(finding, out))?;
+    let (errors, warnings) = (
+        counted(report.findings.len() as u64, "error", "errors"),
+        counted(report.warnings.len() as u64, "warning", "warnings"),
+    );
+    write!(out, "\n{errors}, {warnings}")?;
+    if report.suppressed > 0 {
+        write!(out, ", {} suppressed", report.suppressed)?;
+    }
+    writeln!(out, "{}", if all().count() > most { "; `cudainstr report` shows them all" } else { "" })
+}
+
 fn write_strays(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if !report.faults.is_empty() {
         writeln!(out, "\nbefore the fault, these accesses were misaligned or outside all known memory:")?;
@@ -113,8 +132,14 @@ fn write_uninstrumented(report: &Report, out: &mut dyn Write) -> io::Result<()> 
     let (ran, idle): (Vec<_>, Vec<_>) =
         report.uninstrumented.iter().partition(|operation| operation.requests > 0);
     for operation in ran {
-        let (reason, times) =
-            (printable(operation.reason, 200), counted(operation.requests, "request", "requests"));
+        let (reason, times) = (
+            printable(operation.reason, 200),
+            if report.mode == Mode::Check {
+                "it ran".into()
+            } else {
+                counted(operation.requests, "request", "requests")
+            },
+        );
         writeln!(out, "  {}: {reason} ({times})", place(operation.file, operation.line))?;
     }
     if !idle.is_empty() {

@@ -30,8 +30,8 @@ const MULTIPROCESSORS: u64 = 8;
 const RESERVED_SHARED_BYTES: u64 = 1024;
 
 pub struct Settings {
-    /// The hook library, which nvlink would have joined with each module.
-    pub hook_ptx: String,
+    /// The hook libraries, which nvlink would have joined with each module.
+    pub hook_ptx: Vec<String>,
     pub library_directories: Vec<PathBuf>,
     /// Keep every access that the program's own code executes.
     pub audit: bool,

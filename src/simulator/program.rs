@@ -118,10 +118,11 @@ impl Program {
         Program { units, modules, functions, shared, pointees, hook_variables }
     }
 
-    /// Links units of PTX, of which the first is the hook library, and returns the module's number.
+    /// Links units of PTX, of which the first few are hook libraries, and returns the module's number.
     pub fn load(
         &mut self,
         texts: &[&str],
+        libraries: usize,
         memory: &mut Memory,
         library_directories: &[PathBuf],
     ) -> Result<usize> {
@@ -150,7 +151,7 @@ impl Program {
             self.units.push(Unit {
                 module,
                 target: syntax.target,
-                is_hook_library: index == 0,
+                is_hook_library: index < libraries,
                 symbols: FxHashMap::default(),
                 files,
             });

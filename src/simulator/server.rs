@@ -164,14 +164,16 @@ impl Server<'_> {
 
     fn load_module(&mut self, path: &Path, units: &[u64]) -> Result<u64> {
         let entries = crate::embedded::read(path, |id| units.contains(&id))?;
-        let texts: Vec<_> = [&self.settings.hook_ptx]
-            .into_iter()
+        let texts: Vec<_> = self
+            .settings
+            .hook_ptx
+            .iter()
             .chain(entries.iter().map(|entry| &entry.ptx))
             .map(String::as_str)
             .collect();
         let Machine { program, memory, hook_roots, .. } = &mut self.machine;
         let module = program
-            .load(&texts, memory, &self.settings.library_directories)
+            .load(&texts, self.settings.hook_ptx.len(), memory, &self.settings.library_directories)
             .with_context(|| format!("{NAME} cannot load {}; use a GPU", path.display()))?;
         hook_roots.extend(program.exported(module, "__cudainstr_module").and_then(Symbol::address));
         Ok(module as u64)

@@ -30,6 +30,8 @@ pub struct Launch {
     /// False if a filter left it out, or it never started.
     pub recorded: bool,
     #[serde(skip)]
+    pub(crate) context: u32,
+    #[serde(skip)]
     pub(crate) started: bool,
     /// Its place among the host's calls, unless no seen call started it.
     #[serde(skip)]
@@ -62,6 +64,7 @@ pub(super) fn pair(
             at: None,
             instrumented: true,
             recorded: false,
+            context: 0,
             started: false,
             moment: None,
         }
@@ -113,7 +116,7 @@ pub(super) fn pair(
             launches.push(unstarted(launches.len(), symbol, start.grid, start.block));
             launches.len() - 1
         });
-        launches[id].moment = call;
+        (launches[id].moment, launches[id].context) = (call, start.context);
         (launches[id].started, launches[id].recorded) = (true, start.recorded);
         by_grid.insert((start.context, start.key), id);
     }

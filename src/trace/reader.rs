@@ -26,9 +26,20 @@ pub struct Recording {
     /// By launch.
     variables: FxHashMap<usize, Vec<VariablePlace>>,
     frames: Vec<Header>,
+    checking: Checking,
     /// By `profile`, with the name of each one's kernel.
     counts: Vec<(String, FunctionCounts)>,
     gaps: Mutex<BTreeSet<String>>,
+}
+
+/// What `check` recorded beside its requests.
+#[derive(Default)]
+pub(crate) struct Checking {
+    /// By number: a host line, and a variable's symbol.
+    pub notes: FxHashMap<u64, (Option<HostLine>, Option<String>)>,
+    pub by_host: Vec<(Evidence, Option<HostLine>)>,
+    /// By context and index.
+    pub counts: FxHashMap<(u32, u64), u64>,
 }
 
 /// What is gathered from events and put together once all are read.
@@ -86,6 +97,7 @@ impl Recording {
         let mut recording = Recording {
             file,
             counts: Vec::new(),
+            checking: Checking::default(),
             info,
             catalog,
             launches,
@@ -155,7 +167,7 @@ impl Recording {
     ) -> Result<(), E> {
         let mut only_shown =
             |access: Access<'r, '_>| if access.site.is_shown() { visit(access) } else { Ok(()) };
-        (0..self.frame_count()).try_for_each(|index| self.read_frame(index, &mut only_shown))
+        (0..self.access_frames()).try_for_each(|index| self.read_frame(index, &mut only_shown))
     }
 
     /// Visits the accesses of the launches that are wanted.
@@ -186,9 +198,26 @@ impl Recording {
                 sample.mask != 0 && sample.addresses.len() == sample.mask.count_ones() as usize
             })
         };
-        rows.filter(move |(_, row)| is_whole(row)).filter_map(|(kernel, row)| {
-            Some((&kernel[..], &self.catalog.sites[*self.catalog.site_indices.get(&row.site)?], row))
-        })
+        rows.filter(move |(_, row)| is_whole(row))
+            .filter_map(|(kernel, row)| Some((&kernel[..], self.site(row.site)?, row)))
+    }
+
+    pub(crate) fn checking(&self) -> &Checking {
+        &self.checking
+    }
+
+    /// By the number that the hooks know it by.
+    pub(crate) fn site(&self, number: u64) -> Option<&SiteInfo> {
+        Some(&self.catalog.sites[*self.catalog.site_indices.get(&number)?])
+    }
+
+    pub(crate) fn variable(&self, number: u64) -> Option<&Variable> {
+        self.catalog.variables.get(&number)
+    }
+
+    /// The frames that hold accesses. Those of `check` hold findings.
+    pub(crate) fn access_frames(&self) -> usize {
+        if self.info.mode == Mode::Trace { self.frames.len() } else { 0 }
     }
 
     pub(crate) fn recorded_launches(&self) -> u64 {
@@ -347,6 +376,11 @@ impl Recording {
                     .get(&counts.kernel)
                     .map_or("<unknown kernel>".into(), |symbol| short_name(symbol));
                 self.counts.push((kernel, counts));
+            }
+            Event::Note { number, at, symbol } => _ = self.checking.notes.insert(number, (shown(at), symbol)),
+            Event::HostFinding { evidence, at } => self.checking.by_host.push((evidence, shown(at))),
+            Event::FindingCount { context, index, count } => {
+                _ = self.checking.counts.insert((context, index), count)
             }
             Event::Gap { reason } => self.add_gap(reason),
             Event::End { requests } => pending.declared_requests = Some(requests),

@@ -3,6 +3,7 @@
 //! `CUDAINSTR_BINARY` names another binary to test, and `CUDAINSTR_REQUIRE_GPU` makes a missing GPU a failure.
 
 mod building;
+mod checking;
 mod cpu_device;
 mod debugging;
 mod diagnosis;
@@ -17,6 +18,7 @@ fn main() {
     let mut suite = harness::Suite::new();
     for add in [
         building::add,
+        checking::add,
         cpu_device::add,
         programs::add,
         debugging::add,

@@ -1,5 +1,6 @@
 //! Inserts the hook calls. Each mode has a file, and this one has what they share.
 
+mod check;
 mod profile;
 mod trace;
 
@@ -24,8 +25,10 @@ pub struct Emitter<'m, 'c> {
     module: &'m Module<'c>,
     options: &'m Options<'m>,
     table: SiteTable<'m>,
-    /// Each variable's id, and the word that remembers which grid announced it last.
-    variables: FxHashMap<Value<'c>, (u64, Value<'c>)>,
+    /// Each variable's id.
+    variables: FxHashMap<Value<'c>, u64>,
+    /// By that id: the word that remembers which grid announced it last.
+    announced: FxHashMap<u64, Value<'c>>,
     inlining: bool,
     /// For the user's hook, by index in the unit.
     file_names: FxHashMap<u32, Value<'c>>,
@@ -56,6 +59,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
             options,
             table: SiteTable::new(id, options),
             variables: FxHashMap::default(),
+            announced: FxHashMap::default(),
             inlining: false,
             file_names: FxHashMap::default(),
         })
@@ -63,7 +67,11 @@ impl<'m, 'c> Emitter<'m, 'c> {
 
     pub fn finish(self) -> Result<Unit> {
         if self.options.optimised {
-            self.module.run_passes("always-inline")?;
+            self.module.run_passes(if self.options.mode == Mode::Check {
+                "always-inline,function(mem2reg)"
+            } else {
+                "always-inline"
+            })?;
         }
         Ok(self.table.unit)
     }
@@ -71,17 +79,30 @@ impl<'m, 'c> Emitter<'m, 'c> {
     pub fn hook_function(&mut self, function: Value<'c>, operations: &[Operation<'c>], plan: &Plan<'c>) {
         withdraw_promises(function);
         self.table.unit.definitions.extend((!function.is_kernel()).then(|| function.name()));
-        // Stack slots stay first, so that they remain static once an inlined hook has split the block.
-        let Some(start) = function.instructions().find(|first| first.opcode() != Some(Opcode::LLVMAlloca))
-        else {
-            return;
-        };
-        let builder = Builder::before(self.module, start, function.declared_at());
+        let builder = Builder::before(self.module, self.first_after_slots(function), function.declared_at());
         match self.options.mode {
             Mode::Trace => self.trace_function(&builder, function, operations, plan),
-            _ if operations.is_empty() && !function.is_kernel() => {}
+            Mode::Check => self.check_function(function, operations, plan),
+            Mode::Profile if operations.is_empty() && !function.is_kernel() => {}
             Mode::Profile => self.profile_function(&builder, function, operations, plan),
         }
+    }
+
+    /// Stack slots stay first, so that they remain static once an inlined hook has split the block.
+    fn first_after_slots(&self, function: Value<'c>) -> Value<'c> {
+        function
+            .instructions()
+            .find(|first| first.opcode() != Some(Opcode::LLVMAlloca))
+            .expect("a block ends in a jump or a return")
+    }
+
+    /// Returns the variable's id.
+    fn add_variable(&mut self, variable: Value<'c>) -> u64 {
+        *self.variables.entry(variable).or_insert_with(|| {
+            let unit = &mut self.table.unit;
+            unit.variables.push(super::variables::describe(self.module, variable));
+            unit.id + unit.variables.len() as u64 - 1
+        })
     }
 
     /// Returns the kernel's id.
@@ -111,8 +132,8 @@ impl<'m, 'c> Emitter<'m, 'c> {
         };
         let site = self.table.add(kind, operation.instruction.function(), place, step.layout.clone());
         if let Some(access) = operation.access() {
-            if !self.options.optimised && self.options.mode != Mode::Profile {
-                self.offer_stop(operation.instruction, place.0, access);
+            if !self.options.optimised && self.options.mode == Mode::Trace {
+                self.offer_stop(operation.instruction, access);
             }
             self.call_users_hook(&Builder::before(self.module, operation.instruction, place.0), access);
         }
@@ -135,22 +156,34 @@ impl<'m, 'c> Emitter<'m, 'c> {
         self.call(builder, "user_v1", module.void(), &arguments);
     }
 
-    /// The trap stands in the user's own frame, so that a debugger shows no hook and no library function there.
-    fn offer_stop(&self, instruction: Value<'c>, location: Option<Location<'c>>, access: &Access<'c>) {
+    /// The innermost location in the user's own code, and the key by which a stop names it.
+    fn users_place(&self, instruction: Value<'c>) -> (Option<Location<'c>>, u64) {
+        let location = sites::locate(instruction).0;
         let own = location
             .and_then(|location| location.chain().find(|step| self.options.is_users(&step.frame().path)))
             .or(location);
-        let place =
-            own.map(Location::frame).map_or(0, |frame| place_key(&frame.path.to_string_lossy(), frame.line));
+        (
+            own,
+            own.map(Location::frame).map_or(0, |frame| place_key(&frame.path.to_string_lossy(), frame.line)),
+        )
+    }
+
+    fn offer_stop(&self, instruction: Value<'c>, access: &Access<'c>) {
+        let (own, place) = self.users_place(instruction);
         let builder = Builder::before(self.module, instruction, own);
         let [spaces, address, size] = self.describe(&builder, access);
-        let stops = self.call(
-            &builder,
-            "should_stop",
-            self.module.int(32),
-            &[self.long(place), self.word(access.op as u32), spaces, address, size],
+        let arguments = [self.long(place), self.word(access.op as u32), spaces, address, size];
+        self.stop_if(&builder, self.call(&builder, "should_stop", self.module.int(32), &arguments));
+    }
+
+    /// The trap stands in the user's own frame, so that a debugger shows no hook there.
+    fn stop_if(&self, builder: &Builder<'_, 'c>, wanted: Value<'c>) {
+        builder.assembly(
+            "{ .reg .pred p; setp.ne.u32 p, $0, 0; @p brkpt; }",
+            "r",
+            self.module.void(),
+            wanted,
         );
-        builder.assembly("{ .reg .pred p; setp.ne.u32 p, $0, 0; @p brkpt; }", "r", self.module.void(), stops);
     }
 
     /// The spaces that the access may be in, which are none in a lane that skips it; its generic address; its bytes.
@@ -215,6 +248,13 @@ impl<'m, 'c> Emitter<'m, 'c> {
     fn long(&self, value: u64) -> Value<'c> {
         self.module.int(64).constant(value)
     }
+}
+
+fn calls_out(instructions: &[Value]) -> bool {
+    instructions
+        .iter()
+        .filter_map(|call| call.callee())
+        .any(|callee| callee.as_assembly().is_none() && !callee.name().starts_with("llvm."))
 }
 
 /// With hooks inside, a function is no longer free of side effects, and calls to it may not be merged or moved.

@@ -152,11 +152,7 @@ impl<'c> Emitter<'_, 'c> {
             return self.call(builder, "function_counters", module.int(64), &[owner, cells]);
         }
         let kernel = self.add_kernel(function);
-        let is_call_out = |call: Value| {
-            call.callee()
-                .is_some_and(|callee| callee.as_assembly().is_none() && !callee.name().starts_with("llvm."))
-        };
-        if function.instructions().any(is_call_out) {
+        if super::calls_out(&Vec::from_iter(function.instructions())) {
             self.call(builder, "name_grid", module.void(), &[self.long(kernel)]);
         }
         let remembered = module.add_global(&format!("__cudainstr_counters_{kernel:x}"), self.long(0));

@@ -46,14 +46,12 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     fn announce(&mut self, builder: &Builder<'_, 'c>, token: Value<'c>, variable: Value<'c>) {
-        let (module, unit) = (self.module, &mut self.table.unit);
-        let (id, announced) = *self.variables.entry(variable).or_insert_with(|| {
-            let id = unit.id + unit.variables.len() as u64;
-            unit.variables.push(variables::describe(module, variable));
+        let (module, id) = (self.module, self.add_variable(variable));
+        let announced = *self.announced.entry(id).or_insert_with(|| {
             let announced =
                 module.add_global(&format!("__cudainstr_announced_{id:x}"), module.int(32).constant(0));
             announced.make_internal();
-            (id, announced)
+            announced
         });
         let space = pointer::space_of(variable).unwrap_or(Space::Global);
         let address = self.address_in(builder, variable, space);

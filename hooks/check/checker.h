@@ -1,0 +1,46 @@
+// Reaching the checker's state.
+#pragma once
+#include "../checks.h"
+#include "../device/ring.h"
+
+// For the paths that are rare, so that they cost the common ones no registers.
+#define CUDAINSTR_COLD static __attribute__((device, noinline))
+
+namespace cudainstr {
+
+using Site = CUDAINSTR_GLOBAL CheckedSite;
+
+CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker *checker() {
+  return &((CUDAINSTR_GLOBAL CheckingRecorder *)recorder())->checker;
+}
+
+CUDAINSTR_INLINE u32 mix(u64 key) { return key * 0x9e3779b97f4a7c15 >> 36; }
+
+CUDAINSTR_INLINE CUDAINSTR_GLOBAL Shortcut &shortcut_for(u64 start) {
+  return checker()->shortcuts[u32(start >> 4) * 0x9e3779b1 / u32((1ull << 32) / kShortcuts)];
+}
+
+template <class T> CUDAINSTR_INLINE T fetch_add(CUDAINSTR_GLOBAL T &counter, T amount) {
+  return __scoped_atomic_fetch_add(&counter, amount, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+
+template <class T> CUDAINSTR_INLINE T fetch_or(CUDAINSTR_GLOBAL T &word, T bits) {
+  return __scoped_atomic_fetch_or(&word, bits, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+
+template <class T> CUDAINSTR_INLINE T exchange(CUDAINSTR_GLOBAL T &word, T value) {
+  return __scoped_atomic_exchange_n(&word, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+
+// Sees what the block's own threads wrote, which the multiprocessor's cache can answer.
+template <class T> CUDAINSTR_INLINE T read_in_block(CUDAINSTR_GLOBAL T &word) {
+  return __scoped_atomic_load_n(&word, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
+}
+
+template <class T> CUDAINSTR_INLINE void write_in_block(CUDAINSTR_GLOBAL T &word, T value) {
+  __scoped_atomic_store_n(&word, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
+}
+
+CUDAINSTR_INLINE void note_shortage(Shortage what) { fetch_or(checker()->shortages, u32(what)); }
+
+} // namespace cudainstr

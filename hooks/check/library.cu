@@ -1,0 +1,261 @@
+// The hooks of `check` that are called. src/instrument/emit/check.rs inserts them.
+//
+// A token is the block's state, or zero if it has none. A hook that can find something returns kStopHere for a
+// debugger, and one that checks accesses also a bit for each that must be skipped.
+#include "../device/generic.h"
+#include "fast.cu"
+#include "shadow.h"
+
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel);
+
+#define HOOK extern "C" CUDAINSTR_DEVICE __attribute__((noinline))
+
+HOOK void __cudainstr_begin_checking(u64 kernel) { __cudainstr_enter_kernel(kernel); }
+
+HOOK Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised) {
+  u32 lanes = __nvvm_activemask();
+  Tracked *object = locate((char *)pointer).space == kGlobal ? find_object(pointer) : nullptr;
+  // What a kernel allocated, it may also free before it uses the pointer.
+  bool vouches = is_live(object) && read_fresh(object->made) & kHostNote &&
+                 (!if_initialised || read_fresh(object->is_initialised));
+  Extent extent = {object ? read_fresh(object->start) : 0, vouches ? read_fresh(object->size) : 0};
+  __nvvm_bar_warp_sync(lanes);
+  return extent;
+}
+
+// Called by every thread, first thing. `needs` has the checks for which this kernel needs state.
+HOOK u64 __cudainstr_open_block(u32 needs) {
+  if (!__cudainstr_module.recorder) return 0;
+  u32 checks = (checker()->checks | kForCallees) & needs, thread = thread_in_block();
+  if (!(checks & ~kInit) && (!checks || shared_bytes() == kReservedShared)) return 0;
+  if (!__cudainstr_enter_function()) return 0;
+  if (thread == 0) open_block();
+  __nvvm_barrier_sync(0);
+  Block *block = find_block();
+  if (!block) return 0;
+#pragma nounroll
+  for (u32 offset = thread * 16, end = state_bytes(); offset < end; offset += threads_in_block() * 16) {
+    bool has_neighbours = false;
+#if __CUDA_ARCH__ >= 900
+    has_neighbours = __nvvm_read_ptx_sreg_cluster_nctarank() > 1;
+#endif
+    typedef u32 Four __attribute__((vector_size(16)));
+    *in_global((Four *)(u64(block) + offset)) =
+        offset ? Four{} : Four{shared_bytes(), cells_offset(), threads_in_block(), has_neighbours};
+  }
+  __nvvm_barrier_sync(0);
+  return u64(block);
+}
+
+HOOK u64 __cudainstr_find_block() {
+  u32 lanes = __nvvm_activemask();
+  u64 block = __cudainstr_module.recorder && checker()->arenas ? u64(find_block()) : 0;
+  __nvvm_bar_warp_sync(lanes);
+  return block;
+}
+
+// Lets the hooks know an array by its address, when a pointer to it has passed through a call or memory.
+HOOK void __cudainstr_declare_array(u64 token, u32 index, u64 start, u64 size, u64 origin) {
+  if (!token) return;
+  auto &array = ((Block *)token)->arrays[index];
+  array.start = start, array.size = size, array.origin = origin;
+}
+
+// Checks `count` accesses at constant distances from `pointer`. `operand` is a length, or the value stored.
+HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 base, u64 extent, u64 origin,
+                           u64 operand) {
+  if (!__cudainstr_module.recorder) return 0;
+  Block *block = (Block *)token;
+  u32 lanes = __nvvm_activemask(), checks = checker()->checks, outcome = 0, thread = thread_in_block();
+  bool is_shared = __nvvm_isspacep_shared((char *)pointer);
+  u32 space = is_shared ? kShared : locate((char *)pointer).space, stamp = 0;
+  u64 when = 0, shadow = 0, known = extent;
+  bool is_initialised = false;
+  if (block && checks & kRace) {
+    stamp = read_in_block(block->warps[thread / 32].stamp), when = u64(stamp) << 5 | thread / 32;
+    if (u32 global = ballot(lanes, space == kGlobal); space == kGlobal)
+      when = current_segment(global, block->warps[thread / 32]);
+  }
+  if (is_shared && block) {
+    shadow = token + block->cells_offset - kReservedShared / 4 * cell_bytes(checks);
+  } else if (auto &shortcut = shortcut_for(base); space == kGlobal && shortcut.start == base && base) {
+    known = shortcut.size, shadow = shortcut.shadow, is_initialised = shortcut.initialised_size;
+  }
+#pragma nounroll
+  for (u32 index = 0; index < count; index++) {
+    Site *site = (Site *)sites + index;
+    Access access = {site, pointer + site->offset, site->size ? site->size : operand, base, extent, origin};
+    bool is_inside = lies_within(base, known, access.address, access.size);
+    u32 found = 0;
+    if (access.size && space != kArgument) {
+      if (checks & kBounds && (!is_inside || access.address & (site->alignment - 1)))
+        found = check_bounds(block, space, access);
+      Touch touch = {access, block, space, operand};
+      if (found & kSkip || !(checks & (kInit | kRace))) {
+      } else if (is_shared) {
+        if (block && lies_within(kReservedShared, block->shared_bytes - kReservedShared,
+                                 shared_offset(access.address), access.size))
+          found |= check_words<kShared>(touch, checks, shadow, false, when, thread, stamp);
+      } else if (space == kGlobal) {
+        u64 cells = shadow;
+        bool is_whole = is_initialised;
+        if (!is_inside || !shadow) {
+          Tracked *object = find_object(access.address, true);
+          cells =
+              is_live(object) && holds(object, access.address, access.size) ? read_fresh(object->shadow) : 0;
+          is_whole = cells && read_fresh(object->is_initialised);
+        }
+        if (cells && (!is_whole || checks & kRace))
+          found |= check_words<kGlobal>(touch, checks, cells, is_whole, when, thread, stamp);
+      }
+    }
+    outcome |= (found & kStopHere) | (found & kSkip) << index;
+    __nvvm_bar_warp_sync(lanes);
+  }
+  return outcome;
+}
+
+// Runs before an operation whose accesses cannot be checked.
+HOOK void __cudainstr_not_checked(u64 token, u64 site, u32 may_write_shared) {
+  if (!__cudainstr_module.recorder) return;
+  u32 lanes = __nvvm_activemask();
+  if (token && may_write_shared) write_in_block(((Block *)token)->has_unseen_writes, 1u);
+  if (Finding finding = finding_of(kNotChecked); is_first_of(lanes)) report((Site *)site, kGlobal, finding);
+  __nvvm_bar_warp_sync(lanes);
+}
+
+// All the threads of a block must arrive at the same __syncthreads.
+HOOK u32 __cudainstr_before_barrier(u64 token, u64 described) {
+  Block *block = (Block *)token;
+  if (!block || !(checker()->checks & kSync)) return 0;
+  u32 lanes = __nvvm_activemask(), outcome = 0;
+  if (Site *site = (Site *)described; is_first_of(lanes)) {
+    u32 epoch = read_in_block(thread_state(block, thread_in_block()).epoch), number = site->number;
+    if (!(number & kNumberedSites)) number = number_site(site);
+    u64 own = u64(epoch + 1) << kWhenShift | number % kNumberedSites << kSiteShift,
+        seen = read_in_block(block->barriers[epoch % 2]);
+    if (seen != own)
+      seen = exchange(block->barriers[epoch % 2], own), write_in_block(block->last_barrier, described);
+    // The optimiser may have made several copies of one barrier.
+    if (Site *other = seen != own && seen >> kWhenShift == epoch + 1 ? site_of(seen) : nullptr;
+        other && other->place != site->place) {
+      Finding finding = finding_of(kDivergentBarrier);
+      finding.other_site = other->site;
+      outcome = report(site, kGlobal, finding, other->place);
+    }
+  }
+  __nvvm_bar_warp_sync(lanes);
+  return outcome;
+}
+
+HOOK void __cudainstr_after_barrier(u64 token) {
+  if (!token) return;
+  u32 thread = thread_in_block();
+  auto &state = thread_state((Block *)token, thread);
+  u32 epoch = (state.epoch + 1) % (1 << (kStampBits - kTickBits));
+  state.epoch = epoch;
+  if (auto &stamp = ((Block *)token)->warps[thread / 32].stamp; epoch_of(read_in_block(stamp)) != epoch)
+    write_in_block(stamp, epoch << kTickBits);
+}
+
+HOOK void __cudainstr_synchronise(u64 token, u32 kind) {
+  Block *block = (Block *)token;
+  if (!block || !(checker()->checks & kRace)) return;
+  u32 lanes = __nvvm_activemask(), thread = thread_in_block();
+  auto &warp = block->warps[thread / 32];
+  u32 stamp = kind < kAcquireInBlock ? tick(lanes, warp) : read_in_block(warp.stamp);
+  if (kind == kWarpBarrier) write_in_block(thread_state(block, thread).synced, stamp);
+  if (kind == kCopiesWaitedFor) write_in_block(thread_state(block, thread).waited, stamp);
+  if (kind == kReleaseInBlock || kind == kRelease) write_in_block(warp.released, stamp);
+  if (kind >= kAcquireInBlock) write_in_block(warp.acquired_in, epoch_of(stamp) + 1);
+  if (kind == kRelease && is_first_of(lanes)) publish(block, stamp);
+  if (kind == kAcquire && is_first_of(lanes)) {
+    // The signal must have been read before the time is.
+    __nvvm_membar_gl();
+    __scoped_atomic_fetch_max(&block->acquired_at, read_fresh(checker()->time), __ATOMIC_RELAXED,
+                              __MEMORY_SCOPE_DEVICE);
+  }
+  __nvvm_membar_cta();
+  __nvvm_bar_warp_sync(lanes);
+}
+
+// Threads that end with the same access after different counts of barriers did not return early: some went round
+// a barrier. `last_access` numbers the kernel's own accesses from 1.
+HOOK u32 __cudainstr_close_block(u64 token, u32 last_access) {
+  Block *block = (Block *)token;
+  if (!block) return 0;
+  u32 lanes = __nvvm_activemask(), outcome = 0;
+  if (checker()->checks & kSync) {
+    u64 own = u64(last_access) << 32 | thread_state(block, thread_in_block()).epoch;
+    auto &slot = block->exits[last_access % kExitSlots];
+    if (is_first_of(same_key(lanes, own)) && last_access && read_in_block(slot) != own) {
+      u64 seen = exchange(slot, own);
+      if (Finding finding = finding_of(kDivergentBarrier); seen != own && seen >> 32 == last_access)
+        if (u64 barrier = read_fresh(block->last_barrier))
+          outcome = report((Site *)barrier, kGlobal, finding);
+    }
+  }
+  __nvvm_bar_warp_sync(lanes);
+  if (u32 leaving = __builtin_popcount(lanes);
+      is_first_of(lanes) && fetch_add(block->threads_left, -leaving) == leaving)
+    close_block(block);
+  return outcome;
+}
+
+HOOK void __cudainstr_allocated(u64 site, u64 start, u64 size) {
+  u32 lanes = __nvvm_activemask();
+  if (__cudainstr_module.recorder && start)
+    add_object({Object::kLive, true, start, size, 0, 0, ((Site *)site)->site, 0}, true);
+  __nvvm_bar_warp_sync(lanes);
+}
+
+// A pointer that is near no known object may come from code that is not instrumented.
+HOOK u32 __cudainstr_freeing(u64 site, u64 start, u32 is_of_pool) {
+  u32 lanes = __nvvm_activemask(), outcome = 0;
+  if (__cudainstr_module.recorder && start) {
+    u32 space = locate((char *)start).space;
+    Tracked *object = space == kGlobal ? find_object(start) : nullptr;
+    bool is_part =
+        object && (is_of_pool ? object != find_object(start, true) : !(read_fresh(object->made) & kHostNote));
+    if (is_part && read_fresh(object->start) == start &&
+        compare_and_swap((CUDAINSTR_GLOBAL u32 &)object->state, u32(Object::kLive), u32(Object::kFreed)) ==
+            Object::kLive) {
+      free_part(object, ((Site *)site)->site);
+    } else if (checker()->checks & kBounds && (space != kGlobal || holds(object, start))) {
+      Finding finding = finding_of(kInvalidFree, start);
+      describe(finding, object);
+      outcome = report((Site *)site, kGlobal, finding) | kSkip;
+    }
+  }
+  __nvvm_bar_warp_sync(lanes);
+  return outcome;
+}
+
+CUDAINSTR_INLINE void initialise(u64 shadow, u64 start, u64 end) {
+  u32 stride = cell_bytes(checker()->checks);
+  u64 step = 4ull * __nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_ntid_x();
+#pragma nounroll
+  for (u64 word = (start & ~3ull) + 4 * (block_in_grid() * __nvvm_read_ptx_sreg_ntid_x() + thread_in_block());
+       word < end; word += step)
+    mark_written(shadow + word / 4 * stride, bytes_within(word, start, end));
+}
+
+// The shim launches this when the host allocates, frees, copies or fills.
+extern "C" __attribute__((global)) void __cudainstr_track(Change change) {
+  Object described = change.object;
+  if (change.action == Change::kInitialise && !described.is_initialised)
+    return initialise(described.shadow, described.start, described.start + described.size);
+  bool is_part = change.action == Change::kAddPart || change.action == Change::kFreePart;
+  Tracked *object = change.action <= Change::kAddPart ? add_object(described, is_part)
+                                                      : find_object(described.start, !is_part);
+  if (!object || object->start != described.start) return;
+  if (change.action == Change::kInitialise) object->is_initialised = true;
+  // A part's shortcut takes the place of its pool's, and stays when the pool is written.
+  if (change.action <= Change::kAddPart ||
+      (change.action == Change::kInitialise && find_object(described.start) == object))
+    offer_shortcut(object);
+  if (change.action == Change::kMarkFreed || change.action == Change::kRemove)
+    mark_freed(object, described.freed);
+  if (change.action == Change::kFreePart && is_live(object)) free_part(object, described.freed);
+  if (change.action == Change::kRemove) remove_object(object);
+}

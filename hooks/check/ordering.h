@@ -1,0 +1,122 @@
+// Which accesses synchronisation has put in order.
+//
+// Block barriers and __syncwarp are followed exactly. Everything else is a release or an acquire: an access comes
+// before another if its warp released after it, and the other's warp or block then acquired. Which flag or lock
+// carried the signal is not tracked, so two unrelated ones can hide a race. They never invent one.
+#pragma once
+#include "blocks.h"
+
+namespace cudainstr {
+
+// Who made an earlier access, and when.
+struct Past {
+  enum Relation : u32 { kLongAgo, kOtherBlock, kSameBlock } relation;
+  u32 block, thread, stamp;
+  u64 segment; // kUnknown if the thread is not known either
+};
+
+// A segment's number is its shard's count, and then the shard. Zero is none.
+constexpr u32 kSegmentNumberBits = 36;
+
+CUDAINSTR_INLINE CUDAINSTR_GLOBAL Segment &segment_at(u64 number) {
+  return in_global(
+      checker()->segments)[number % kShards * kSegmentsPerShard + number / kShards % kSegmentsPerShard];
+}
+CUDAINSTR_INLINE u32 lap_of(u64 number) { return number / kShards / kSegmentsPerShard + 1; }
+
+struct SegmentHead {
+  u32 lap_and_warp, grid, block, stamp;
+};
+
+CUDAINSTR_INLINE SegmentHead read_head(u64 number) {
+  SegmentHead head;
+  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(head.lap_and_warp), "=r"(head.grid), "=r"(head.block), "=r"(head.stamp)
+               : "l"(&segment_at(number)));
+  return head;
+}
+
+// All the lanes of `lanes` call this together.
+CUDAINSTR_INLINE u64 current_segment(u32 lanes, CUDAINSTR_GLOBAL WarpState &warp) {
+  u64 number = read_in_block(warp.segment);
+  u32 stamp = read_in_block(warp.stamp);
+  if (number && read_in_block(warp.segment_stamp) == stamp) return number;
+  __nvvm_bar_warp_sync(lanes);
+  if (is_first_of(lanes)) {
+    u32 block = block_in_grid(), shard = block % kShards;
+    u64 previous = number;
+    number = (u64(fetch_add(checker()->shards[shard].segments, 1u) + 1) * kShards + shard) %
+             (1ull << kSegmentNumberBits);
+    auto *words = (CUDAINSTR_GLOBAL u64 *)&segment_at(number);
+    store_half_if(true, words + 2, previous, 0);
+    store_half_if(true, words, (lap_of(number) << 5 | thread_in_block() / 32) | u64(grid_key()) << 32,
+                  block | u64(stamp) << 32);
+    write_in_block(warp.segment, number), write_in_block(warp.segment_stamp, stamp);
+  }
+  return from_lane(lanes, number, first_lane(lanes));
+}
+
+CUDAINSTR_INLINE Past past_of_segment(u64 number, u32 lane) {
+  SegmentHead head = read_head(number);
+  // A record can reach memory just before the segment that it names.
+#pragma nounroll
+  for (u32 tries = 0; tries < 100 && (head.lap_and_warp >> 5) + 1 == lap_of(number); tries++)
+    head = read_head(number);
+  bool is_of_this_grid = head.lap_and_warp >> 5 == lap_of(number) && head.grid == grid_key();
+  auto relation = !is_of_this_grid                     ? Past::kLongAgo
+                  : head.block == u32(block_in_grid()) ? Past::kSameBlock
+                                                       : Past::kOtherBlock;
+  return {relation, head.block, head.lap_and_warp % 32 * 32 + lane, head.stamp, number};
+}
+
+CUDAINSTR_INLINE bool has_acquired(Block *block, u32 thread, u32 stamp) {
+  return read_in_block(block->warps[thread / 32].acquired_in) == epoch_of(stamp) + 1;
+}
+
+// `thread` and `stamp` are the caller's own.
+CUDAINSTR_INLINE bool comes_before(Block *block, const Past &past, u32 thread, u32 stamp) {
+  if (past.relation == Past::kLongAgo) return true;
+  if (past.relation == Past::kOtherBlock) {
+    u64 acquired = read_in_block(block->acquired_at);
+    return acquired && read_fresh(segment_at(past.segment).released_at) - 1 < acquired;
+  }
+  if (epoch_of(past.stamp) != epoch_of(stamp) || past.thread == thread ||
+      (past.stamp & kLastTick) == kLastTick)
+    return true;
+  if (past.thread / 32 == thread / 32 && past.stamp < read_in_block(thread_state(block, thread).synced) &&
+      past.stamp < read_in_block(thread_state(block, past.thread).synced))
+    return true;
+  return has_acquired(block, thread, stamp) &&
+         past.stamp < read_in_block(block->warps[past.thread / 32].released);
+}
+
+// Returns the warp's new stamp.
+CUDAINSTR_INLINE u32 tick(u32 lanes, CUDAINSTR_GLOBAL WarpState &warp) {
+  u32 stamp = read_in_block(warp.stamp);
+  stamp += (stamp & kLastTick) != kLastTick;
+  __nvvm_bar_warp_sync(lanes);
+  write_in_block(warp.stamp, stamp);
+  return stamp;
+}
+
+// Publishes to other blocks all that this warp did, and what its block's barriers and fences have shown it.
+CUDAINSTR_COLD void publish(Block *block, u32 stamp) {
+  u64 time = 0;
+#pragma nounroll
+  for (u32 warp = 0; warp * 32 < threads_in_block(); warp++) {
+    u32 before = __builtin_elementwise_max(stamp & ~kLastTick, read_in_block(block->warps[warp].released));
+#pragma nounroll
+    for (u64 number = read_in_block(block->warps[warp].segment); number;
+         number = read_fresh(segment_at(number).previous)) {
+      SegmentHead head = read_head(number);
+      if (head.lap_and_warp >> 5 != lap_of(number)) break;
+      if (head.stamp >= before && (head.stamp & kLastTick) != kLastTick) continue;
+      if (read_fresh(segment_at(number).released_at)) break;
+      if (!time) time = fetch_add(checker()->time, 1ull) + 1;
+      write_through(segment_at(number).released_at, time);
+    }
+  }
+  __nvvm_membar_gl();
+}
+
+} // namespace cudainstr

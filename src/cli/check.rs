@@ -1,0 +1,51 @@
+use super::build::FLAGS_HELP;
+use super::recording::{Job, RecordOptions};
+use super::words::Words;
+use super::{Usage, verdict};
+use crate::model::{Check, Mode};
+use crate::report::findings::suppressions;
+use anyhow::Result;
+use std::path::PathBuf;
+
+/// Build and run a program, and find its memory errors and races
+#[derive(clap::Args)]
+#[command(override_usage = "cudainstr check SOURCES...|EXE [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
+pub struct Arguments {
+    /// What to look for, separated by commas [default: all but leak]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    checks: Vec<Check>,
+    /// A file of findings to set aside, with lines such as `race scan.cu:21` or `* kernel=cub::*`
+    #[arg(long, value_name = "FILE")]
+    suppressions: Vec<PathBuf>,
+    /// One such line
+    #[arg(long, value_name = "RULE")]
+    suppress: Vec<String>,
+    /// Leave out stores of one same value, and volatile warp-synchronous code
+    #[arg(long)]
+    no_warnings: bool,
+    /// Also write the report as SARIF
+    #[arg(long, value_name = "FILE")]
+    sarif: Option<PathBuf>,
+    #[command(flatten)]
+    options: RecordOptions,
+}
+
+pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
+    let mut rules = suppressions::rules_in(&arguments.suppress.join("\n"))
+        .map_err(|error| Usage(format!("--suppress, {error}")))?;
+    for file in &arguments.suppressions {
+        let bytes = fs_err::read(file).map_err(|error| Usage(error.to_string()))?;
+        rules.extend(
+            suppressions::rules_in(&String::from_utf8_lossy(&bytes))
+                .map_err(|error| Usage(format!("{}, {error}", file.display())))?,
+        );
+    }
+    rules.extend(
+        ["same-value", "warp-synchronous"].map(String::from).into_iter().filter(|_| arguments.no_warnings),
+    );
+    (arguments.options.building.mode, arguments.options.building.checks) = (Mode::Check, arguments.checks);
+    let (mut job, program) = Job::prepare(&arguments.options, &words)?;
+    (job.settings.info.suppressions, job.sarif) = (rules, arguments.sarif);
+    let outcome = job.record(program)?;
+    verdict::of_check(outcome.status, &job.deliver(&outcome)?, &arguments.options.gates)
+}

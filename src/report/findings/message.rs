@@ -1,0 +1,143 @@
+//! Findings in words, shown as a compiler shows errors.
+
+use super::{Finding, Line, Place, Subject};
+use crate::model::{Op, Verdict};
+use crate::words::{counted, excerpt, place, printable};
+use std::io::{self, Write};
+
+fn bytes(count: u64) -> String {
+    counted(count, "byte", "bytes")
+}
+
+fn name_of(object: &Subject) -> String {
+    match object.name.as_deref() {
+        Some(name) if name.starts_with("a ") => format!("{name} of {}", bytes(object.size)),
+        Some(name) => format!("`{name}`, which has {}", bytes(object.size)),
+        None => format!("an allocation of {}", bytes(object.size)),
+    }
+}
+
+/// Where an access lies in its object, or how far outside.
+fn position(finding: &Finding) -> String {
+    let Some(object) = &finding.object else { return format!("at {:#x}", finding.address) };
+    match u64::try_from(object.offset) {
+        Err(_) => format!(
+            "that starts {} before the start of {}",
+            bytes(object.offset.unsigned_abs()),
+            name_of(object)
+        ),
+        Ok(offset) if offset == object.size => format!("just past the end of {}", name_of(object)),
+        Ok(offset) if offset > object.size => {
+            format!("that starts {} past the end of {}", bytes(offset - object.size), name_of(object))
+        }
+        Ok(offset) if finding.kind == Verdict::OutOfBounds => {
+            format!(
+                "at offset {offset}, which runs {} past the end of {}",
+                bytes(offset.saturating_add(finding.size).saturating_sub(object.size)),
+                name_of(object)
+            )
+        }
+        Ok(offset) => format!("at offset {offset} of {}", name_of(object)),
+    }
+}
+
+pub fn of(finding: &Finding) -> String {
+    let op = |place: &Place| place.op.map_or("copy or fill by the host", Op::name);
+    let space = finding.space.map_or(String::new(), |space| format!("{} ", space.name()));
+    let (access, position) =
+        (format!("a {space}{} of {}", op(&finding.at), bytes(finding.size)), position(finding));
+    let pair = format!(
+        "a {space}{} and another thread's {}, {position}",
+        op(&finding.at),
+        finding.other.as_ref().map_or("access", op)
+    );
+    match finding.kind {
+        Verdict::OutOfBounds if finding.object.is_none() => {
+            format!("{access} {position}, outside all known memory")
+        }
+        Verdict::UseAfterFree => format!("{access} {position} that was freed"),
+        Verdict::Misaligned => format!("{access} {position} is not aligned to {}", bytes(finding.detail)),
+        Verdict::UninitializedRead if finding.detail > 0 => {
+            format!("{access} {position}, whose byte {} was never written", finding.detail)
+        }
+        Verdict::UninitializedRead => format!("{access} {position}, which was never written"),
+        Verdict::Race => format!("nothing orders {pair}"),
+        Verdict::SameValue => format!("nothing orders {pair}; both store the same value"),
+        Verdict::WarpSynchronous => format!("only volatile orders {pair}, within a warp; add __syncwarp()"),
+        Verdict::DivergentBarrier if finding.other.is_some() => {
+            "the threads of one block wait at different barriers".into()
+        }
+        Verdict::DivergentBarrier => "some threads of the block go round this barrier, and carry on".into(),
+        Verdict::InvalidFree => match &finding.object {
+            Some(object) if object.offset != 0 => format!(
+                "the freed pointer is {} from the start of {}",
+                bytes(object.offset.unsigned_abs()),
+                name_of(object)
+            ),
+            Some(object) if object.freed_at.is_some() => format!("{} is freed twice", name_of(object)),
+            Some(object) => {
+                format!("{} is freed by a function that does not match its kind", name_of(object))
+            }
+            None => format!("{:#x} is freed, and is no allocation", finding.address),
+        },
+        Verdict::Leak => format!(
+            "{} in {} never freed",
+            bytes(finding.size),
+            counted(finding.count, "allocation is", "allocations are")
+        ),
+        _ => format!("{access} {position}"),
+    }
+}
+
+/// A linear index, which is also what `--block` and `--stop-at` take.
+fn who(place: &Place) -> String {
+    place
+        .block
+        .zip(place.thread)
+        .map_or("another thread".into(), |(block, thread)| format!("block {block}, thread {thread}"))
+}
+
+fn write_place(at: &Place, out: &mut dyn Write) -> io::Result<String> {
+    let gutter = excerpt(at.file, at.line, at.column, at.source, out)?;
+    let callers =
+        at.chain.iter().skip_while(|frame| (&*frame.file, frame.line) != (at.file, at.line)).skip(1);
+    for caller in callers.take(8) {
+        writeln!(
+            out,
+            "{gutter} = inlined into {} at {}",
+            printable(&caller.function, 60),
+            place(&caller.file, caller.line)
+        )?;
+    }
+    Ok(gutter)
+}
+
+pub fn write(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
+    let severity = if finding.kind.is_warning() { "warning" } else { "error" };
+    writeln!(out, "\n{severity}[{}]: {}", finding.kind.name(), printable(&finding.message, 400))?;
+    let mut gutter = write_place(&finding.at, out)?;
+    if let Some(other) = &finding.other {
+        writeln!(out, "{gutter} = by {}", who(&finding.at))?;
+        gutter = write_place(other, out)?;
+        writeln!(out, "{gutter} = by {}", who(other))?;
+    }
+    let times = counted(finding.count, "time", "times");
+    match finding.kernel.zip(finding.launch) {
+        Some((kernel, launch)) => {
+            let by = if finding.other.is_none() { format!(", {}", who(&finding.at)) } else { String::new() };
+            writeln!(out, "{gutter} = {times}, first in {}, launch {launch}{by}", printable(kernel, 80))?
+        }
+        None if finding.kind != Verdict::Leak => writeln!(out, "{gutter} = {times}")?,
+        None => {}
+    }
+    let ends = finding
+        .object
+        .iter()
+        .flat_map(|object| [("allocated", object.allocated_at), ("freed", object.freed_at)]);
+    for (what, Line { file, line }) in
+        ends.filter_map(|(what, at)| Some((what, at?))).filter(|_| finding.kind != Verdict::Leak)
+    {
+        writeln!(out, "{gutter} = {what} at {}", place(file, line))?;
+    }
+    writeln!(out, "{gutter} = to stop there: {}", printable(&finding.debug, usize::MAX))
+}

@@ -1,0 +1,182 @@
+//! `check`: the labelled bugs of `testdata/checked`, what a finding says, and when a run passes.
+
+use crate::building::{KERNEL, MAIN};
+use crate::harness::{Outcome, Sandbox, Suite, list, read};
+use crate::register;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+pub fn add(suite: &mut Suite) {
+    for (topic, level) in
+        ["bounds", "init", "races"].into_iter().flat_map(|topic| [(topic, "O2"), (topic, "G")])
+    {
+        suite.on_each_device(&format!("checking::labelled::{topic}::{level}"), move |sandbox| {
+            labelled(sandbox, topic, &format!("-{level}"))
+        });
+    }
+    // Built alone, these checks take other paths.
+    for topic in ["bounds", "init"] {
+        suite.on_each_device(&format!("checking::labelled::{topic}::alone"), move |sandbox| {
+            labelled(sandbox, topic, &format!("--checks {topic}"))
+        });
+    }
+    register!(suite.on_each_device: a_finding_tells_its_story, results_are_kept, what_is_not_checked_never_passes, leaks_are_reported_on_request);
+    register!(suite.on_gpu: libraries_raise_no_alarm, a_fault_is_blamed_on_its_line, no_room_for_shadow_fails, debug_stops_at_a_finding);
+}
+
+fn check(sandbox: &Sandbox, line: &str) -> Outcome {
+    Outcome::of(&mut sandbox.recording("check", line))
+}
+
+fn named_lines(report: &Value) -> BTreeSet<String> {
+    let lines = |finding: &Value| {
+        [finding, &finding["other"]]
+            .map(|at| Some(format!("{} {}", at["line"].as_u64()?, finding["kind"].as_str()?)))
+    };
+    list(&report["findings"]).iter().chain(list(&report["warnings"])).flat_map(lines).flatten().collect()
+}
+
+fn labelled(sandbox: &Sandbox, topic: &str, flags: &str) {
+    let file = format!("testdata/checked/{topic}.cu");
+    let expected: BTreeSet<_> = (1..)
+        .zip(read(&file).lines())
+        .filter_map(|(number, line)| Some(format!("{number} {}", line.split_once("//= ")?.1)))
+        .collect();
+    let [twins, bugs] = ["fixed", "bugs"].map(|which| {
+        let outcome = check(sandbox, &format!("{file} {flags} -- {which}"));
+        assert!(
+            outcome.status == Some((which == "bugs").into()) && sandbox.report()["complete"] == true,
+            "{}{}",
+            outcome.stdout,
+            outcome.stderr
+        );
+        sandbox.report()
+    });
+    assert_eq!(named_lines(&twins), BTreeSet::new());
+    // A racing read may come first, and then finds nothing written.
+    let mut found = named_lines(&bugs);
+    found.retain(|line| {
+        !expected.contains(&line.replace("uninitialized-read", "race")) || expected.contains(line)
+    });
+    crate::programs::assert_same_lines(&Vec::from_iter(found), &Vec::from_iter(expected));
+}
+
+const OVERRUN: &str = "__device__ void put(int *p, int i) {\n  p[i] = 1; }\n__global__ void k(int *p) { put(p, blockIdx.x * 64 + threadIdx.x); }\n\
+    int main() { int *p;\ncudaMalloc(&p, 4 * 127);\nfor (int i = 0; i < 3; i++) k<<<2, 64>>>(p);\nreturn cudaDeviceSynchronize(); }";
+
+fn a_finding_tells_its_story(sandbox: &Sandbox) {
+    sandbox.write("a b.cu", OVERRUN);
+    sandbox
+        .cudainstr("check 'a b.cu' -o t.citrace --sarif found.sarif")
+        .exits(1)
+        .says(
+            "error[out-of-bounds]: a global store of 4 bytes just past the end of an allocation of 508 bytes",
+        )
+        .says("2 |   p[i] = 1; }")
+        .says("inlined into k at a b.cu:3")
+        .says("3 times, first in k, launch 0, block 1, thread 63")
+        .says("allocated at a b.cu:5")
+        .says("cudainstr debug 'a b.cu' --stop-at 'finding=out-of-bounds,line=a b.cu:2'");
+    let finding = &crate::formats::check_report_schema(sandbox)["findings"][0];
+    assert_eq!(
+        json!([finding["kind"], finding["file"], finding["line"], finding["kernel"], finding["count"]]),
+        json!(["out-of-bounds", "a b.cu", 2, "k", 3])
+    );
+    let result = &sandbox.json("found.sarif")["runs"][0]["results"][0];
+    assert_eq!(result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], "a%20b.cu");
+
+    sandbox.cudainstr("check 'a b.cu' --error-exitcode 7").exits(7);
+    sandbox.cudainstr("check 'a b.cu' --block 0").exits(0);
+    sandbox.write("known", "\u{feff}# by design\r\nout-of-bounds a b.cu:3\r\n");
+    sandbox.cudainstr("check 'a b.cu' --suppressions known").exits(0).says("1 suppressed");
+    sandbox.cudainstr("check 'a b.cu' --suppress '* kernel=k*'").exits(0);
+    sandbox.cudainstr("check 'a b.cu' --suppress 'race *.cu'").exits(1);
+    sandbox
+        .cudainstr("check 'a b.cu' --suppress 'races *.cu'")
+        .exits(2)
+        .says("`races` is no kind of finding");
+}
+
+fn results_are_kept(sandbox: &Sandbox) {
+    let on_gpu = [
+        "compared/thrust",
+        "compared/arithmetic",
+        "counted/matrices",
+        "counted/assembly",
+        "counted/widths",
+        "compared/progress",
+    ];
+    for name in ["compared/control", "counted/rounding"]
+        .into_iter()
+        .chain(on_gpu.into_iter().filter(|_| sandbox.device == "gpu"))
+    {
+        assert_eq!(
+            check(sandbox, &format!("testdata/{name}.cu")).stdout,
+            read(format!("testdata/{name}.O2.out")),
+            "{name}"
+        );
+    }
+}
+
+fn what_is_not_checked_never_passes(sandbox: &Sandbox) {
+    sandbox.write(
+        "a.cu",
+        format!("{KERNEL}{}", MAIN.replace("return", "if (getenv(\"KILL\")) _Exit(0); return")),
+    );
+    sandbox.cudainstr("build a.cu --mode check --checks bounds -o a").exits(0);
+    sandbox.cudainstr("check a").exits(0).says("checked 1 launch for bounds on").says("0 errors");
+    sandbox.cudainstr("check a --kernel other").exits(125).says("no kernel was checked");
+    sandbox.cudainstr("check a --checks race").exits(125).says("built without the checks race");
+    Outcome::of(sandbox.command("check a").env("KILL", "1"))
+        .exits(125)
+        .says("left without its exit handlers");
+}
+
+fn leaks_are_reported_on_request(sandbox: &Sandbox) {
+    let program = "struct Late { int *p; ~Late() { cudaFree(p); } } late;\nint main() { int *p; cudaMalloc(&late.p, 128);\nfor (int i = 0; i < 3; i++) cudaMalloc(&p, 128);\nk<<<1, 32>>>(p); cudaFree(p); }";
+    sandbox.write("a.cu", format!("{KERNEL}{program}"));
+    sandbox.cudainstr("check a.cu").exits(0);
+    sandbox
+        .cudainstr("check a.cu --checks bounds,init,race,sync,leak")
+        .exits(1)
+        .says("256 bytes in 2 allocations are never freed")
+        .says("a.cu:4")
+        .says("1 error,");
+}
+
+fn libraries_raise_no_alarm(sandbox: &Sandbox) {
+    check(sandbox, "testdata/compared/thrust.cu").exits(0);
+    check(sandbox, "testdata/programs/hopper.cu").exits(0);
+    let program = "#include <cublas_v2.h>\n__global__ void k(float *p) { p[threadIdx.x]++; }\n\
+        int main() { float *p, *q; cudaMalloc(&p, 128); cudaMalloc(&q, 128); cudaMemset(p, 0, 128); cublasHandle_t h; cublasCreate(&h); cublasScopy(h, 32, p, 1, q, 1); k<<<1, 32>>>(q); }";
+    sandbox.write("a.cu", program);
+    sandbox.cudainstr("check a.cu -lcublas").exits(0).says("libcublas");
+}
+
+fn a_fault_is_blamed_on_its_line(sandbox: &Sandbox) {
+    sandbox.write(
+        "a.cu",
+        format!("{KERNEL}int main() {{ k<<<1, 1>>>((int *)0x123400000000); cudaDeviceSynchronize(); }}"),
+    );
+    sandbox
+        .cudainstr("check a.cu")
+        .exits(1)
+        .says("at 0x123400000000, outside all known memory")
+        .says("a.cu:1");
+}
+
+fn no_room_for_shadow_fails(sandbox: &Sandbox) {
+    sandbox.write("a.cu", format!("{KERNEL}int main() {{ size_t free, total; int *p; cudaMemGetInfo(&free, &total); cudaMalloc(&p, total / 4); k<<<1, 1>>>(p); }}"));
+    sandbox.cudainstr("check a.cu").exits(125).says("cannot allocate shadow memory");
+}
+
+fn debug_stops_at_a_finding(sandbox: &Sandbox) {
+    sandbox.write("a.cu", OVERRUN);
+    sandbox
+        .cudainstr(
+            "debug a.cu --stop-at finding=out-of-bounds,line=a.cu:2 -batch -ex 'print i' -ex backtrace",
+        )
+        .says("$1 = 127")
+        .says("#0  ")
+        .says("at its out-of-bounds");
+}
