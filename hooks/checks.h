@@ -1,4 +1,4 @@
-// The state of `check` in device memory. src/model/finding.rs and src/instrument/emit/check.rs are the Rust
+// The state of `check` in device memory. src/model/finding.rs and src/instrument/emit/check/ are the Rust
 // side, and tests hold them equal.
 #pragma once
 #include "channel.h"
@@ -39,7 +39,8 @@ enum Synchronisation : u32 {
   kReleaseInBlock,
   kRelease,
   kAcquireInBlock,
-  kAcquire
+  kAcquire,
+  kLock, // a relaxed compare-and-swap, which acquires only at the next fence
 };
 
 // In what a hook returns: a debugger wants to stop here. The bits below it are for accesses to skip.

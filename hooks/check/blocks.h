@@ -19,6 +19,7 @@ struct WarpState {
   u32 acquired_in; // the last epoch, plus one, in which it may have seen another's signal
   u32 segment_stamp;
   u64 segment;
+  u32 is_locking;
 };
 
 struct alignas(16) ThreadState {

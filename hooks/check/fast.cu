@@ -1,6 +1,6 @@
 // The hooks of `check` that are inlined. The pass itself compares each address with its bounds.
 #pragma once
-#include "checker.h"
+#include "blocks.h"
 
 using namespace cudainstr;
 
@@ -23,4 +23,23 @@ extern "C" CUDAINSTR_DEVICE Extent __cudainstr_extent(u64 pointer, u32 if_initia
 extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {
   if (__builtin_expect(is_first_in_grid() || __cudainstr_module.kernels, 0))
     __cudainstr_begin_checking(kernel);
+}
+
+// Where the cell of shared address zero would lie, if cells are single bytes.
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shared_cells(u64 token) {
+  return token && cell_bytes(checker()->checks) == 1 ? token + cells_offset() - kReservedShared / 4 : 0;
+}
+
+template <class Cells> CUDAINSTR_INLINE bool note_whole_words(u64 place, u32 op) {
+  auto &cells = *in_global((Cells *)place);
+  if (op == kStore) cells = Cells(0x0f0f0f0f);
+  return cells == Cells(0x0f0f0f0f);
+}
+
+// For an access of 4, 8 or 16 bytes that is in bounds, or else `cells` is zero. Returns whether all is well.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_note_shared(u64 cells, u32 address, u32 size, u32 op) {
+  u64 place = cells + address % (1 << 24) / 4;
+  return cells && (size == 4   ? note_whole_words<unsigned char>(place, op)
+                   : size == 8 ? note_whole_words<unsigned short>(place, op)
+                               : note_whole_words<u32>(place, op));
 }

@@ -1,4 +1,4 @@
-// The hooks of `check` that are called. src/instrument/emit/check.rs inserts them.
+// The hooks of `check` that are called. src/instrument/emit/check/ inserts them.
 //
 // A token is the block's state, or zero if it has none. A hook that can find something returns kStopHere for a
 // debugger, and one that checks accesses also a bit for each that must be skipped.
@@ -167,8 +167,11 @@ HOOK void __cudainstr_synchronise(u64 token, u32 kind) {
   if (kind == kWarpBarrier) write_in_block(thread_state(block, thread).synced, stamp);
   if (kind == kCopiesWaitedFor) write_in_block(thread_state(block, thread).waited, stamp);
   if (kind == kReleaseInBlock || kind == kRelease) write_in_block(warp.released, stamp);
-  if (kind >= kAcquireInBlock) write_in_block(warp.acquired_in, epoch_of(stamp) + 1);
   if (kind == kRelease && is_first_of(lanes)) publish(block, stamp);
+  if (kind == kLock) write_in_block(warp.is_locking, 1u);
+  if ((kind == kRelease || kind == kReleaseInBlock) && read_in_block(warp.is_locking))
+    kind = kind == kRelease ? kAcquire : kAcquireInBlock;
+  if (kind == kAcquire || kind == kAcquireInBlock) write_in_block(warp.acquired_in, epoch_of(stamp) + 1);
   if (kind == kAcquire && is_first_of(lanes)) {
     // The signal must have been read before the time is.
     __nvvm_membar_gl();

@@ -71,7 +71,7 @@ CUDAINSTR_INLINE bool memory_holds(u64 address, u32 bytes, u64 value) {
 // The other thread has left its record and may not have stored yet, so its value gets a moment to arrive.
 CUDAINSTR_INLINE bool stores_same_value(const Touch &touch, Site *other) {
   const Access &access = touch.access;
-  if (!access.site->has_value || other->op != kStore ||
+  if (!access.site->has_value || access.site->op != kStore || other->op != kStore ||
       find_count(kRacing, access.site->site, other->site, nullptr))
     return false;
 #pragma nounroll
@@ -199,6 +199,10 @@ CUDAINSTR_INLINE u32 note_write(const Touch &touch, Record *cell, u64 own, u32 t
       outcome |= report_conflict(touch, reader, past, cell, false);
     }
   }
+  // Others' atomics get on with this one, and must still meet the plain store that it displaced.
+  if (touch.access.site->strength >= kAtomicInBlock && (writer ^ own) & (kNumberedSites - 1) << kSiteShift)
+    if (Site *other = site_of(writer); other && other->strength < kVolatile)
+      if (past_of<space>(writer).relation == Past::kSameBlock) write_through(cell[1], writer & ~15ull);
   return outcome;
 }
 

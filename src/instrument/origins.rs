@@ -89,6 +89,11 @@ fn only_source(merge: Value) -> Option<Value> {
     source
 }
 
+/// The parameter or variable that a pointer surely comes from.
+pub fn fixed_source(pointer: Value) -> Option<Value> {
+    only_source(pointer).filter(|root| root.is_variable() || root.as_parameter().is_some())
+}
+
 impl<'m, 'c> Finder<'m, 'c> {
     pub fn new(module: &'m Module<'c>, start: Value<'c>) -> Self {
         Finder {

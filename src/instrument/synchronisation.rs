@@ -24,6 +24,7 @@ pub enum Step {
     Release,
     AcquireInBlock,
     Acquire,
+    Lock,
 }
 
 #[derive(Default)]
@@ -154,13 +155,14 @@ pub fn meaning(instruction: Value, reads: Option<Strength>) -> Meaning {
     } else if says(&["cp"]) {
         meaning.after.extend(ptx.contains("wait").then_some(Step::CopiesWaitedFor));
     } else {
+        let is_lock = instruction.is_relaxed_exchange() || says(&["atomic"]) && says(&["cas"]);
         meaning.before.extend(
             (says(&["membar", "fence", "release", "acq_rel"]) || instruction.releases()).then_some(release),
         );
         meaning.after.extend(
             reads
                 .filter(|&strength| strength >= Strength::Polled && instruction.users().next().is_some())
-                .map(|_| acquire),
+                .map(|_| if is_lock { Step::Lock } else { acquire }),
         );
     }
     meaning
@@ -172,9 +174,16 @@ fn the_header_agrees() {
         ["kPlain", "kCopied", "kAsync", "kVolatile", "kPolled", "kAtomicInBlock", "kAtomicEverywhere"]
             .into_iter()
             .zip(0..=Strength::AtomicEverywhere as u64);
-    let steps =
-        ["kWarpBarrier", "kCopiesWaitedFor", "kReleaseInBlock", "kRelease", "kAcquireInBlock", "kAcquire"]
-            .into_iter()
-            .zip(0..=Step::Acquire as u64);
+    let steps = [
+        "kWarpBarrier",
+        "kCopiesWaitedFor",
+        "kReleaseInBlock",
+        "kRelease",
+        "kAcquireInBlock",
+        "kAcquire",
+        "kLock",
+    ]
+    .into_iter()
+    .zip(0..=Step::Lock as u64);
     crate::toolchain::hook_sources::assert_agree("checks.h", strengths.chain(steps));
 }

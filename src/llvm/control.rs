@@ -39,7 +39,7 @@ impl<'c> Module<'c> {
             LLVMBuildCondBr(builder, condition.raw, guarded, tail);
             let mut result = instruction;
             if instruction.ty() != self.void() {
-                LLVMPositionBuilderBefore(builder, LLVMGetFirstInstruction(tail));
+                LLVMPositionBuilderBeforeInstrAndDbgRecords(builder, LLVMGetFirstInstruction(tail));
                 result = Value::wrap(LLVMBuildPhi(builder, instruction.ty().raw, UNNAMED));
                 instruction.replace_with(result);
                 LLVMAddIncoming(
@@ -56,6 +56,14 @@ impl<'c> Module<'c> {
 }
 
 impl<'c> Builder<'_, 'c> {
+    /// Moves an instruction here.
+    pub fn take(&self, instruction: Value<'c>) {
+        unsafe {
+            LLVMInstructionRemoveFromParent(instruction.raw);
+            LLVMInsertIntoBuilder(self.raw, instruction.raw);
+        }
+    }
+
     /// The builder must stand among a block's phis.
     pub fn phi(&self, ty: Type<'c>) -> Value<'c> {
         Value::wrap(unsafe { LLVMBuildPhi(self.raw, ty.raw, UNNAMED) })

@@ -210,6 +210,14 @@ impl<'c> Value<'c> {
             || ordering == LLVMAtomicOrderingSequentiallyConsistent && !is_legacy
     }
 
+    /// Whether it is a compare-and-swap that orders nothing, as `atomicCAS` is.
+    pub fn is_relaxed_exchange(self) -> bool {
+        self.opcode() == Some(Opcode::LLVMAtomicCmpXchg)
+            && (self.has_scope("")
+                || unsafe { LLVMGetCmpXchgSuccessOrdering(self.raw) }
+                    == inkwell::llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic)
+    }
+
     pub fn has_metadata(self, kind: &str) -> bool {
         unsafe {
             !LLVMGetMetadata(

@@ -152,7 +152,8 @@ CASE(misaligned_word) { misaligned_word<fixed><<<1, 1>>>(fresh<char>(16)); }
 
 KERNEL misaligned_shared(int offset) {
   __shared__ __align__(8) char bytes[32];
-  *(volatile double *)(bytes + offset) = 1; //= misaligned
+  char *place = bytes + offset;
+  *(volatile double *)place = 1; //= misaligned
 }
 CASE(misaligned_shared) { misaligned_shared<fixed><<<1, 1>>>(fixed ? 8 : 4); }
 

@@ -191,6 +191,15 @@ KERNEL lock_without_fence(int *p) {
 }
 CASE(lock_without_fence) { lock_without_fence<fixed><<<4, fixed ? 40 : 1>>>(zeroed(2)); }
 
+KERNEL lock_taken_without_fence(volatile int *p) {
+  while (atomicCAS((int *)p, 0, 1)) {}
+  if (fixed) __threadfence();
+  p[1] = 1 + blockIdx.x; //= race
+  __threadfence();
+  atomicExch((int *)p, 0);
+}
+CASE(lock_taken_without_fence) { lock_taken_without_fence<fixed><<<4, 1>>>(zeroed(2)); }
+
 KERNEL relaxed_flag(int *p) {
   cuda::atomic_ref<int, cuda::thread_scope_device> flag(p[0]);
   if (blockIdx.x == 0) {
@@ -230,6 +239,16 @@ CASE(grid_barrier) {
   void *arguments[] = {&p, &out};
   cudaLaunchCooperativeKernel((void *)grid_barrier<fixed>, 2, 64, arguments);
 }
+
+#ifdef WITH_CLUSTERS
+KERNEL __cluster_dims__(2) cluster_barrier(int *p, int *out) {
+  int i = blockIdx.x * 64 + threadIdx.x;
+  p[i] = i; //= race, with clusters
+  fixed ? cooperative_groups::this_cluster().sync() : __syncthreads();
+  out[i] = p[127 - i]; //= race, with clusters
+}
+CASE(cluster_barrier) { cluster_barrier<fixed><<<2, 64>>>(zeroed(128), fresh(128)); }
+#endif
 
 KERNEL named_barrier(int *out) {
   __shared__ int s[96];

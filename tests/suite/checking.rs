@@ -38,8 +38,13 @@ fn named_lines(report: &Value) -> BTreeSet<String> {
 
 fn labelled(sandbox: &Sandbox, topic: &str, flags: &str) {
     let file = format!("testdata/checked/{topic}.cu");
+    let (mut text, mut flags) = (read(&file), flags.to_owned());
+    if sandbox.device == "gpu" {
+        (text, flags) = (text.replace(", with clusters", ""), flags + " -DWITH_CLUSTERS");
+    }
     let expected: BTreeSet<_> = (1..)
-        .zip(read(&file).lines())
+        .zip(text.lines())
+        .filter(|(_, line)| !line.ends_with(", with clusters"))
         .filter_map(|(number, line)| Some(format!("{number} {}", line.split_once("//= ")?.1)))
         .collect();
     let [twins, bugs] = ["fixed", "bugs"].map(|which| {

@@ -90,10 +90,16 @@ impl<'m, 'c> Emitter<'m, 'c> {
 
     /// Stack slots stay first, so that they remain static once an inlined hook has split the block.
     fn first_after_slots(&self, function: Value<'c>) -> Value<'c> {
-        function
+        let is_slot = |value: &Value| value.opcode() == Some(Opcode::LLVMAlloca);
+        let first = function
             .instructions()
-            .find(|first| first.opcode() != Some(Opcode::LLVMAlloca))
-            .expect("a block ends in a jump or a return")
+            .find(|first| !is_slot(first))
+            .expect("a block ends in a jump or a return");
+        let late = std::iter::successors(Some(first), |value| value.next())
+            .filter(|value| is_slot(value) && value.operand(0).is_constant());
+        let builder = Builder::before(self.module, first, None);
+        Vec::from_iter(late).into_iter().for_each(|slot| builder.take(slot));
+        first
     }
 
     /// Returns the variable's id.

@@ -3,6 +3,8 @@
 //! A group of accesses is compared with its object's extent once, in line. Only if that fails, or if shadow memory
 //! must be kept, is the library called, and it answers which accesses to skip.
 
+mod screen;
+
 use super::super::access::{Access, Address, Effect, Operation};
 use super::super::origins::{self, Extent, Finder};
 use super::super::plan::Plan;
@@ -13,6 +15,7 @@ use super::{Emitter, MOST_INLINED_HOOKS, calls_out};
 use crate::llvm::{Builder, Comparison, Opcode, Value};
 use crate::model::{Check, Checks, KNOWN_ORIGIN, LOCAL_ARRAY, Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
+use screen::Span;
 
 crate::toolchain::hook_sources::shared_constants! {
     "checks.h";
@@ -31,18 +34,15 @@ struct Checked<'a, 'c> {
     origins: Finder<'a, 'c>,
     /// By the call, and by the instruction that may be skipped: the condition under which it runs.
     conditions: FxHashMap<Value<'c>, Value<'c>>,
+    /// The start and size of each object in global memory that the kernel may write, if they are all known.
+    written: Option<Vec<[Value<'c>; 2]>>,
+    /// The shadow of shared memory, if it is kept in line.
+    shared_cells: Option<Value<'c>>,
 }
 
 impl<'c> origins::Source<'c> for Emitter<'_, 'c> {
     fn look_up(&mut self, builder: &Builder<'_, 'c>, address: Value<'c>) -> [Value<'c>; 2] {
-        let if_initialised = self.options.checks.has(Check::Init) && !self.options.checks.has(Check::Race);
-        let extent = self.call(
-            builder,
-            "extent",
-            self.module.vector(self.module.int(64), 2),
-            &[address, self.word(if_initialised.into())],
-        );
-        [0, 1].map(|index| builder.element(extent, index))
+        self.extent_at(builder, address, self.options.checks.has(Check::Init))
     }
 
     fn name(&mut self, object: Value<'c>) -> u64 {
@@ -80,6 +80,14 @@ fn groups(operations: &[Operation], plan: &Plan, keeps_shadow: bool) -> Vec<Vec<
         }
     }
     groups
+}
+
+fn pointer_of<'c>(access: &Access<'c>) -> Option<Value<'c>> {
+    match &access.address {
+        Address::Pointer { pointer, .. } => Some(*pointer),
+        Address::Computed(term) => term.pointer(),
+        Address::Unknown => None,
+    }
 }
 
 fn alignment_of(instruction: Value, access: &Access) -> u64 {
@@ -122,8 +130,24 @@ impl<'m, 'c> Emitter<'m, 'c> {
             sites,
             origins: Finder::new(self.module, mark),
             conditions: FxHashMap::default(),
+            written: None,
+            shared_cells: None,
         };
         self.enter_checked(&builder, &mut state, function, &instructions);
+        if self.options.optimised
+            && checks.has(Check::Race)
+            && function.is_kernel()
+            && !calls_out(&instructions)
+        {
+            state.written = self.written_objects(&builder, operations);
+        } else if self.options.optimised
+            && checks.has(Check::Init)
+            && !checks.has(Check::Race)
+            && !state.token.is_constant()
+        {
+            state.shared_cells =
+                Some(self.call(&builder, "shared_cells", self.module.int(64), &[state.token]));
+        }
 
         groups.iter().for_each(|group| self.check_group(&mut state, group));
         for (operation, &site) in operations.iter().zip(&state.sites) {
@@ -327,13 +351,8 @@ impl<'m, 'c> Emitter<'m, 'c> {
         if access.size == 0 || matches!(access.address, Address::Unknown) {
             return;
         }
-        let pointer = match &access.address {
-            Address::Pointer { pointer, .. } => Some(*pointer),
-            Address::Computed(term) => term.pointer(),
-            Address::Unknown => None,
-        };
         let nothing = Extent { start: self.long(0), size: self.long(0), origin: self.long(0) };
-        let extent = pointer.map_or(nothing, |pointer| state.origins.extent_of(pointer, self));
+        let extent = pointer_of(access).map_or(nothing, |pointer| state.origins.extent_of(pointer, self));
         let builder = self.at(instruction);
         let address = builder.to_integer(self.describe(&builder, access)[1], 64);
         let is_whole = |instruction: Value<'c>, access: &Access| match instruction.opcode() {
@@ -366,11 +385,12 @@ impl<'m, 'c> Emitter<'m, 'c> {
         });
         let described = self.describe_sites(&Vec::from_iter(words));
 
-        let spans = members.iter().map(|&(index, instruction, access)| {
-            (offset_of(index), access.size, alignment_of(instruction, access))
-        });
-        let is_suspect = (!self.always_asks(access))
-            .then(|| self.is_suspect(&builder, access, address, extent, &Vec::from_iter(spans)));
+        let spans = Vec::from_iter(members.iter().map(|&(index, instruction, access)| Span {
+            offset: offset_of(index),
+            alignment: alignment_of(instruction, access),
+            access,
+        }));
+        let is_suspect = self.needs_closer_look(&builder, state, address, extent, &spans);
         let is_made =
             access.only_if.as_ref().map(|holds| builder.to_integer(holds.build(module, &builder), 1));
         let only_if = is_suspect
@@ -399,63 +419,6 @@ impl<'m, 'c> Emitter<'m, 'c> {
         {
             self.skip_if(state, instruction, outcome, bit);
         }
-    }
-
-    /// An extent vouches for global memory only once all of it is initialised, so only shared memory needs more.
-    fn always_asks(&self, access: &Access) -> bool {
-        let may_be_in = |space: Space| access.target.spaces() & space.bit() != 0;
-        let (race, init) = (self.options.checks.has(Check::Race), self.options.checks.has(Check::Init));
-        access.length.is_some()
-            || race && may_be_in(Space::Global)
-            || (race || init) && may_be_in(Space::Shared)
-    }
-
-    /// Whether any of these offsets, sizes and alignments may leave the extent or be misaligned.
-    fn is_suspect(
-        &self,
-        builder: &Builder<'_, 'c>,
-        access: &Access<'c>,
-        address: Value<'c>,
-        extent: Extent<'c>,
-        spans: &[(i64, u32, u64)],
-    ) -> Value<'c> {
-        use {Comparison::*, Opcode::*};
-        let low = spans.iter().map(|&(offset, ..)| offset).min().unwrap_or(0);
-        let span =
-            spans.iter().map(|&(offset, size, _)| offset.abs_diff(low) + u64::from(size)).max().unwrap_or(0);
-        let (anchor, _, alignment) =
-            spans.iter().copied().max_by_key(|&(.., alignment)| alignment).unwrap_or((0, 0, 1));
-        let moved = |value, bytes: i64| builder.arithmetic(LLVMAdd, [value, self.long(bytes as u64)]);
-        // Within its own space, an address less its variable's is just the index, which the back end can see.
-        let own_space = match access.address {
-            Address::Pointer { pointer, offset }
-                if origins::root_of(pointer).is_variable()
-                    && origins::root_of(pointer).ty() == pointer.ty() =>
-            {
-                Some(
-                    [builder.offset(pointer, offset), origins::root_of(pointer)]
-                        .map(|pointer| builder.to_integer(pointer, 64)),
-                )
-            }
-            _ => None,
-        };
-        let [address, start] = own_space.unwrap_or([address, extent.start]);
-        let offset = moved(builder.arithmetic(LLVMSub, [address, start]), low);
-        let either = |first, second| builder.arithmetic(LLVMOr, [first, second]);
-        let leaves = match extent.size.as_integer().and_then(|size| size.checked_sub(span)) {
-            Some(room) => builder.compare(LLVMIntUGT, [offset, self.long(room)]),
-            None => either(
-                builder.compare(LLVMIntUGE, [offset, extent.size]),
-                builder.compare(LLVMIntUGT, [moved(offset, span as i64), extent.size]),
-            ),
-        };
-        let are_in_step =
-            spans.iter().all(|&(offset, _, alignment)| offset.abs_diff(anchor) % alignment == 0);
-        let remainder = builder.arithmetic(
-            LLVMAnd,
-            [moved(address, anchor), self.long(if are_in_step { alignment - 1 } else { u64::MAX })],
-        );
-        either(leaves, builder.compare(LLVMIntNE, [remainder, self.long(0)]))
     }
 
     fn follow_synchronisation(&mut self, token: Value<'c>, instruction: Value<'c>, reads: Option<Strength>) {
