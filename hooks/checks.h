@@ -131,6 +131,7 @@ struct Checker {
     u64 key, state;
   } blocks[kBlockSlots];
   const CheckedSite *sites[kNumberedSites];
+  alignas(128) char quiet_block[20 << 10]; // zeros: the state of every block that never synchronises
   u32 freed_parts[kRecentParts];
   u32 object_slots[kObjectSlots];
   Object objects[kMaxObjects];

@@ -1,7 +1,7 @@
 // The state of a running block: its clocks, and the shadow of its shared memory.
 //
 // A block takes chunks of its multiprocessor's arena when it starts, and its last thread gives them back. Device
-// functions find them through a table.
+// functions find them through a table. A block without shared memory that never synchronises needs none.
 #pragma once
 #include "checker.h"
 
@@ -32,6 +32,8 @@ struct alignas(16) BlockState {
   u64 acquired_at; // the latest time at which one of its threads may have seen another block's signal
   u64 barriers[2]; // by the epoch's parity: the epoch, and the place of the barrier that ends it
   u64 last_barrier;
+  u32 slot; // in the table, plus one
+
   u64 exits[kExitSlots];
   struct {
     u64 start, size, origin;
@@ -40,6 +42,13 @@ struct alignas(16) BlockState {
 };
 
 using Block = CUDAINSTR_GLOBAL BlockState;
+
+// A token is a block's state, or zero. For a quiet block it is twice the warp's one segment, plus one.
+CUDAINSTR_INLINE bool is_quiet(u64 token) { return token & 1; }
+CUDAINSTR_INLINE Block *block_of(u64 token) {
+  return is_quiet(token) ? (Block *)checker()->quiet_block : (Block *)token;
+}
+static_assert(sizeof(BlockState) + 1024 * sizeof(ThreadState) <= sizeof(Checker::quiet_block));
 
 CUDAINSTR_INLINE u32 threads_in_block() {
   return __nvvm_read_ptx_sreg_ntid_x() * __nvvm_read_ptx_sreg_ntid_y() * __nvvm_read_ptx_sreg_ntid_z();
@@ -74,39 +83,46 @@ CUDAINSTR_INLINE auto &block_slot(u64 key, u32 probe) {
 }
 constexpr u32 kBlockProbes = 64;
 
-CUDAINSTR_INLINE u64 take_chunks() {
+// Returns the first chunk's number plus one, or zero.
+CUDAINSTR_INLINE u32 take_chunks() {
   u64 run = chunk_run();
+  u32 length = __builtin_popcountll(run), warps = (threads_in_block() + 31) / 32;
+  // The blocks on a multiprocessor have different warps, so this place is usually free.
+  u32 guess = __nvvm_read_ptx_sreg_warpid() / warps * length;
 #pragma nounroll
   for (u32 step = 0; step < checker()->arena_count; step++) {
     u32 arena = (__nvvm_read_ptx_sreg_smid() + step) % checker()->arena_count;
     auto &taken = checker()->shards[arena].chunks_taken;
-    u64 seen = read_fresh(taken);
 #pragma nounroll
-    for (u32 first = 0; first <= u32(__builtin_clzll(run));) {
-      if (seen & run << first) {
+    for (u32 first = guess + length <= kChunksPerArena ? guess : 0; first + length <= kChunksPerArena;) {
+      u64 wanted = run << first, seen = fetch_or(taken, wanted);
+      if (!(seen & wanted)) return arena * kChunksPerArena + first + 1;
+      if (wanted & ~seen) fetch_add(taken, -(wanted & ~seen));
+      for (first = 0; first + length <= kChunksPerArena && seen & run << first;)
         first += 64 - __builtin_clzll(seen >> first & run);
-      } else if (u64 before = compare_and_swap(taken, seen, seen | run << first); before != seen) {
-        seen = before;
-      } else {
-        return u64(checker()->arenas) + u64(arena * kChunksPerArena + first) * chunk_bytes(checker()->checks);
-      }
     }
   }
-  return 0;
+  return note_shortage(kOfBlockState), 0;
 }
 
-CUDAINSTR_INLINE void open_block() {
+// Gives every thread the first thread's number, of up to 15 bits, with no memory to pass it through.
+CUDAINSTR_INLINE u32 from_first_thread(u32 number) {
+  u32 threads = threads_in_block(), thread = thread_in_block(), all = 0;
+  if (thread < 32) number = from_lane(threads < 32 ? (1u << threads) - 1 : ~0u, number, 0);
+  if (threads <= 32) return number;
+  for (u32 shift = 0; shift < 15; shift += 5)
+    all |= __nvvm_bar0_popc(thread < 32 && thread < (number >> shift & 31)) << shift;
+  return all;
+}
+
+// Returns the slot plus one.
+CUDAINSTR_INLINE u32 list_block(Block *block) {
   u64 key = block_key();
 #pragma nounroll
-  for (u32 probe = 0; probe < kBlockProbes; probe++) {
-    if (compare_and_swap(block_slot(key, probe).key, 0ull, key)) continue;
-    u64 state = take_chunks();
-    write_through(block_slot(key, probe).state, state);
-    if (state) return;
-    write_through(block_slot(key, probe).key, 0ull);
-    break;
-  }
-  note_shortage(kOfBlockState);
+  for (u32 probe = 0; probe < kBlockProbes; probe++)
+    if (!compare_and_swap(block_slot(key, probe).key, 0ull, key))
+      return write_through(block_slot(key, probe).state, u64(block)), probe + 1;
+  return note_shortage(kOfBlockState), 0;
 }
 
 // The slot's index, or kBlockProbes.
@@ -125,7 +141,7 @@ CUDAINSTR_INLINE Block *find_block() {
 
 CUDAINSTR_INLINE void close_block(Block *block) {
   u32 chunk = u32(u64(block) - u64(checker()->arenas)) / chunk_bytes(checker()->checks);
-  write_through(block_slot(block_key(), find_block_slot(block_key())).key, 0ull);
+  if (block->slot) write_through(block_slot(block_key(), block->slot - 1).key, 0ull);
   fetch_add(checker()->shards[chunk / kChunksPerArena].chunks_taken,
             -(chunk_run() << chunk % kChunksPerArena));
 }

@@ -12,11 +12,19 @@ CUDAINSTR_DEVICE Extent __cudainstr_search_extent(u64 pointer, u32 if_initialise
 CUDAINSTR_DEVICE void __cudainstr_begin_checking(u64 kernel);
 }
 
-extern "C" CUDAINSTR_DEVICE Extent __cudainstr_extent(u64 pointer, u32 if_initialised) {
-  if (!__cudainstr_module.recorder) return Extent{0, ~0ull};
-  auto &shortcut = shortcut_for(pointer);
-  u64 start = shortcut.start, size = if_initialised ? shortcut.initialised_size : shortcut.size;
-  if (__builtin_expect(start == pointer, 1)) return Extent{pointer, size};
+constexpr u64 kNoShortcut = 1ull << 63;
+
+// The size of the object that starts at `pointer`. It has no branch, so that several can be in flight.
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shortcut(u64 pointer, u32 if_initialised) {
+  bool is_on = __cudainstr_module.recorder;
+  auto *words = (CUDAINSTR_GLOBAL u64 *)(is_on ? u64(&shortcut_for(pointer)) : u64(&__cudainstr_module));
+  u64 start = words[0], size = words[if_initialised ? 2 : 1];
+  static_assert(__builtin_offsetof(Shortcut, initialised_size) == 16 && sizeof(Module) >= 24);
+  return !is_on ? ~0ull >> 1 : start == pointer ? size : kNoShortcut;
+}
+
+extern "C" CUDAINSTR_DEVICE Extent __cudainstr_extent(u64 pointer, u64 shortcut, u32 if_initialised) {
+  if (__builtin_expect(shortcut < kNoShortcut, 1)) return Extent{pointer, shortcut};
   return __cudainstr_search_extent(pointer, if_initialised);
 }
 

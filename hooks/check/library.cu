@@ -1,10 +1,10 @@
 // The hooks of `check` that are called. src/instrument/emit/check/ inserts them.
 //
-// A token is the block's state, or zero if it has none. A hook that can find something returns kStopHere for a
+// blocks.h says what a token is. A hook that can find something returns kStopHere for a
 // debugger, and one that checks accesses also a bit for each that must be skipped.
 #include "../device/generic.h"
 #include "fast.cu"
-#include "shadow.h"
+#include "routine.h"
 
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel);
 
@@ -29,10 +29,9 @@ HOOK u64 __cudainstr_open_block(u32 needs) {
   u32 checks = (checker()->checks | kForCallees) & needs, thread = thread_in_block();
   if (!(checks & ~kInit) && (!checks || shared_bytes() == kReservedShared)) return 0;
   if (!__cudainstr_enter_function()) return 0;
-  if (thread == 0) open_block();
-  __nvvm_barrier_sync(0);
-  Block *block = find_block();
-  if (!block) return 0;
+  u32 chunk = from_first_thread(thread == 0 ? take_chunks() : 0);
+  if (!chunk) return 0;
+  Block *block = (Block *)(checker()->arenas + u64(chunk - 1) * chunk_bytes(checker()->checks));
 #pragma nounroll
   for (u32 offset = thread * 16, end = state_bytes(); offset < end; offset += threads_in_block() * 16) {
     bool has_neighbours = false;
@@ -44,7 +43,31 @@ HOOK u64 __cudainstr_open_block(u32 needs) {
         offset ? Four{} : Four{shared_bytes(), cells_offset(), threads_in_block(), has_neighbours};
   }
   __nvvm_barrier_sync(0);
+  if (needs & kForCallees) {
+    if (thread == 0) block->slot = list_block(block);
+    __nvvm_barrier_sync(0);
+  }
   return u64(block);
+}
+
+// In place of that, in a quiet block.
+HOOK u64 __cudainstr_open_warp() {
+  if (!__cudainstr_module.recorder || !(checker()->checks & kRace) || !__cudainstr_enter_function()) return 0;
+  u32 lanes = __nvvm_activemask();
+  return from_lane(lanes, is_first_of(lanes) ? begin_segment(0, 0) : 0, first_lane(lanes)) * 2 + 1;
+}
+
+HOOK u32 __cudainstr_shared_load(u64 token, u64 sites, u32 count, u32 pointer, u32 is_suspect) {
+  return note_in_shared<kLoad>(token, (Site *)sites, count, pointer, is_suspect);
+}
+HOOK u32 __cudainstr_shared_store(u64 token, u64 sites, u32 count, u32 pointer, u32 is_suspect) {
+  return note_in_shared<kStore>(token, (Site *)sites, count, pointer, is_suspect);
+}
+HOOK u32 __cudainstr_global_load(u64 token, u64 sites, u32 count, u64 pointer, u64 base) {
+  return note_in_global<kLoad>(token, (Site *)sites, count, pointer, base);
+}
+HOOK u32 __cudainstr_global_store(u64 token, u64 sites, u32 count, u64 pointer, u64 base) {
+  return note_in_global<kStore>(token, (Site *)sites, count, pointer, base);
 }
 
 HOOK u64 __cudainstr_find_block() {
@@ -65,17 +88,15 @@ HOOK void __cudainstr_declare_array(u64 token, u32 index, u64 start, u64 size, u
 HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 base, u64 extent, u64 origin,
                            u64 operand) {
   if (!__cudainstr_module.recorder) return 0;
-  Block *block = (Block *)token;
-  u32 lanes = __nvvm_activemask(), checks = checker()->checks, outcome = 0, thread = thread_in_block();
-  bool is_shared = __nvvm_isspacep_shared((char *)pointer);
-  u32 space = is_shared ? kShared : locate((char *)pointer).space, stamp = 0;
-  u64 when = 0, shadow = 0, known = extent;
-  bool is_initialised = false;
-  if (block && checks & kRace) {
-    stamp = read_in_block(block->warps[thread / 32].stamp), when = u64(stamp) << 5 | thread / 32;
-    if (u32 global = ballot(lanes, space == kGlobal); space == kGlobal)
-      when = current_segment(global, block->warps[thread / 32]);
-  }
+  u32 lanes = __nvvm_activemask(), checks = checker()->checks, outcome = 0;
+  bool is_shared = __nvvm_isspacep_shared((char *)pointer), is_initialised = false;
+  Block *block = is_shared && is_quiet(token) ? nullptr : block_of(token);
+  u32 space = is_shared ? kShared : locate((char *)pointer).space,
+      in_global = ballot(lanes, space == kGlobal);
+  u64 shadow = 0, known = extent;
+  Moment now = {};
+  if (block && checks & kRace)
+    now = space == kGlobal ? moment_in<kGlobal>(in_global, token) : moment_in<kShared>(lanes, token);
   if (is_shared && block) {
     shadow = token + block->cells_offset - kReservedShared / 4 * cell_bytes(checks);
   } else if (auto &shortcut = shortcut_for(base); space == kGlobal && shortcut.start == base && base) {
@@ -95,7 +116,7 @@ HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 bas
       } else if (is_shared) {
         if (block && lies_within(kReservedShared, block->shared_bytes - kReservedShared,
                                  shared_offset(access.address), access.size))
-          found |= check_words<kShared>(touch, checks, shadow, false, when, thread, stamp);
+          found |= check_words<kShared>(touch, checks, shadow, false, now);
       } else if (space == kGlobal) {
         u64 cells = shadow;
         bool is_whole = is_initialised;
@@ -106,7 +127,7 @@ HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 bas
           is_whole = cells && read_fresh(object->is_initialised);
         }
         if (cells && (!is_whole || checks & kRace))
-          found |= check_words<kGlobal>(touch, checks, cells, is_whole, when, thread, stamp);
+          found |= check_words<kGlobal>(touch, checks, cells, is_whole, now);
       }
     }
     outcome |= (found & kStopHere) | (found & kSkip) << index;
@@ -119,7 +140,7 @@ HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 bas
 HOOK void __cudainstr_not_checked(u64 token, u64 site, u32 may_write_shared) {
   if (!__cudainstr_module.recorder) return;
   u32 lanes = __nvvm_activemask();
-  if (token && may_write_shared) write_in_block(((Block *)token)->has_unseen_writes, 1u);
+  if (token && may_write_shared) write_in_block(block_of(token)->has_unseen_writes, 1u);
   if (Finding finding = finding_of(kNotChecked); is_first_of(lanes)) report((Site *)site, kGlobal, finding);
   __nvvm_bar_warp_sync(lanes);
 }

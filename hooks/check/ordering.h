@@ -36,24 +36,51 @@ CUDAINSTR_INLINE SegmentHead read_head(u64 number) {
   return head;
 }
 
+CUDAINSTR_INLINE u64 begin_segment(u32 stamp, u64 previous) {
+  u32 block = block_in_grid(), shard = block % kShards;
+  u64 number = (u64(fetch_add(checker()->shards[shard].segments, 1u) + 1) * kShards + shard) %
+               (1ull << kSegmentNumberBits);
+  auto *words = (CUDAINSTR_GLOBAL u64 *)&segment_at(number);
+  store_half_if(true, words + 2, previous, 0);
+  store_half_if(true, words, (lap_of(number) << 5 | thread_in_block() / 32) | u64(grid_key()) << 32,
+                block | u64(stamp) << 32);
+  return number;
+}
+
 // All the lanes of `lanes` call this together.
-CUDAINSTR_INLINE u64 current_segment(u32 lanes, CUDAINSTR_GLOBAL WarpState &warp) {
+CUDAINSTR_INLINE u64 current_segment(u32 lanes, CUDAINSTR_GLOBAL WarpState &warp, u32 stamp) {
+  bool is_current = read_in_block(warp.segment_stamp) == stamp;
   u64 number = read_in_block(warp.segment);
-  u32 stamp = read_in_block(warp.stamp);
-  if (number && read_in_block(warp.segment_stamp) == stamp) return number;
+  if (number && is_current) return number;
   __nvvm_bar_warp_sync(lanes);
   if (is_first_of(lanes)) {
-    u32 block = block_in_grid(), shard = block % kShards;
     u64 previous = number;
-    number = (u64(fetch_add(checker()->shards[shard].segments, 1u) + 1) * kShards + shard) %
-             (1ull << kSegmentNumberBits);
-    auto *words = (CUDAINSTR_GLOBAL u64 *)&segment_at(number);
-    store_half_if(true, words + 2, previous, 0);
-    store_half_if(true, words, (lap_of(number) << 5 | thread_in_block() / 32) | u64(grid_key()) << 32,
-                  block | u64(stamp) << 32);
-    write_in_block(warp.segment, number), write_in_block(warp.segment_stamp, stamp);
+    number = begin_segment(stamp, previous);
+    if (!~lanes) write_in_block(warp.segment, number);
+    // The warp's other lanes may be here too, on a path of their own, and neither segment may drop out of the chain.
+#pragma nounroll
+    for (u64 seen; ~lanes && (seen = compare_and_swap(warp.segment, previous, number)) != previous;)
+      write_through(segment_at(number).previous, previous = seen);
+    write_in_block(warp.segment_stamp, stamp);
   }
   return from_lane(lanes, number, first_lane(lanes));
+}
+
+// Who makes an access, and when.
+struct Moment {
+  Block *block;
+  u64 when; // its part of a record
+  u32 thread, stamp;
+};
+
+template <u32 space> CUDAINSTR_INLINE Moment moment_in(u32 lanes, u64 token) {
+  Block *block = block_of(token);
+  u32 thread = thread_in_block();
+  if (space != kShared && is_quiet(token)) return {block, token / 2, thread, 0};
+  auto &warp = block->warps[thread / 32];
+  u32 stamp = read_in_block(warp.stamp);
+  return {block, space == kShared ? u64(stamp) << 5 | thread / 32 : current_segment(lanes, warp, stamp),
+          thread, stamp};
 }
 
 CUDAINSTR_INLINE Past past_of_segment(u64 number, u32 lane) {
@@ -69,12 +96,12 @@ CUDAINSTR_INLINE Past past_of_segment(u64 number, u32 lane) {
   return {relation, head.block, head.lap_and_warp % 32 * 32 + lane, head.stamp, number};
 }
 
-CUDAINSTR_INLINE bool has_acquired(Block *block, u32 thread, u32 stamp) {
-  return read_in_block(block->warps[thread / 32].acquired_in) == epoch_of(stamp) + 1;
+CUDAINSTR_INLINE bool has_acquired(const Moment &now) {
+  return read_in_block(now.block->warps[now.thread / 32].acquired_in) == epoch_of(now.stamp) + 1;
 }
 
-// `thread` and `stamp` are the caller's own.
-CUDAINSTR_INLINE bool comes_before(Block *block, const Past &past, u32 thread, u32 stamp) {
+CUDAINSTR_INLINE bool comes_before(const Moment &now, const Past &past) {
+  auto [block, when, thread, stamp] = now;
   if (past.relation == Past::kLongAgo) return true;
   if (past.relation == Past::kOtherBlock) {
     u64 acquired = read_in_block(block->acquired_at);
@@ -86,8 +113,7 @@ CUDAINSTR_INLINE bool comes_before(Block *block, const Past &past, u32 thread, u
   if (past.thread / 32 == thread / 32 && past.stamp < read_in_block(thread_state(block, thread).synced) &&
       past.stamp < read_in_block(thread_state(block, past.thread).synced))
     return true;
-  return has_acquired(block, thread, stamp) &&
-         past.stamp < read_in_block(block->warps[past.thread / 32].released);
+  return has_acquired(now) && past.stamp < read_in_block(block->warps[past.thread / 32].released);
 }
 
 // Returns the warp's new stamp.

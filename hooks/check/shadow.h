@@ -45,6 +45,22 @@ CUDAINSTR_COLD u32 number_site(Site *site) {
   return site->number = read_fresh(site->number);
 }
 
+// The first half of a site, in one load.
+struct SiteHead {
+  int offset;
+  u32 size, number;
+};
+
+CUDAINSTR_INLINE SiteHead head_of(Site *site) {
+  typedef u32 Four __attribute__((vector_size(16)));
+  Four words = *(CUDAINSTR_GLOBAL Four *)site;
+  return {int(words[0]), words[1], words[3]};
+}
+
+CUDAINSTR_INLINE u64 record_of(const Moment &now, u32 site_number) {
+  return now.when << kWhenShift | site_number % kNumberedSites << kSiteShift | now.thread % 32 << kLaneShift;
+}
+
 CUDAINSTR_INLINE Site *site_of(u64 record) {
   return (Site *)read_fresh(checker()->sites[(record >> kSiteShift) % kNumberedSites]);
 }
@@ -112,12 +128,11 @@ CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &p
 }
 
 // Only one read is on record. Its bits tell whether there were others that it was not ordered with.
-CUDAINSTR_INLINE bool has_unordered_co_reader(Block *block, u64 reader, const Past &past, u32 thread,
-                                              u32 stamp) {
+CUDAINSTR_INLINE bool has_unordered_co_reader(const Moment &now, u64 reader, const Past &past) {
+  auto [block, when, thread, stamp] = now;
   if (!(reader & 15) || past.relation == Past::kLongAgo) return false;
   if (reader & kInOtherBlock && !read_in_block(block->acquired_at)) return true;
-  if (past.relation != Past::kSameBlock || epoch_of(past.stamp) != epoch_of(stamp) ||
-      has_acquired(block, thread, stamp))
+  if (past.relation != Past::kSameBlock || epoch_of(past.stamp) != epoch_of(stamp) || has_acquired(now))
     return false;
   return reader & kInOtherWarp ||
          (reader & kInOtherLane && past.stamp >= read_in_block(thread_state(block, thread).synced) &&
@@ -132,49 +147,72 @@ template <u32 space> CUDAINSTR_INLINE bool is_plainly_harmless(u64 record, u64 o
   return !((record ^ own) & (~0ull << kWhenShift | 31 << kLaneShift));
 }
 
-template <u32 space>
-CUDAINSTR_INLINE u32 against_writer(const Touch &touch, Record *cell, u64 writer, u64 own, u32 thread,
-                                    u32 stamp) {
-  if (is_plainly_harmless<space>(writer, own)) return 0;
+// `own` is this access's record.
+template <u32 space> CUDAINSTR_INLINE bool follows_writer(const Moment &now, u64 writer, u64 own) {
+  if (is_plainly_harmless<space>(writer, own)) return true;
   Past past = past_of<space>(writer);
   bool is_in_flight = writer & kAsynchronous && (past.stamp & kLastTick) != kLastTick &&
-                      read_in_block(thread_state(touch.block, past.thread).waited) <= past.stamp;
-  return !is_in_flight && comes_before(touch.block, past, thread, stamp)
-             ? 0
-             : report_conflict(touch, writer, past, cell);
+                      read_in_block(thread_state(now.block, past.thread).waited) <= past.stamp;
+  return !is_in_flight && comes_before(now, past);
 }
 
-// These return the bytes that were written before, in the low four bits. `own` is this access's record.
-template <u32 space>
-CUDAINSTR_INLINE u32 note_read(const Touch &touch, Record *cell, u64 own, u32 thread, u32 stamp,
-                               bool is_broadcast) {
-  u64 reader = read_record<space>(cell[1]), kept = own | (is_broadcast ? kInOtherLane : 0);
-  bool is_alike = !((reader ^ own) & 15 << kBytesShift) && touch.access.site->strength < kPolled;
-  if (is_alike && !((reader ^ own) & (~0ull << kWhenShift | 31 << kLaneShift))) {
-    kept = reader | (kept & 15);
-  } else if (is_alike && !is_plainly_harmless<space>(reader, own)) {
-    Past past = past_of<space>(reader);
-    if (!comes_before(touch.block, past, thread, stamp))
-      kept = reader | (past.relation == Past::kOtherBlock ? kInOtherBlock
-                       : past.thread / 32 != thread / 32  ? kInOtherWarp
-                                                          : kInOtherLane);
-  }
-  if (kept != reader) space == kShared ? write_in_block(cell[1], kept) : write_through(cell[1], kept);
-  u64 writer = read_record<space>(cell[0]);
-  return against_writer<space>(touch, cell, writer, own, thread, stamp) | (writer & 15);
+template <u32 space> CUDAINSTR_INLINE bool may_meet_reader(u64 reader, u64 own) {
+  return reader & own & 15 << kBytesShift && (reader & 15 || !is_plainly_harmless<space>(reader, own));
 }
 
+template <u32 space> CUDAINSTR_INLINE u64 with_read(const Moment &now, u64 reader, u64 own) {
+  u64 difference = reader ^ own;
+  if (difference & 15 << kBytesShift) return own;
+  if (!(difference >> kWhenShift)) return reader | (difference & 31 << kLaneShift ? kInOtherLane : 0);
+  if (is_plainly_harmless<space>(reader, own)) return own;
+  Past past = past_of<space>(reader);
+  if (comes_before(now, past)) return own;
+  return reader | (past.relation == Past::kOtherBlock    ? kInOtherBlock
+                   : past.thread / 32 != now.thread / 32 ? kInOtherWarp
+                                                         : kInOtherLane);
+}
+
+// Returns the record of the last write. Only plain reads merge with the one on record.
 template <u32 space>
-CUDAINSTR_INLINE u32 note_write(const Touch &touch, Record *cell, u64 own, u32 thread, u32 stamp) {
-  u64 bytes = own >> kBytesShift & 15, writer = 0;
-  if (bytes == 15) {
-    writer = exchange(cell[0], own | 15);
-  } else {
+CUDAINSTR_INLINE u64 leave_read(const Moment &now, Record *cell, u64 own, bool is_plain) {
+  // A second look shows whether another lane stored its record at the same moment.
 #pragma nounroll
-    for (u64 seen; (seen = compare_and_swap(cell[0], writer, own | (writer & 15) | bytes)) != writer;)
-      writer = seen;
+  for (u32 look = 0;; look++) {
+    u64 reader = read_record<space>(cell[1]), writer = read_record<space>(cell[0]);
+    u64 kept = is_plain ? with_read<space>(now, reader, own) : own;
+    if (kept != reader) space == kShared ? write_in_block(cell[1], kept) : write_through(cell[1], kept);
+    if (kept == reader || look) return writer;
   }
-  u64 reader = read_fresh(cell[1]);
+}
+
+// Returns the record that was there.
+CUDAINSTR_INLINE u64 swap_writer(Record *cell, u64 own) {
+  u64 bytes = own >> kBytesShift & 15, writer = 0;
+  if (bytes == 15) return exchange(cell[0], own | 15);
+#pragma nounroll
+  for (u64 seen; (seen = compare_and_swap(cell[0], writer, own | (writer & 15) | bytes)) != writer;)
+    writer = seen;
+  return writer;
+}
+
+template <u32 space>
+CUDAINSTR_INLINE u32 against_writer(const Touch &touch, const Moment &now, Record *cell, u64 writer,
+                                    u64 own) {
+  return follows_writer<space>(now, writer, own)
+             ? 0
+             : report_conflict(touch, writer, past_of<space>(writer), cell);
+}
+
+// These return the bytes that were written before, in the low four bits.
+template <u32 space>
+CUDAINSTR_INLINE u32 note_read(const Touch &touch, const Moment &now, Record *cell, u64 own) {
+  u64 writer = leave_read<space>(now, cell, own, touch.access.site->strength < kPolled);
+  return against_writer<space>(touch, now, cell, writer, own) | (writer & 15);
+}
+
+template <u32 space>
+CUDAINSTR_INLINE u32 note_write(const Touch &touch, const Moment &now, Record *cell, u64 own) {
+  u64 writer = swap_writer(cell, own), reader = read_fresh(cell[1]);
   u32 outcome = writer & 15;
   // The same site at the same time by another lane: this very request, whose stores have yet to happen.
   u32 lanes = __nvvm_activemask(), other_lane = writer >> kLaneShift & 31;
@@ -187,12 +225,12 @@ CUDAINSTR_INLINE u32 note_write(const Touch &touch, Record *cell, u64 own, u32 t
     if (is_twin && touch.access.site->strength < kPolled)
       outcome |= report_conflict(touch, writer, past_of<space>(writer), cell, agrees);
   }
-  if (!is_twin) outcome |= against_writer<space>(touch, cell, writer, own, thread, stamp);
-  if (reader & own & 15 << kBytesShift && (reader & 15 || !is_plainly_harmless<space>(reader, own))) {
+  if (!is_twin) outcome |= against_writer<space>(touch, now, cell, writer, own);
+  if (may_meet_reader<space>(reader, own)) {
     Past past = past_of<space>(reader);
-    if (!comes_before(touch.block, past, thread, stamp)) {
+    if (!comes_before(now, past)) {
       outcome |= report_conflict(touch, reader, past, cell, false);
-    } else if (has_unordered_co_reader(touch.block, reader, past, thread, stamp)) {
+    } else if (has_unordered_co_reader(now, reader, past)) {
       past.segment = kUnknown;
       if (reader & kInOtherBlock) past.relation = Past::kOtherBlock;
       if (reader & kInOtherWarp) past.thread ^= 32;
@@ -274,24 +312,22 @@ CUDAINSTR_COLD u32 report_uninitialised(const Touch &touch, u64 shadow, u64 addr
               : 0);
 }
 
-// `shadow` is where the cell of address zero would lie, and `when` this warp's part of a record.
+// `shadow` is where the cell of address zero would lie.
 template <u32 space>
-CUDAINSTR_INLINE u32 check_words(const Touch &touch, u32 checks, u64 shadow, bool is_initialised, u64 when,
-                                 u32 thread, u32 stamp) {
+CUDAINSTR_INLINE u32 check_words(const Touch &touch, u32 checks, u64 shadow, bool is_initialised,
+                                 const Moment &now) {
   const Access &access = touch.access;
   Site *site = access.site;
   u32 op = site->op, outcome = 0, any_written = 0, first_before = 0;
   u64 start = space == kShared ? shared_offset(access.address) : access.address, end = start + access.size,
       first_unwritten = ~0ull;
-  bool races = checks & kRace && touch.block, is_broadcast = false;
+  bool races = checks & kRace && touch.block;
+  u64 own = 0;
   if (races) {
     u32 number = site->number;
     if (!(number & kNumberedSites)) number = number_site(site);
-    when = when << kWhenShift | number % kNumberedSites << kSiteShift | lane_id() << kLaneShift |
-           (space == kShared && site->strength == kAsync && op == kStore ? kAsynchronous : 0);
-    u32 lanes = __nvvm_activemask(),
-        same = ballot(lanes, from_lane(lanes, u32(start), first_lane(lanes)) == u32(start));
-    is_broadcast = same >> lane_id() & 1 && same & (same - 1) && site->strength < kPolled;
+    own = record_of(now, number) |
+          (space == kShared && site->strength == kAsync && op == kStore ? kAsynchronous : 0);
   }
 #pragma nounroll
   for (u64 word = start & ~3ull; word < end; word += 4) {
@@ -300,10 +336,9 @@ CUDAINSTR_INLINE u32 check_words(const Touch &touch, u32 checks, u64 shadow, boo
     if (!races)
       before = note_without_races<space>(cell, op, bytes);
     else if (op == kLoad)
-      before =
-          note_read<space>(touch, (Record *)cell, when | bytes << kBytesShift, thread, stamp, is_broadcast);
+      before = note_read<space>(touch, now, (Record *)cell, own | bytes << kBytesShift);
     else
-      before = note_write<space>(touch, (Record *)cell, when | bytes << kBytesShift, thread, stamp);
+      before = note_write<space>(touch, now, (Record *)cell, own | bytes << kBytesShift);
     outcome |= before & kStopHere, any_written |= before & bytes;
     if (bytes & ~before && first_unwritten == ~0ull)
       first_unwritten = word + first_lane(bytes & ~before) - start, first_before = before & 15;

@@ -4,8 +4,8 @@
 
 namespace cudainstr {
 
-// In a module without constants the window of that space starts at zero, where null pointers lead.
-constexpr u64 kConstantBankBytes = 64 << 10;
+// In a module without constants the window of that space starts at zero, where null and wild pointers lead.
+constexpr u64 kWindowBytes = 1ull << 32;
 // A __grid_constant__ parameter that is passed on by address is still an argument, and in no recorded space.
 constexpr u32 kArgument = 7;
 
@@ -25,7 +25,7 @@ CUDAINSTR_INLINE Location locate(const char *pointer) {
 #endif
   } else if (__nvvm_isspacep_local(pointer)) {
     at = {kLocal, u32(u64((const __attribute__((address_space(5))) char *)pointer))};
-  } else if (at.address >= kConstantBankBytes && __nvvm_isspacep_const(pointer)) {
+  } else if (at.address >= kWindowBytes && __nvvm_isspacep_const(pointer)) {
     at = {kConstant, u32(u64((const __attribute__((address_space(4))) char *)pointer))};
   }
   u32 is_parameter;

@@ -53,26 +53,44 @@ extern "C" CUDAINSTR_DEVICE u32 __cudainstr_count_execution(u64 token, u32 cell)
   return lanes;
 }
 
-// A quick test for the commonest requests that cost what a packed, whole warp does.
-CUDAINSTR_INLINE bool is_plainly_usual(u32 lanes, u32 space, u32 op, u32 size, u64 address) {
+// A quick test for the commonest requests, which cost what a packed, whole warp does or one sector more.
+CUDAINSTR_INLINE bool is_plainly_packed(u32 lanes, u32 space, u32 op, u32 size, u64 address) {
   if (space == kShared && size <= 4 && op != kAtomic) {
     u32 row = from_lane(lanes, u32(address), first_lane(lanes)) & ~3;
     return __nvvm_vote_all_sync(lanes, u32(address) - row < 128);
   }
   if (space != kGlobal || size > 16 || ~lanes) return false;
   u64 start = address - lane_id() * size;
-  return __nvvm_vote_all_sync(~0u, start == (from_lane(~0u, start, 0) & ~31ull));
+  return __nvvm_vote_all_sync(~0u, start == from_lane(~0u, start, 0));
 }
 
-extern "C" CUDAINSTR_DEVICE void __cudainstr_count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
-                                                        u32 size, u32 lanes, u64 address) {
+CUDAINSTR_INLINE void add_cost(u64 token, u32 cell, u32 cells, u32 space, u32 size, u32 lanes, u64 address,
+                               int actual) {
   int usual = packed_cost(space, size, 32);
-  if (__builtin_expect(is_plainly_usual(lanes, space, op, size, address), 1) || !token) return;
-  int actual = actual_cost(lanes, space, op, size, address);
   int ideal = __builtin_elementwise_min(actual, int(packed_cost(space, size, __builtin_popcount(lanes))));
+  if (!token) return;
   if (is_first_of(lanes)) {
     if (actual != ideal) add(FIELD(token, cell, excess), actual - ideal);
     if (ideal != usual) add(FIELD(token, cell, ideal), ideal - usual);
   }
   sample_if_worse(token, cell, cells, lanes, space, actual - ideal, address);
+}
+
+extern "C" CUDAINSTR_DEVICE void __cudainstr_count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
+                                                        u32 size, u32 lanes, u64 address) {
+  if (__builtin_expect(!is_plainly_packed(lanes, space, op, size, address), 0))
+    add_cost(token, cell, cells, space, size, lanes, address, actual_cost(lanes, space, op, size, address));
+  else if (space == kGlobal && (u32(address) - lane_id() * size) % 32)
+    add_cost(token, cell, cells, space, size, ~0u, address, size + 1);
+}
+
+// For wide accesses to shared memory, which take long to cost and in a loop mostly repeat their addresses.
+// `last` has a whole warp's previous address and cost, and the result takes its place.
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_count_wide_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
+                                                            u32 size, u32 lanes, u64 address, u64 last) {
+  u32 actual = last >> 32;
+  if (!__nvvm_vote_all_sync(lanes, actual && !~lanes && u32(last) == u32(address)))
+    actual = wavefronts(lanes, op, size, address);
+  add_cost(token, cell, cells, space, size, lanes, address, actual);
+  return u64(~lanes ? 0 : actual) << 32 | u32(address);
 }

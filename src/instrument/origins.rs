@@ -33,8 +33,8 @@ impl<'c> Extent<'c> {
 
 /// What the finder needs of the hooks.
 pub trait Source<'c> {
-    /// The start and size for an address.
-    fn look_up(&mut self, builder: &Builder<'_, 'c>, address: Value<'c>) -> [Value<'c>; 2];
+    /// The start and size for a pointer.
+    fn look_up(&mut self, builder: &Builder<'_, 'c>, pointer: Value<'c>) -> [Value<'c>; 2];
     /// The origin that stands for a variable or a stack slot.
     fn name(&mut self, object: Value<'c>) -> u64;
 }
@@ -177,7 +177,7 @@ impl<'m, 'c> Finder<'m, 'c> {
         match self.size_of(&builder, root) {
             Some(size) => Extent { start: address, size, origin: long.constant(source.name(root)) },
             None => {
-                let [start, size] = source.look_up(&builder, address);
+                let [start, size] = source.look_up(&builder, root);
                 Extent { start, size, origin: address }
             }
         }

@@ -284,12 +284,12 @@ const VALUES: &str = "
     delete
     print tile[3] => = 167
     print i => = 74
-    step => weigh (value=217, weight=3) & @weigh
+    step => weigh (value= & weight=3) & @weigh
     backtrace => #0  weigh & #1  & reverse & !cudainstr
     next => weighed
-    print product => = 651
+    print product == 3 * value && product != 0 => true
     up => reverse
-    print t => = 10
+    print t == threadIdx.x => true
     print y[0] != 0 => true
     down
     break @total
@@ -405,7 +405,7 @@ fn plain_tools_see_the_source(sandbox: &Sandbox) {
 fn detaching_disarms(sandbox: &Sandbox) {
     Session::run(
         debugging(sandbox, SOURCES),
-        "break @clear\n run\n cudainstr watch y[0]\n detach\n shell sleep 3 => sum 63040",
+        "break @clear\n run\n cudainstr watch y[0]\n python gdb.execute('detach'); import time; time.sleep(3) => sum 63040",
     );
 }
 

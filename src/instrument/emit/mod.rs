@@ -67,7 +67,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
 
     pub fn finish(self) -> Result<Unit> {
         if self.options.optimised {
-            self.module.run_passes(if self.options.mode == Mode::Check {
+            self.module.run_passes(if self.options.mode != Mode::Trace {
                 "always-inline,function(mem2reg)"
             } else {
                 "always-inline"
@@ -79,7 +79,17 @@ impl<'m, 'c> Emitter<'m, 'c> {
     pub fn hook_function(&mut self, function: Value<'c>, operations: &[Operation<'c>], plan: &Plan<'c>) {
         withdraw_promises(function);
         self.table.unit.definitions.extend((!function.is_kernel()).then(|| function.name()));
-        let builder = Builder::before(self.module, self.first_after_slots(function), function.declared_at());
+        // Unoptimised code first saves its arguments, and a debugger cannot show them until it has.
+        let saves_argument = |store: &Value<'c>| {
+            !self.options.optimised
+                && store.opcode() == Some(Opcode::LLVMStore)
+                && store.operand(0).as_parameter().is_some()
+                && operations.first().is_none_or(|first| first.instruction != *store)
+        };
+        let first = self.first_after_slots(function);
+        let start =
+            std::iter::successors(Some(first), |value| value.next()).find(|value| !saves_argument(value));
+        let builder = Builder::before(self.module, start.unwrap_or(first), function.declared_at());
         match self.options.mode {
             Mode::Trace => self.trace_function(&builder, function, operations, plan),
             Mode::Check => self.check_function(function, operations, plan),
@@ -111,14 +121,19 @@ impl<'m, 'c> Emitter<'m, 'c> {
         })
     }
 
-    /// Returns the kernel's id.
-    fn add_kernel(&mut self, kernel: Value<'c>) -> u64 {
+    /// Unless the kernel has a limit already.
+    fn limit_registers(&self, kernel: Value<'c>, registers: u32) {
         let bounded = ["nvvm.maxntid", "nvvm.reqntid", "nvvm.maxnreg"]
             .iter()
             .any(|name| kernel.string_attribute(name).is_some());
         if self.options.limit_registers && !bounded {
-            kernel.set_string_attribute("nvvm.maxnreg", &MAX_REGISTERS.to_string());
+            kernel.set_string_attribute("nvvm.maxnreg", &registers.to_string());
         }
+    }
+
+    /// Returns the kernel's id.
+    fn add_kernel(&mut self, kernel: Value<'c>) -> u64 {
+        self.limit_registers(kernel, MAX_REGISTERS);
         let unit = &mut self.table.unit;
         unit.kernels.push(kernel.name());
         unit.id + unit.kernels.len() as u64 - 1

@@ -128,7 +128,18 @@ impl<'c> Emitter<'_, 'c> {
                     let arguments =
                         [numbers(&[cell, cells, space as u32, access.op as u32, size]), vec![lanes, address]]
                             .concat();
-                    self.call(&builder, "count_cost", void, &arguments);
+                    if space == Space::Shared && size > 4 && self.options.optimised {
+                        let (long, entry) = (
+                            self.module.int(64),
+                            Builder::before(self.module, self.first_after_slots(function), None),
+                        );
+                        let slot = entry.stack_slot(long);
+                        entry.store(self.long(0), slot);
+                        let arguments = [arguments, vec![builder.load(long, slot, 8)]].concat();
+                        builder.store(self.call(&builder, "count_wide_cost", long, &arguments), slot);
+                    } else {
+                        self.call(&builder, "count_cost", void, &arguments);
+                    }
                 }
                 (&Hook::Each { cell }, Some(access)) => {
                     let arguments = [

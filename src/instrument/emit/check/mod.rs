@@ -15,7 +15,7 @@ use super::{Emitter, MOST_INLINED_HOOKS, calls_out};
 use crate::llvm::{Builder, Comparison, Opcode, Value};
 use crate::model::{Check, Checks, KNOWN_ORIGIN, LOCAL_ARRAY, Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
-use screen::Span;
+use screen::{Group, Span};
 
 crate::toolchain::hook_sources::shared_constants! {
     "checks.h";
@@ -25,9 +25,18 @@ crate::toolchain::hook_sources::shared_constants! {
     FOR_CALLEES: u32 = 16, "kForCallees";
 }
 
+/// A kernel of at most this many instructions is held to the registers that let a multiprocessor fill up. Given
+/// more, ptxas spends them on the rare calls.
+const SMALL_KERNEL: usize = 120;
+const FULL_OCCUPANCY_REGISTERS: u32 = 32;
+
 /// The state of instrumenting one function.
 struct Checked<'a, 'c> {
     token: Value<'c>,
+    /// Whether the token names a state of the block's own.
+    has_state: bool,
+    /// How strongly each instruction reads.
+    reads: FxHashMap<Value<'c>, Strength>,
     operations: &'a [Operation<'c>],
     plan: &'a Plan<'c>,
     sites: Vec<u64>,
@@ -41,8 +50,8 @@ struct Checked<'a, 'c> {
 }
 
 impl<'c> origins::Source<'c> for Emitter<'_, 'c> {
-    fn look_up(&mut self, builder: &Builder<'_, 'c>, address: Value<'c>) -> [Value<'c>; 2] {
-        self.extent_at(builder, address, self.options.checks.has(Check::Init))
+    fn look_up(&mut self, builder: &Builder<'_, 'c>, pointer: Value<'c>) -> [Value<'c>; 2] {
+        self.extent_at(builder, pointer, self.options.checks.has(Check::Init))
     }
 
     fn name(&mut self, object: Value<'c>) -> u64 {
@@ -123,7 +132,19 @@ impl<'m, 'c> Emitter<'m, 'c> {
         // Extents go before this mark, and so before all that uses them, even a hook at the very start.
         let builder = Builder::before(self.module, self.first_after_slots(function), function.declared_at());
         let mark = builder.stack_slot(self.module.int(8));
+        let reads: FxHashMap<_, _> = operations
+            .iter()
+            .filter_map(|operation| {
+                let op = operation.access().map(|access| access.op).filter(|&op| op != Op::Store)?;
+                Some((
+                    operation.instruction,
+                    synchronisation::strength(operation.instruction, op, self.options.optimised),
+                ))
+            })
+            .collect();
         let mut state = Checked {
+            reads,
+            has_state: false,
             token: self.long(0),
             operations,
             plan,
@@ -143,7 +164,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
         } else if self.options.optimised
             && checks.has(Check::Init)
             && !checks.has(Check::Race)
-            && !state.token.is_constant()
+            && state.has_state
         {
             state.shared_cells =
                 Some(self.call(&builder, "shared_cells", self.module.int(64), &[state.token]));
@@ -170,23 +191,13 @@ impl<'m, 'c> Emitter<'m, 'c> {
                 );
             }
         }
-        let reads: FxHashMap<_, _> = operations
-            .iter()
-            .filter_map(|operation| {
-                let op = operation.access().map(|access| access.op).filter(|&op| op != Op::Store)?;
-                Some((
-                    operation.instruction,
-                    synchronisation::strength(operation.instruction, op, self.options.optimised),
-                ))
-            })
-            .collect();
         for &instruction in &instructions {
-            if !state.token.is_constant() {
-                self.follow_synchronisation(state.token, instruction, reads.get(&instruction).copied());
+            if state.has_state {
+                self.follow_synchronisation(state.token, instruction, state.reads.get(&instruction).copied());
             }
             self.follow_allocation(&mut state, instruction);
         }
-        if function.is_kernel() && !state.token.is_constant() {
+        if function.is_kernel() && state.has_state {
             self.leave_checked(&state, &instructions);
         }
         mark.erase();
@@ -212,15 +223,20 @@ impl<'m, 'c> Emitter<'m, 'c> {
         let has_barrier = instructions
             .iter()
             .any(|&instruction| synchronisation::meaning(instruction, None).block_barrier.is_some());
-        if !function.is_kernel() {
-            let synchronises = |&instruction: &Value| {
-                let meaning = synchronisation::meaning(instruction, None);
+        let synchronises = has_barrier
+            || instructions.iter().any(|instruction| {
+                let meaning = synchronisation::meaning(*instruction, state.reads.get(instruction).copied());
                 !meaning.before.is_empty() || !meaning.after.is_empty()
-            };
-            if has_barrier || !state.operations.is_empty() || instructions.iter().any(synchronises) {
-                state.token = self.call(builder, "find_block", module.int(64), &[]);
+            });
+        if !function.is_kernel() {
+            if synchronises || !state.operations.is_empty() {
+                (state.token, state.has_state) =
+                    (self.call(builder, "find_block", module.int(64), &[]), true);
             }
             return;
+        }
+        if instructions.len() <= SMALL_KERNEL && !calls_out(instructions) && self.options.optimised {
+            self.limit_registers(function, FULL_OCCUPANCY_REGISTERS);
         }
         let kernel = self.add_kernel(function);
         self.call(builder, "enter_checked_kernel", module.void(), &[self.long(kernel)]);
@@ -238,6 +254,10 @@ impl<'m, 'c> Emitter<'m, 'c> {
         if needs == 0 && !has_callees {
             return;
         }
+        if !has_callees && !synchronises && arrays.is_empty() {
+            return state.token = self.call(builder, "open_warp", module.int(64), &[]);
+        }
+        state.has_state = true;
         state.token = self.call(
             builder,
             "open_block",
@@ -388,15 +408,15 @@ impl<'m, 'c> Emitter<'m, 'c> {
         let spans = Vec::from_iter(members.iter().map(|&(index, instruction, access)| Span {
             offset: offset_of(index),
             alignment: alignment_of(instruction, access),
+            is_plain: synchronisation::strength(instruction, access.op, self.options.optimised)
+                <= Strength::Copied,
             access,
         }));
-        let is_suspect = self.needs_closer_look(&builder, state, address, extent, &spans);
+        let group = Group { spans, described, address, extent };
         let is_made =
             access.only_if.as_ref().map(|holds| builder.to_integer(holds.build(module, &builder), 1));
-        let only_if = is_suspect
-            .into_iter()
-            .chain(is_made)
-            .reduce(|first, second| builder.arithmetic(Opcode::LLVMAnd, [first, second]));
+        let conditions = self.needs_closer_look(&builder, state, &group).into_iter().chain(is_made);
+        let only_if = conditions.reduce(|first, second| builder.arithmetic(Opcode::LLVMAnd, [first, second]));
         let operand =
             access.length.or(stored).map_or(self.long(0), |operand| builder.to_integer(operand, 64));
         let arguments = [

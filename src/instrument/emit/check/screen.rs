@@ -15,7 +15,18 @@ pub struct Span<'a, 'c> {
     /// From the group's first.
     pub offset: i64,
     pub alignment: u64,
+    /// Neither volatile, atomic nor asynchronous.
+    pub is_plain: bool,
     pub access: &'a Access<'c>,
+}
+
+pub struct Group<'a, 'c> {
+    pub spans: Vec<Span<'a, 'c>>,
+    /// The table of its sites.
+    pub described: Value<'c>,
+    /// The first access's, generic.
+    pub address: Value<'c>,
+    pub extent: Extent<'c>,
 }
 
 fn may_be_in(access: &Access, space: Space) -> bool {
@@ -27,11 +38,26 @@ impl<'c> Emitter<'_, 'c> {
     pub(super) fn extent_at(
         &self,
         builder: &Builder<'_, 'c>,
-        address: Value<'c>,
+        pointer: Value<'c>,
         if_initialised: bool,
     ) -> [Value<'c>; 2] {
-        let pair = self.module.vector(self.module.int(64), 2);
-        let extent = self.call(builder, "extent", pair, &[address, self.word(if_initialised.into())]);
+        let (module, if_initialised) = (self.module, self.word(if_initialised.into()));
+        let address = |builder: &Builder<'_, 'c>| {
+            builder.to_integer(builder.to_pointer(pointer, module.pointer(GENERIC)), 64)
+        };
+        // The parameters' loads all come before any branch, and so take the time of one.
+        let early = pointer.as_parameter().filter(|_| self.options.optimised).and_then(|(function, _)| {
+            let first = function.instructions().find(|first| first.opcode() != Some(LLVMAlloca))?;
+            Some(Builder::before(module, first, function.declared_at()))
+        });
+        let early = early.as_ref().unwrap_or(builder);
+        let shortcut = self.call(early, "shortcut", module.int(64), &[address(early), if_initialised]);
+        let extent = self.call(
+            builder,
+            "extent",
+            module.vector(module.int(64), 2),
+            &[address(builder), shortcut, if_initialised],
+        );
         [0, 1].map(|index| builder.element(extent, index))
     }
 
@@ -51,61 +77,88 @@ impl<'c> Emitter<'_, 'c> {
                 return None;
             }
         }
-        let address = |root| builder.to_integer(builder.to_pointer(root, self.module.pointer(GENERIC)), 64);
-        Some(roots.into_iter().map(|root| self.extent_at(builder, address(root), false)).collect())
+        Some(roots.into_iter().map(|root| self.extent_at(builder, root, false)).collect())
     }
 
     /// None if it always does. An extent vouches for global memory only once all of that is initialised.
     pub(super) fn needs_closer_look(
         &self,
         builder: &Builder<'_, 'c>,
-        state: &Checked<'_, 'c>,
-        address: Value<'c>,
-        extent: Extent<'c>,
-        spans: &[Span<'_, 'c>],
+        state: &mut Checked<'_, 'c>,
+        group: &Group<'_, 'c>,
     ) -> Option<Value<'c>> {
-        let (access, checks) = (spans[0].access, self.options.checks);
+        let Group { ref spans, described, address, extent } = *group;
+        let (access, [race, init]) =
+            (spans[0].access, [Check::Race, Check::Init].map(|check| self.options.checks.has(check)));
         let is_suspect = || self.is_suspect(builder, address, extent, spans);
-        let either = |first, second| builder.arithmetic(LLVMOr, [first, second]);
-        if access.length.is_some() {
-            None
-        } else if (checks.has(Check::Race) || checks.has(Check::Init)) && may_be_in(access, Space::Shared) {
-            let is_of_words =
-                |span: &Span| [4, 8, 16].contains(&span.access.size) && span.access.op != Op::Atomic;
-            let cells = state.shared_cells.filter(|_| {
-                access.target == Target::Known(Space::Shared)
-                    && access.only_if.is_none()
-                    && spans.iter().all(is_of_words)
-            })?;
-            let cells = builder.select(is_suspect(), [self.long(0), cells]);
-            let is_unwell = |&Span { access, offset, .. }: &Span<'_, 'c>| {
-                let first =
-                    self.address_in(builder, self.build_address(builder, spans[0].access), Space::Shared);
-                let own =
-                    builder.arithmetic(LLVMAdd, [builder.to_integer(first, 32), self.word(offset as u32)]);
-                let arguments = [cells, own, self.word(access.size), self.word(access.op as u32)];
-                builder.compare(
-                    LLVMIntEQ,
-                    [self.call(builder, "note_shared", self.module.int(32), &arguments), self.word(0)],
-                )
-            };
-            spans.iter().map(is_unwell).reduce(either)
-        } else if checks.has(Check::Race) && may_be_in(access, Space::Global) {
-            let written =
-                state.written.as_ref().filter(|_| spans.iter().all(|span| span.access.op == Op::Load))?;
-            let starts_within = |start, [other, size]: [Value<'c>; 2]| {
-                builder.compare(LLVMIntULT, [builder.arithmetic(LLVMSub, [start, other]), size])
-            };
-            let overlaps = |&object: &[Value<'c>; 2]| {
-                either(
-                    starts_within(extent.start, object),
-                    starts_within(object[0], [extent.start, extent.size]),
-                )
-            };
-            Some(written.iter().map(overlaps).fold(is_suspect(), either))
-        } else {
-            Some(is_suspect())
+        let is_shared = access.target == Target::Known(Space::Shared);
+        let has_shadow = (race || init) && (is_shared || may_be_in(access, Space::Global));
+        if access.length.is_some() || !has_shadow {
+            return access.length.is_none().then(is_suspect);
         }
+        let is_routine = |span: &Span| {
+            span.is_plain && span.access.op == access.op && u64::from(span.access.size) == span.alignment
+        };
+        let only_if = match &state.written {
+            _ if may_be_in(access, Space::Shared) => None,
+            _ if !race => Some(is_suspect()),
+            Some(written) if access.op == Op::Load => {
+                Some(self.overlaps_any(builder, extent, written, is_suspect()))
+            }
+            _ => None,
+        };
+        if !self.options.optimised || access.only_if.is_some() || !spans.iter().all(is_routine) {
+            return only_if;
+        }
+        let offset = || {
+            builder
+                .to_integer(self.address_in(builder, self.build_address(builder, access), Space::Shared), 32)
+        };
+        let is_zero = |word| builder.compare(LLVMIntEQ, [word, self.word(0)]);
+        if let Some(cells) =
+            state.shared_cells.filter(|_| is_shared && spans.iter().all(|span| span.access.size >= 4))
+        {
+            let (cells, first) = (builder.select(is_suspect(), [self.long(0), cells]), offset());
+            let is_unwell = |span: &Span| {
+                let own = builder.arithmetic(LLVMAdd, [first, self.word(span.offset as u32)]);
+                is_zero(self.call(
+                    builder,
+                    "note_shared",
+                    self.module.int(32),
+                    &[cells, own, self.word(span.access.size), self.word(access.op as u32)],
+                ))
+            };
+            return spans
+                .iter()
+                .map(is_unwell)
+                .reduce(|first, second| builder.arithmetic(LLVMOr, [first, second]));
+        }
+        let (space, place) = if is_shared {
+            ("shared", [offset(), builder.to_integer(is_suspect(), 32)])
+        } else {
+            ("global", [address, extent.start])
+        };
+        let arguments = [state.token, described, self.word(spans.len() as u32), place[0], place[1]];
+        let doubts =
+            self.call(builder, &format!("{space}_{}", access.op.name()), self.module.int(32), &arguments);
+        state.conditions.extend(only_if.map(|condition| (doubts, condition)));
+        Some(builder.compare(LLVMIntNE, [doubts, self.word(0)]))
+    }
+
+    fn overlaps_any(
+        &self,
+        builder: &Builder<'_, 'c>,
+        extent: Extent<'c>,
+        objects: &[[Value<'c>; 2]],
+        or: Value<'c>,
+    ) -> Value<'c> {
+        let starts_within = |start, [other, size]: [Value<'c>; 2]| {
+            builder.compare(LLVMIntULT, [builder.arithmetic(LLVMSub, [start, other]), size])
+        };
+        let tests = objects.iter().flat_map(|&object| {
+            [starts_within(extent.start, object), starts_within(object[0], [extent.start, extent.size])]
+        });
+        tests.fold(or, |first, second| builder.arithmetic(LLVMOr, [first, second]))
     }
 
     /// Whether any of the accesses may leave the extent or be misaligned.
