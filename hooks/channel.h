@@ -49,6 +49,7 @@ struct Control {
   u32 stopped; // nobody drains any more
   struct alignas(64) Tail {
     u32 slots_freed;
+    u32 idle_seconds; // in which the collector looked at the ring and found nothing
   } tails[kMaxRings];
   Stops stops;
 };

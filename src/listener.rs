@@ -59,8 +59,7 @@ impl Listener {
 /// Anyone can connect to an abstract name, so other users are turned away here.
 fn with_own_process(socket: UnixStream) -> Option<(UnixStream, i32)> {
     let peer = getsockopt(&socket, PeerCredentials).ok()?;
-    // SAFETY: geteuid has no preconditions.
-    (peer.uid() == unsafe { libc::geteuid() }).then_some((socket, peer.pid()))
+    (peer.uid() == nix::unistd::geteuid().as_raw()).then_some((socket, peer.pid()))
 }
 
 /// Whether a read would return within `patience`.

@@ -21,7 +21,8 @@ CUDAINSTR_INLINE void pause() {
 CUDAINSTR_INLINE bool wait_for_room(u32 ring, u32 start, u32 end) {
   auto *state = recorder();
   auto *control = in_global(state->control);
-  for (u32 round = 1;; round++) {
+  constexpr u32 kPatienceSeconds = 5;
+  for (u32 round = 1, idle_before = 0;; round++) {
     u32 limit = read_fresh(state->cursors[ring].limit);
     if (int(limit - end) >= 0) return true;
     if (read_fresh(state->spaces) == 0) return false;
@@ -34,7 +35,11 @@ CUDAINSTR_INLINE bool wait_for_room(u32 ring, u32 start, u32 end) {
         if (first_in_line) __nvvm_atom_cas_gen_i((int *)&state->cursors[ring].limit, limit, fresh);
         return true;
       }
-      if (read_fresh(control->stopped)) *(volatile CUDAINSTR_GLOBAL u32 *)&state->spaces = 0;
+      // A ring that is full here and empty there was hit by a stray store, and will never move again.
+      u32 idle = round % 1024 ? idle_before : read_fresh(control->tails[ring].idle_seconds);
+      if (round == 1024) idle_before = idle;
+      if (read_fresh(control->stopped) || idle - idle_before > kPatienceSeconds)
+        write_through(state->spaces, 0u);
     }
     pause();
   }

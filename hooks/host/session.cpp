@@ -5,6 +5,7 @@
 #include <chrono>
 #include <climits>
 #include <cstdio>
+#include <cstring>
 #include <future>
 #include <memory>
 #include <sys/mman.h>
@@ -141,6 +142,7 @@ void Session::open(Context &context) {
   recorder->selects_all = selects_all && settings.first_block == 0 && settings.last_block == UINT_MAX;
   if (settings.mode == kProfile) recorder->counters = context.counters = allocate_counters(context);
   for (Cursor &cursor : recorder->cursors) cursor.limit = settings.ring_slots;
+  context.settings.assign((const char *)recorder.get(), offsetof(Recorder, first_grid));
   if (check(copy_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder"))
     context.recorder = on_device;
   if (context.recorder && checking.is_on() && !checking.prepare(context)) context.recorder = nullptr;
@@ -236,6 +238,28 @@ void Session::after_launch(const Context &context, const void *stub, dim3 grid, 
     collector.tell(kGap, {}, "a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
 }
 
+// Whether the recorder is as it was set up, and the collector comes to the end of every ring.
+static bool is_intact(const Context &context) {
+  constexpr std::chrono::seconds kPatience(3);
+  Unnoticed unnoticed;
+  auto recorder = std::make_unique<Recorder>();
+  if (!context.recorder || copy_now(context, recorder.get(), context.recorder, sizeof(Recorder))) return true;
+  volatile Control *control = context.control;
+  for (u32 ring = 0; ring < context.ring_count; ring++) {
+    volatile Control::Tail &tail = control->tails[ring];
+    for (u32 idle = tail.idle_seconds; tail.slots_freed != recorder->cursors[ring].head && !control->stopped;
+         usleep(100))
+      if (tail.idle_seconds - idle >= kPatience.count()) return false;
+  }
+  return control->stopped || !memcmp(recorder.get(), context.settings.data(), context.settings.size());
+}
+
+void Session::collect(const Context &context) {
+  collect_counters(context), checking.collect(context);
+  if (!collector.settings.is_debugged && !is_intact(context))
+    collector.tell(kGap, {}, "records are lost, because a stray store by the program hit the trace buffer");
+}
+
 Context Session::detach_for_reset() {
   int device = current_device();
   auto entry = contexts_.extract(device);
@@ -243,7 +267,7 @@ Context Session::detach_for_reset() {
   if (cudaError_t status = REAL(cudaDeviceSynchronize)())
     collector.tell(kGap, {}, describe_fault(status));
   else
-    collect_counters(entry.mapped()), checking.collect(entry.mapped());
+    collect(entry.mapped());
   checking.forget(entry.mapped());
   collector.forget(entry.mapped().control);
   collector.tell(kClose, {entry.mapped().id, u64(device)});
@@ -267,7 +291,7 @@ void Session::finish() {
     else if (cudaError_t error = status.get(); error && error != cudaErrorCudartUnloading)
       collector.tell(kGap, {}, describe_fault(error));
     else if (!REAL(cudaSetDevice)(entry.first))
-      collect_counters(entry.second), checking.collect(entry.second);
+      collect(entry.second);
   }
   collector.tell(kGoodbye, {});
 }

@@ -96,6 +96,7 @@ struct Context {
   u32 id = 0, ring_count = 0;
   int device = 0;
   Recorder *recorder = nullptr; // null if attaching failed
+  std::string settings;         // the part of it that must never change
   Counters *counters = nullptr;
   Control *control = nullptr;
   size_t shared_bytes = 0;
@@ -146,6 +147,8 @@ private:
   void attach_module(Context &, const DeviceCode &);
   void mark_grid(Context &, long long *bound);
   Counters *allocate_counters(const Context &);
+  // What is read back from an idle device, at its end.
+  void collect(const Context &);
   void collect_counters(const Context &);
   void track_variables(Context &, const DeviceCode &);
 

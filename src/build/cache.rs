@@ -8,7 +8,7 @@ use anyhow::Result;
 use std::ffi::OsStr;
 use std::hash::{Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -47,7 +47,17 @@ pub fn stamp(tool: &Path) -> impl Hash + use<> {
 impl Cache {
     pub fn open() -> Result<Cache> {
         let root = crate::toolchain::cache_directory()?.join("builds");
+        // What is in here gets run, and holds the text of sources.
         fs_err::create_dir_all(&root)?;
+        let found = fs_err::metadata(&root)?;
+        anyhow::ensure!(
+            found.uid() == nix::unistd::geteuid().as_raw(),
+            "{} belongs to another user; set CUDAINSTR_CACHE to a directory of your own",
+            root.display()
+        );
+        if found.mode() & 0o077 != 0 {
+            fs_err::set_permissions(&root, PermissionsExt::from_mode(0o700))?;
+        }
         Ok(Cache { root })
     }
 

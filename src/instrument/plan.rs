@@ -11,7 +11,7 @@ use crate::model::{Layout, Space};
 use std::ops::Range;
 
 /// Bounds the work on a stretch, which is quadratic.
-const LONGEST_STRETCH: usize = 256;
+const LONGEST_STRETCH: usize = crate::model::MOST_FOLLOWERS as usize;
 
 pub struct Plan<'c> {
     /// They cover the operations, in order.

@@ -49,6 +49,24 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// The same lanes, so many bytes further on.
+    #[inline(always)]
+    pub fn moved<'b>(&self, bytes: i64, buffer: &'b mut [u64; 32]) -> Request<'b> {
+        let addresses = match self.addresses {
+            Addresses::Regular { base, shape } => {
+                Addresses::Regular { base: base.wrapping_add_signed(bytes), shape }
+            }
+            Addresses::Listed(list) => {
+                buffer
+                    .iter_mut()
+                    .zip(list)
+                    .for_each(|(moved, address)| *moved = address.wrapping_add_signed(bytes));
+                Addresses::Listed(&buffer[..list.len()])
+            }
+        };
+        Request { addresses, ..*self }
+    }
+
     /// The active lanes' addresses, in lane order.
     pub fn lane_addresses<'b>(&'b self, buffer: &'b mut [u64; 32]) -> &'b [u64] {
         let (base, shape) = match self.addresses {

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// Sites, kernels and variables are numbered from their unit's `id`, within this many bits.
 pub const ID_BITS: u32 = 44;
 
+/// The most sites that one record stands for.
+pub const MOST_FOLLOWERS: u32 = 256;
+
 /// A kind of GPU memory. The numbers are part of the hook ABI.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -175,6 +178,9 @@ pub struct Layout {
     /// If ptxas merges it with its neighbours: the merged width for the first of them, and zero for the others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged_size: Option<u32>,
+    /// If it has no records of its own: how many sites back the one that stands for it is, and its distance in bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<(u32, i64)>,
 }
 
 impl SiteKind {
@@ -206,6 +212,9 @@ impl Unit {
             (frame.file as usize) < self.files.len() && (frame.function as usize) < self.functions.len()
         };
         self.id >> ID_BITS == 0
+            && (0..).zip(&self.sites).all(|(index, site)| {
+                site.layout.follows.is_none_or(|(back, _)| (1..=index.min(MOST_FOLLOWERS)).contains(&back))
+            })
             && self.sites.iter().all(|site| !site.frames.is_empty() && site.frames.iter().all(exists))
     }
 }

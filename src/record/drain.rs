@@ -17,9 +17,13 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 
+const HIT_BY_A_STRAY_STORE: &str =
+    "recording stopped, because a stray store by the program hit the trace buffer";
+
 /// Drains until it is dropped, which must be after the device has stopped writing.
 pub struct Drain {
     pub channel: Arc<Channel>,
+    writer: Arc<Writer>,
     closing: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -32,19 +36,22 @@ impl Drain {
         let (channel, closing) = (Arc::new(channel), Arc::new(AtomicBool::new(false)));
         let spawn = |first| {
             let (channel, closing, writer) = (channel.clone(), closing.clone(), writer.clone());
-            let checkpoint = settings.join_checkpoint();
+            let (checkpoint, is_debugged) = (settings.join_checkpoint(), settings.stops.is_some());
             std::thread::spawn(move || {
                 let rings = (first..channel.rings).step_by(count).map(|index| channel.ring(index)).collect();
-                drain_until_closed(&channel, rings, &closing, &writer, &checkpoint);
+                drain_until_closed(&channel, rings, &closing, &writer, &checkpoint, is_debugged);
             })
         };
         let threads = (0..count).map(spawn).collect();
-        Drain { channel, closing, threads }
+        Drain { channel, writer: writer.clone(), closing, threads }
     }
 }
 
 impl Drop for Drain {
     fn drop(&mut self) {
+        if self.channel.is_stopped() && !self.writer.is_stopped() {
+            self.writer.stop(HIT_BY_A_STRAY_STORE.into());
+        }
         // A kernel can outlive its process by a moment, and must not wait for room then.
         self.channel.stop();
         self.closing.store(true, Ordering::Release);
@@ -58,6 +65,7 @@ fn drain_until_closed(
     closing: &AtomicBool,
     writer: &Writer,
     checkpoint: &super::checkpoint::Member,
+    is_debugged: bool,
 ) {
     let mut batch = Batch {
         context: channel.context,
@@ -66,7 +74,7 @@ fn drain_until_closed(
         events: Vec::new(),
         flushed: Instant::now(),
     };
-    let mut nap = SHORTEST_NAP;
+    let (mut nap, mut second) = (SHORTEST_NAP, Instant::now());
     while !writer.is_stopped() {
         let last_round = closing.load(Ordering::Acquire);
         let mut taken = 0;
@@ -75,11 +83,14 @@ fn drain_until_closed(
                 Ok(count) => taken += count,
                 Err(_) => {
                     batch.flush();
-                    writer.stop(
-                        "recording stopped, because a stray store by the program hit the trace buffer".into(),
-                    );
+                    writer.stop(HIT_BY_A_STRAY_STORE.into());
                 }
             }
+        }
+        // A debugger may hold a warp in the middle of a record for any time.
+        if !is_debugged && second.elapsed().as_secs() > 0 {
+            rings.iter_mut().for_each(Ring::pass_a_second);
+            second = Instant::now();
         }
         if checkpoint.is_asked() {
             rings.iter_mut().for_each(|ring| _ = ring.take_past_holes(|record| batch.add(record)));

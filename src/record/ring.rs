@@ -36,6 +36,8 @@ pub struct Ring<'c> {
     context: u32,
     words: &'c [AtomicU64],
     published_tail: &'c AtomicU32,
+    idle_seconds: &'c AtomicU32,
+    tail_a_second_ago: u32,
     tail: u32,
 }
 
@@ -50,6 +52,10 @@ impl Channel {
     /// Tells the device that nobody drains any more.
     pub fn stop(&self) {
         self.word_at(STOPPED_OFFSET).store(1, Ordering::Release);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.word_at(STOPPED_OFFSET).load(Ordering::Acquire) != 0
     }
 
     /// Each ring must have one reader.
@@ -67,6 +73,8 @@ impl Channel {
             context: self.context,
             words,
             published_tail: self.word_at(TAILS_OFFSET + index * TAIL_BYTES),
+            idle_seconds: self.word_at(TAILS_OFFSET + index * TAIL_BYTES + 4),
+            tail_a_second_ago: 0,
             tail: 0,
         }
     }
@@ -103,6 +111,13 @@ impl Ring<'_> {
             self.published_tail.store(self.tail, Ordering::Release);
         }
         Ok(taken)
+    }
+
+    /// Tells waiting warps whether it is in vain.
+    pub fn pass_a_second(&mut self) {
+        if std::mem::replace(&mut self.tail_a_second_ago, self.tail) == self.tail {
+            self.idle_seconds.fetch_add(1, Ordering::Relaxed);
+        }
     }
 
     /// While nothing writes: takes the whole records, also those behind holes, which a fault, a kill or a debugger

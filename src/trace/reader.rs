@@ -251,14 +251,23 @@ impl Recording {
         let Some(contents) = header.unpack(&self.file) else { return damaged() };
         let Some(mut decoder) = Decoder::new(&contents) else { return damaged() };
         let context = decoder.context;
-        let mut owners = Vec::new();
+        let (mut owners, mut numbers_used, mut buffer) = (Vec::new(), 0, [0; 32]);
         for _ in 0..header.items {
             let Some((origin_number, request)) = decoder.next_request() else { return damaged() };
             if origin_number == owners.len() {
-                owners.push(self.owner(context, request.origin));
+                let owner = self.owner(context, request.origin);
+                owners.push(owner.map(|(launch, site)| (launch, site, numbers_used)));
+                numbers_used += owner.map_or(0, |(_, site)| 1 + site.followers.len());
             }
-            if let Some((launch, site)) = owners[origin_number] {
-                visit(Access { launch, site, request, origin_number })?;
+            let Some((launch, site, origin_number)) = owners[origin_number] else { continue };
+            visit(Access { launch, site, request, origin_number })?;
+            for (origin_number, &(site, distance)) in (origin_number + 1..).zip(&site.followers) {
+                visit(Access {
+                    launch,
+                    site: &self.catalog.sites[site],
+                    request: request.moved(distance, &mut buffer),
+                    origin_number,
+                })?;
             }
         }
         Ok(())

@@ -36,6 +36,8 @@ pub struct SiteInfo {
     /// The optimiser dropped the operation's line, and `location` is a neighbour's.
     pub approximate: bool,
     pub(crate) layout: crate::model::Layout,
+    /// The sites that each of its records stands for too, with their distances in bytes.
+    pub(crate) followers: Vec<(usize, i64)>,
     pub(crate) has_values: bool,
     /// If this is no operation but carries values: whose, and which word of them.
     pub(crate) value_of: Option<(usize, u32)>,
@@ -110,7 +112,11 @@ impl Catalog {
             if let Some(owner) = value_of.and_then(|(of, _)| self.sites.get_mut(of)) {
                 owner.has_values = true;
             }
+            if let Some((back, distance)) = site.layout.follows {
+                self.sites[id - back as usize].followers.push((id, distance));
+            }
             self.sites.push(SiteInfo {
+                followers: Vec::new(),
                 layout: site.layout.clone(),
                 has_values: false,
                 value_of,

@@ -21,7 +21,8 @@ pub fn add(suite: &mut Suite) {
         });
     }
     register!(suite.on_each_device: a_finding_tells_its_story, results_are_kept, what_is_not_checked_never_passes, leaks_are_reported_on_request);
-    register!(suite.on_gpu: libraries_raise_no_alarm, a_fault_is_blamed_on_its_line, no_room_for_shadow_fails, debug_stops_at_a_finding);
+    register!(suite.alone_on_gpu: no_room_for_shadow_fails);
+    register!(suite.on_gpu: libraries_raise_no_alarm, a_fault_is_blamed_on_its_line,  debug_stops_at_a_finding);
 }
 
 fn check(sandbox: &Sandbox, line: &str) -> Outcome {

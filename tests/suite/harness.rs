@@ -6,6 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+static GPU: std::sync::RwLock<()> = std::sync::RwLock::new(());
+
 pub struct Suite {
     pub trials: Vec<Trial>,
     has_gpu: bool,
@@ -27,7 +29,18 @@ impl Suite {
     }
 
     pub fn on_gpu(&mut self, name: &str, body: impl FnOnce(&Sandbox) + Send + 'static) {
-        self.add(&format!("{name}::gpu"), "gpu", !self.has_gpu, body);
+        self.add(&format!("{name}::gpu"), "gpu", !self.has_gpu, |sandbox| {
+            let _shared = GPU.read();
+            body(sandbox)
+        });
+    }
+
+    /// A test that would starve any other.
+    pub fn alone_on_gpu(&mut self, name: &str, body: impl FnOnce(&Sandbox) + Send + 'static) {
+        self.add(&format!("{name}::gpu"), "gpu", !self.has_gpu, |sandbox| {
+            let _exclusive = GPU.write();
+            body(sandbox)
+        });
     }
 
     pub fn without_gpu(&mut self, name: &str, body: impl FnOnce(&Sandbox) + Send + 'static) {

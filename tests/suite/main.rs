@@ -13,6 +13,7 @@ mod profiling;
 mod programs;
 mod projects;
 mod recording;
+mod stress;
 
 fn main() {
     let mut suite = harness::Suite::new();
@@ -27,6 +28,7 @@ fn main() {
         profiling::add,
         projects::add,
         recording::add,
+        stress::add,
     ] {
         add(&mut suite);
     }

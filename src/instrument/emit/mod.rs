@@ -18,6 +18,11 @@ use rustc_hash::FxHashMap;
 /// the code, and such a kernel waits for the ring, not for the calls.
 const MOST_INLINED_HOOKS: usize = 48;
 
+/// A kernel of at most this many instructions is held to the registers that let a multiprocessor fill up. Given
+/// more, ptxas spends them on the rare calls.
+const SMALL_KERNEL: usize = 120;
+const FULL_OCCUPANCY_REGISTERS: u32 = 32;
+
 /// Tells the inlinable copy of a hook from the library's, which has the plain name.
 const INLINE_SUFFIX: &str = "_inline";
 
@@ -78,6 +83,11 @@ impl<'m, 'c> Emitter<'m, 'c> {
 
     pub fn hook_function(&mut self, function: Value<'c>, operations: &[Operation<'c>], plan: &Plan<'c>) {
         withdraw_promises(function);
+        let opening = Vec::from_iter(function.instructions().take(SMALL_KERNEL + 1));
+        let is_small = function.is_kernel() && opening.len() <= SMALL_KERNEL && !calls_out(&opening);
+        if is_small && self.options.optimised && self.options.mode != Mode::Trace && !self.options.user_hook {
+            self.limit_registers(function, FULL_OCCUPANCY_REGISTERS);
+        }
         self.table.unit.definitions.extend((!function.is_kernel()).then(|| function.name()));
         // Unoptimised code first saves its arguments, and a debugger cannot show them until it has.
         let saves_argument = |store: &Value<'c>| {

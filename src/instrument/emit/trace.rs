@@ -6,7 +6,28 @@ use super::super::pointer::{self, GENERIC, Target};
 use super::super::{sites, variables};
 use super::{Emitter, MOST_INLINED_HOOKS};
 use crate::llvm::{Builder, Opcode, Value};
-use crate::model::{Layout, SiteKind, Space};
+use crate::model::{Layout, Op, SiteKind, Space};
+use rustc_hash::FxHashMap;
+
+/// For each operation, the earlier one whose record stands for it too. A reader puts it right after that one, so
+/// only loads may lie between the two, and only if it is a load itself.
+fn leaders(operations: &[Operation], plan: &Plan) -> Vec<Option<usize>> {
+    let (mut leaders, is_load) =
+        (Vec::new(), |index: usize| operations[index].access().is_some_and(|access| access.op == Op::Load));
+    for stretch in &plan.stretches {
+        let mut open = FxHashMap::default();
+        for index in stretch.clone() {
+            let group = plan.steps[index].leader;
+            if !is_load(index) || index > stretch.start && !is_load(index - 1) {
+                let continues =
+                    index > stretch.start && plan.steps[index - 1].leader == group && open.len() == 1;
+                open.retain(|_, _| continues);
+            }
+            leaders.push(Some(*open.entry(group).or_insert(index)).filter(|&leader| leader != index));
+        }
+    }
+    leaders
+}
 
 impl<'c> Emitter<'_, 'c> {
     pub(super) fn trace_function(
@@ -20,7 +41,9 @@ impl<'c> Emitter<'_, 'c> {
         if operations.is_empty() && variables.is_empty() && !function.is_kernel() {
             return;
         }
-        self.inlining = operations.len() <= MOST_INLINED_HOOKS;
+        let leaders =
+            if self.options.values { vec![None; operations.len()] } else { leaders(operations, plan) };
+        self.inlining = leaders.iter().filter(|leader| leader.is_none()).count() <= MOST_INLINED_HOOKS;
         let token = if function.is_kernel() {
             let kernel = self.add_kernel(function);
             self.call(builder, "enter_kernel", self.module.int(64), &[self.long(kernel)])
@@ -30,8 +53,13 @@ impl<'c> Emitter<'_, 'c> {
         for variable in variables {
             self.announce(builder, token, variable);
         }
-        for (operation, step) in operations.iter().zip(&plan.steps) {
+        for (index, (operation, step)) in operations.iter().zip(&plan.steps).enumerate() {
             let site = self.add_site(operation, step);
+            if let Some((leader, added)) = leaders[index].zip(self.table.unit.sites.last_mut()) {
+                added.layout.follows =
+                    Some(((index - leader) as u32, step.offset().wrapping_sub(plan.steps[leader].offset())));
+                continue;
+            }
             let builder =
                 Builder::before(self.module, operation.instruction, sites::locate(operation.instruction).0);
             let Some(access) = operation.access() else {

@@ -25,11 +25,6 @@ crate::toolchain::hook_sources::shared_constants! {
     FOR_CALLEES: u32 = 16, "kForCallees";
 }
 
-/// A kernel of at most this many instructions is held to the registers that let a multiprocessor fill up. Given
-/// more, ptxas spends them on the rare calls.
-const SMALL_KERNEL: usize = 120;
-const FULL_OCCUPANCY_REGISTERS: u32 = 32;
-
 /// The state of instrumenting one function.
 struct Checked<'a, 'c> {
     token: Value<'c>,
@@ -234,9 +229,6 @@ impl<'m, 'c> Emitter<'m, 'c> {
                     (self.call(builder, "find_block", module.int(64), &[]), true);
             }
             return;
-        }
-        if instructions.len() <= SMALL_KERNEL && !calls_out(instructions) && self.options.optimised {
-            self.limit_registers(function, FULL_OCCUPANCY_REGISTERS);
         }
         let kernel = self.add_kernel(function);
         self.call(builder, "enter_checked_kernel", module.void(), &[self.long(kernel)]);
