@@ -39,17 +39,50 @@ pub fn copy_file(from: &Path, to: &Path) -> Result<()> {
     replace(to, source.metadata()?.permissions().mode(), |out| Ok(std::io::copy(&mut source, out).map(drop)?))
 }
 
+/// A file that takes the place of another, or of what a link leads to, only once it is committed.
+pub struct Staged(tempfile::NamedTempFile, std::path::PathBuf);
+
+impl Staged {
+    pub fn new(path: &Path) -> Result<Staged> {
+        Staged::with_mode(path, 0o666)
+    }
+
+    fn with_mode(path: &Path, mode: u32) -> Result<Staged> {
+        let path = path.canonicalize().unwrap_or(path.into());
+        Ok(Staged(
+            tempfile::Builder::new()
+                .permissions(Permissions::from_mode(mode))
+                .tempfile_in(folder_of(&path))?,
+            path,
+        ))
+    }
+
+    pub fn commit(self) -> Result<()> {
+        Ok(self.0.persist(self.1).map(drop)?)
+    }
+}
+
+impl Write for Staged {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.as_file().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 fn replace(path: &Path, mode: u32, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let attempt = || {
-        // A device, a pipe or a link such as /dev/stdout must stay what it is.
-        if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
+        // A device, a pipe or a link to one, such as /dev/stdout, must stay what it is.
+        let is_special = path.metadata().is_ok_and(|existing| !existing.is_file())
+            || path.is_symlink() && path.starts_with("/dev");
+        if is_special {
             return buffered(std::fs::File::create(path)?, write);
         }
-        let staging = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(folder_of(path))?;
-        buffered(staging.as_file(), write)?;
-        Ok(staging.persist(path).map(drop)?)
+        let mut staged = Staged::with_mode(path, mode)?;
+        buffered(&mut staged, write)?;
+        staged.commit()
     };
     attempt().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -17,7 +17,10 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker *checker() {
 CUDAINSTR_INLINE u32 mix(u64 key) { return key * 0x9e3779b97f4a7c15 >> 36; }
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Shortcut &shortcut_for(u64 start) {
-  return checker()->shortcuts[u32(start >> 4) * 0x9e3779b1 / u32((1ull << 32) / kShortcuts)];
+  // Left to itself, the optimiser makes this a product of 64 bits.
+  u32 hash;
+  asm("mul.lo.u32 %0, %1, 0x9e3779b1;" : "=r"(hash) : "r"(u32(start)));
+  return checker()->shortcuts[hash / u32((1ull << 32) / kShortcuts)];
 }
 
 template <class T> CUDAINSTR_INLINE T fetch_add(CUDAINSTR_GLOBAL T &counter, T amount) {
@@ -32,13 +35,27 @@ template <class T> CUDAINSTR_INLINE T exchange(CUDAINSTR_GLOBAL T &word, T value
   return __scoped_atomic_exchange_n(&word, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }
 
-// Sees what the block's own threads wrote, which the multiprocessor's cache can answer.
+// Sees what the block's own threads wrote, which the multiprocessor's cache can answer. clang makes an atomic load
+// or store of any scope volatile, and that goes past the cache.
 template <class T> CUDAINSTR_INLINE T read_in_block(CUDAINSTR_GLOBAL T &word) {
-  return __scoped_atomic_load_n(&word, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
+  u64 wide;
+  u32 narrow;
+  if (sizeof(T) == 8)
+    asm volatile("ld.relaxed.cta.global.u64 %0, [%1];" : "=l"(wide) : "l"(&word) : "memory");
+  if (sizeof(T) == 4)
+    asm volatile("ld.relaxed.cta.global.u32 %0, [%1];" : "=r"(narrow) : "l"(&word) : "memory");
+  if (sizeof(T) == 1)
+    asm volatile("ld.relaxed.cta.global.u8 %0, [%1];" : "=r"(narrow) : "l"(&word) : "memory");
+  return sizeof(T) == 8 ? wide : narrow;
 }
 
 template <class T> CUDAINSTR_INLINE void write_in_block(CUDAINSTR_GLOBAL T &word, T value) {
-  __scoped_atomic_store_n(&word, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
+  if (sizeof(T) == 8)
+    asm volatile("st.relaxed.cta.global.u64 [%0], %1;" : : "l"(&word), "l"(u64(value)) : "memory");
+  if (sizeof(T) == 4)
+    asm volatile("st.relaxed.cta.global.u32 [%0], %1;" : : "l"(&word), "r"(u32(value)) : "memory");
+  if (sizeof(T) == 1)
+    asm volatile("st.relaxed.cta.global.u8 [%0], %1;" : : "l"(&word), "r"(u32(value)) : "memory");
 }
 
 CUDAINSTR_INLINE void note_shortage(Shortage what) { fetch_or(checker()->shortages, u32(what)); }

@@ -12,25 +12,24 @@ CUDAINSTR_DEVICE Extent __cudainstr_search_extent(u64 pointer, u32 if_initialise
 CUDAINSTR_DEVICE void __cudainstr_begin_checking(u64 kernel);
 }
 
-constexpr u64 kNoShortcut = 1ull << 63;
-
-// The size of the object that starts at `pointer`. It has no branch, so that several can be in flight.
-extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shortcut(u64 pointer, u32 if_initialised) {
-  bool is_on = __cudainstr_module.recorder;
-  auto *words = (CUDAINSTR_GLOBAL u64 *)(is_on ? u64(&shortcut_for(pointer)) : u64(&__cudainstr_module));
-  u64 start = words[0], size = words[if_initialised ? 2 : 1];
+// Perhaps the object that starts at `pointer`. It has no branch, so that several can be in flight.
+extern "C" CUDAINSTR_DEVICE Extent __cudainstr_shortcut(u64 pointer, u32 if_initialised) {
+  // Without a recorder this reads the module, whose first word is zero and so matches no pointer.
+  auto *words = (CUDAINSTR_GLOBAL u64 *)(__cudainstr_module.recorder ? u64(&shortcut_for(pointer))
+                                                                     : u64(&__cudainstr_module));
   static_assert(__builtin_offsetof(Shortcut, initialised_size) == 16 && sizeof(Module) >= 24);
-  return !is_on ? ~0ull >> 1 : start == pointer ? size : kNoShortcut;
+  return Extent{words[0], words[if_initialised ? 2 : 1]};
 }
 
-extern "C" CUDAINSTR_DEVICE Extent __cudainstr_extent(u64 pointer, u64 shortcut, u32 if_initialised) {
-  if (__builtin_expect(shortcut < kNoShortcut, 1)) return Extent{pointer, shortcut};
-  return __cudainstr_search_extent(pointer, if_initialised);
+extern "C" CUDAINSTR_DEVICE Extent __cudainstr_extent(u64 pointer, Extent shortcut, u32 if_initialised) {
+  return __builtin_expect(shortcut[0] == pointer, 1) ? shortcut
+                                                     : __cudainstr_search_extent(pointer, if_initialised);
 }
 
 extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {
-  if (__builtin_expect(is_first_in_grid() || __cudainstr_module.kernels, 0))
-    __cudainstr_begin_checking(kernel);
+  bool may_be_first =
+      !(__nvvm_read_ptx_sreg_tid_x() | __nvvm_read_ptx_sreg_ctaid_x() | __nvvm_read_ptx_sreg_ctaid_y());
+  if (__builtin_expect(may_be_first || __cudainstr_module.kernels, 0)) __cudainstr_begin_checking(kernel);
 }
 
 // Where the cell of shared address zero would lie, if cells are single bytes.

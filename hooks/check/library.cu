@@ -13,6 +13,7 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel);
 HOOK void __cudainstr_begin_checking(u64 kernel) { __cudainstr_enter_kernel(kernel); }
 
 HOOK Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised) {
+  if (!__cudainstr_module.recorder) return Extent{0, ~0ull >> 1};
   u32 lanes = __nvvm_activemask();
   Tracked *object = locate((char *)pointer).space == kGlobal ? find_object(pointer) : nullptr;
   // What a kernel allocated, it may also free before it uses the pointer.

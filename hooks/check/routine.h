@@ -8,6 +8,8 @@
 namespace cudainstr {
 
 template <u32 space> CUDAINSTR_INLINE bool is_routine_write(const Moment &now, Record *cell, u64 own) {
+  // An atomic that misses the cache holds up those behind it, and a load does not.
+  if (space == kGlobal) own |= read_fresh(cell[0]) & own >> kBytesShift & 15;
   u64 writer = swap_writer(cell, own), reader = read_fresh(cell[1]);
   if (!follows_writer<space>(now, writer, own)) {
     compare_and_swap(cell[0], own | (writer & 15) | (own >> kBytesShift & 15), writer);

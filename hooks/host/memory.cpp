@@ -63,12 +63,18 @@ static bool admits(const void *to, const void *from, size_t bytes) {
   });
 }
 
+// All zero for a copy in one piece. Each pair is of the destination and the source.
+struct Rows {
+  u64 width, height, pitches[2], slice_pitches[2];
+};
+
 static cudaError_t copied(cudaError_t status, u32 direction, const void *to, const void *from, size_t bytes,
-                          cudaStream_t stream) {
+                          cudaStream_t stream, Rows rows = {}) {
   return on_success(status, [&](Session &session) {
     if (!is_capturing(stream))
-      session.collector.tell_with_caller(kCopy,
-                                         {direction, u64(to), u64(from), bytes, stream_identity(stream)});
+      session.collector.tell_with_caller(
+          kCopy, {direction, u64(to), u64(from), bytes, stream_identity(stream), rows.width, rows.height,
+                  rows.pitches[0], rows.pitches[1], rows.slice_pitches[0], rows.slice_pitches[1]});
   });
 }
 
@@ -105,7 +111,11 @@ static cudaError_t copied_3d(cudaError_t status, const cudaMemcpy3DParms *copy, 
     element = (format.x + format.y + format.z + format.w) / 8;
   }
   return copied(status, copy->kind, start(copy->dstPtr, copy->dstPos), start(copy->srcPtr, copy->srcPos),
-                element * copy->extent.width * copy->extent.height * copy->extent.depth, stream);
+                element * copy->extent.width * copy->extent.height * copy->extent.depth, stream,
+                {element * copy->extent.width,
+                 copy->extent.height,
+                 {copy->dstPtr.pitch, copy->srcPtr.pitch},
+                 {copy->dstPtr.pitch * copy->dstPtr.ysize, copy->srcPtr.pitch * copy->srcPtr.ysize}});
 }
 
 // clang-format off
@@ -142,15 +152,15 @@ INTERPOSE_STREAMED(cudaFreeAsync, _ptsz, (void *p, cudaStream_t stream),
                      report(real(UNPACK arguments, stream), resolve(stream)))
 
 #define LINEAR(status, stream) !admits(to, from, bytes) ? refuse() : copied(status, kind, to, from, bytes, stream)
-#define ROWS(status, stream) copied(status, kind, to, from, width * height, stream)
-#define ROWS_TO_ARRAY(status, stream) copied(status, kind, nullptr, from, width * height, stream)
-#define ROWS_FROM_ARRAY(status, stream) copied(status, kind, to, nullptr, width * height, stream)
+#define ROWS(status, stream) copied(status, kind, to, from, width * height, stream, {width, height, {to_pitch, from_pitch}})
+#define ROWS_TO_ARRAY(status, stream) copied(status, kind, nullptr, from, width * height, stream, {width, height, {0, pitch}})
+#define ROWS_FROM_ARRAY(status, stream) copied(status, kind, to, nullptr, width * height, stream, {width, height, {pitch}})
 #define VOLUME(status, stream) copied_3d(status, copy, stream)
 #define TO_SYMBOL(status, stream) copied_symbol(status, kind, true, shadow, offset, from, bytes, stream)
 #define FROM_SYMBOL(status, stream) copied_symbol(status, kind, false, shadow, offset, to, bytes, stream)
 #define FILL(status, stream) !admits(to, nullptr, bytes) ? refuse() : copied(status, kFill, to, nullptr, bytes, stream)
-#define FILL_ROWS(status, stream) copied(status, kFill, to, nullptr, width * height, stream)
-#define FILL_VOLUME(status, stream) copied(status, kFill, to.ptr, nullptr, size.width * size.height * size.depth, stream)
+#define FILL_ROWS(status, stream) copied(status, kFill, to, nullptr, width * height, stream, {width, height, {pitch}})
+#define FILL_VOLUME(status, stream) copied(status, kFill, to.ptr, nullptr, size.width * size.height * size.depth, stream, {size.width, size.height, {to.pitch}, {to.pitch * to.ysize}})
 
 INTERPOSE_COPY(cudaMemcpy, (void *to, const void *from, size_t bytes, cudaMemcpyKind kind), (to, from, bytes, kind), LINEAR)
 INTERPOSE_COPY(cudaMemcpy2D,

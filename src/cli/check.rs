@@ -1,7 +1,7 @@
+use super::Usage;
 use super::build::FLAGS_HELP;
 use super::recording::{Job, RecordOptions};
 use super::words::Words;
-use super::{Usage, verdict};
 use crate::model::{Check, Mode};
 use crate::report::findings::suppressions;
 use anyhow::Result;
@@ -47,5 +47,5 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
     let (mut job, program) = Job::prepare(&arguments.options, &words)?;
     (job.settings.info.suppressions, job.sarif) = (rules, arguments.sarif);
     let outcome = job.record(program)?;
-    verdict::of_check(outcome.status, &job.deliver(&outcome)?, &arguments.options.gates)
+    arguments.options.gates.of_check(outcome.status, &job.deliver(&outcome)?)
 }

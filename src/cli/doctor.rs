@@ -64,7 +64,7 @@ fn self_test() -> Result<String> {
         bail!("{}", String::from_utf8_lossy(&output.stderr).trim());
     }
     let recording = Recording::open(directory.path().join("result"))?;
-    let report = Report::of(&recording);
+    let report = Report::of(std::slice::from_ref(&recording));
     ensure!(report.complete, "the trace is incomplete: {}", report.missing.join("; "));
     let counts: Vec<_> =
         report.lines.iter().map(|line| (line.totals.requests, line.totals.accesses)).collect();

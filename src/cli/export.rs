@@ -1,19 +1,37 @@
-use crate::report::export::{self, Format};
+use super::Usage;
+use super::reading::{self, AllFilters};
+use crate::output;
+use crate::report::export::{json, parquet, perfetto};
 use crate::trace::Recording;
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 
-/// Write out everything in a recording, one object per warp request
+/// Write out everything in a recording, for jq, pandas, DuckDB or Perfetto
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording made by `run`
-    trace: PathBuf,
+    /// Recordings made by `run`, or their JSON exports; `-` is stdin
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
     /// Default: what the output's name ends in, else jsonl
     #[arg(long)]
     format: Option<Format>,
-    /// Write here instead of to stdout
+    /// Write here instead of to stdout. For parquet, a folder
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    filters: AllFilters,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// One document
+    Json,
+    /// One object per line
+    Jsonl,
+    /// A folder of tables, which several ranks can share
+    Parquet,
+    /// A timeline of launches and copies
+    Perfetto,
 }
 
 /// The format that a file's extension names.
@@ -21,26 +39,34 @@ pub fn named_by<F: clap::ValueEnum>(path: Option<&Path>) -> Option<F> {
     F::from_str(path?.extension()?.to_str()?, true).ok()
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let (recording, output) = (Recording::open(&arguments.trace)?, arguments.output.as_deref());
-    require_accesses(&recording)?;
-    let format = arguments.format.or(named_by(output)).unwrap_or(Format::Jsonl);
-    crate::output::write_to(output, |out| Ok(export::write(&recording, format, out)?))?;
-    Ok(warn_of_gaps(&recording))
-}
-
-pub fn require_accesses(recording: &Recording) -> Result<()> {
-    let mode = recording.info().mode;
-    anyhow::ensure!(
-        mode == crate::model::Mode::Trace,
-        "a recording by `{}` holds no accesses; use `report` on it, or make one with `cudainstr run`",
-        mode.name()
-    );
-    Ok(())
-}
-
-pub fn warn_of_gaps(recording: &Recording) {
-    for reason in recording.gaps() {
-        eprintln!("cudainstr: incomplete: {}", crate::words::printable(&reason, usize::MAX));
+pub fn write(recordings: &[Recording], format: Format, path: Option<&Path>) -> Result<()> {
+    match (format, path) {
+        (Format::Parquet, None) => bail!(Usage("parquet is a folder of tables; name it with -o".into())),
+        (Format::Parquet, Some(folder)) => {
+            let written =
+                crate::parallel::map(recordings.len(), |index| parquet::write(&recordings[index], folder));
+            written
+                .into_iter()
+                .collect::<Result<()>>()
+                .with_context(|| format!("cannot write the folder {}", folder.display()))
+        }
+        (Format::Json, _) if recordings.len() > 1 => {
+            bail!(Usage("a JSON document holds one recording; use --format jsonl".into()))
+        }
+        (Format::Perfetto, _) => output::write_to(path, |out| Ok(perfetto::write(recordings, out)?)),
+        _ => output::write_to(path, |out| {
+            Ok(recordings.iter().try_for_each(|recording| {
+                json::write(recording, format == Format::Json, recordings.len() > 1, out)
+            })?)
+        }),
     }
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let path = arguments.output.as_deref();
+    reading::refuse_to_overwrite(path, &arguments.traces)?;
+    let recordings = arguments.filters.open(&arguments.traces)?;
+    recordings.iter().try_for_each(reading::require_accesses)?;
+    write(&recordings, arguments.format.or(named_by(path)).unwrap_or(Format::Jsonl), path)?;
+    Ok(recordings.iter().for_each(reading::warn_of_gaps))
 }

@@ -5,12 +5,15 @@ mod cc;
 mod check;
 mod debug;
 mod device;
+mod diff;
 mod doctor;
 mod export;
 mod inspect;
 mod instrument;
+mod manual;
 mod profile;
 mod query;
+mod reading;
 mod recording;
 mod report;
 mod run;
@@ -47,10 +50,17 @@ enum Command {
     Report(report::Arguments),
     Query(query::Arguments),
     Export(export::Arguments),
+    Diff(diff::Arguments),
     /// Check the compiler, the toolkit and the GPU, and trace a small kernel
     Doctor,
     /// Fetch NVIDIA's compiler tools through pip, if there is no CUDA toolkit
     Setup,
+    /// Print a shell's script of completions
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page; read it with `cudainstr man | man -l -`
+    Man,
 }
 
 /// A mistake in the command line.
@@ -84,7 +94,10 @@ fn dispatch(command: Command, words: words::Words) -> Result<u8> {
         Command::Build(arguments) => build::run(arguments, words)?,
         Command::Cc(arguments) => return cc::run(arguments, words),
         Command::Instrument(arguments) => instrument::run(arguments)?,
-        Command::Report(arguments) => report::run(arguments)?,
+        Command::Report(arguments) => return report::run(arguments),
+        Command::Diff(arguments) => return diff::run(arguments),
+        Command::Completions { shell } => manual::completions(shell, Cli::command())?,
+        Command::Man => manual::man(Cli::command())?,
         Command::Export(arguments) => export::run(arguments)?,
         Command::Doctor => doctor::run()?,
         Command::Setup => {

@@ -16,6 +16,5 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
     arguments.options.building.mode = Mode::Profile;
     let (job, program) = Job::prepare(&arguments.options, &words)?;
     let outcome = job.record(program)?;
-    job.deliver(&outcome)?;
-    Ok(outcome.status)
+    arguments.options.gates.of_costs(outcome.status, &job.deliver(&outcome)?)
 }

@@ -1,13 +1,14 @@
 use super::Usage;
+use super::reading::{self, AllFilters};
 use super::values::{self, Plain};
 use crate::model::Space;
-use crate::query::{self, Viewpoint};
+use crate::query::{self, Viewpoint, usage};
 use crate::trace::Recording;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::ops::Range;
 use std::path::PathBuf;
 
-/// Ask a recording who wrote an address, what holds it, or what a thread did
+/// Ask a recording who wrote an address, what a thread did, or how allocations are used
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A recording made by `run` or `debug`
@@ -54,45 +55,76 @@ enum Question {
         #[arg(long, value_name = "COUNT", default_value = "100")]
         last: usize,
     },
+    /// How much of each allocation kernels touched, and how often
+    Footprint(Scope),
+    /// The stores to device memory that no kernel or copy reads
+    DeadStores(Scope),
+}
+
+#[derive(clap::Args)]
+struct Scope {
+    /// Further recordings, such as the other ranks'
+    more: Vec<PathBuf>,
+    /// Only the allocation with this id, or the variable with this name
+    #[arg(long, value_name = "ID|NAME")]
+    allocation: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let recording = if arguments.live {
-        Recording::open_live(&arguments.trace)
-    } else {
-        Recording::open(&arguments.trace)
+    let (mut filters, mut traces, format) =
+        (AllFilters::default(), vec![arguments.trace.clone()], arguments.format);
+    if let Question::Footprint(scope) | Question::DeadStores(scope) = &arguments.question {
+        if arguments.launch.is_some()
+            || arguments.block.is_some()
+            || arguments.thread.is_some()
+            || arguments.space != Space::Global
+        {
+            bail!(Usage(
+                "this question is about the whole run's global memory, and takes only --allocation".into()
+            ));
+        }
+        filters.allocation.clone_from(&scope.allocation);
+        traces.extend_from_slice(&scope.more);
+    }
+    let recordings =
+        if arguments.live { vec![Recording::open_live(&arguments.trace)?] } else { filters.open(&traces)? };
+    recordings.iter().try_for_each(reading::require_accesses)?;
+    let usages = || Vec::from_iter(recordings.iter().map(usage::Usage::of));
+    let view = || viewpoint(&arguments, &recordings);
+    match &arguments.question {
+        Question::Footprint(_) => return format.print(&usage::Footprints::of(&usages())),
+        Question::DeadStores(_) => return format.print(&usage::DeadStores::of(&usages())),
+        Question::LastWrite { address } => {
+            format.print(&query::last_write(&view()?, address.clone()).map_err(Usage)?)
+        }
+        Question::Where { address } => format.print(&query::whereabouts(&view()?, address.start)),
+        &Question::History { last } => format.print(&query::history(&view()?, last).map_err(Usage)?),
     }?;
-    super::export::require_accesses(&recording)?;
-    let launches = recording.launches();
+    Ok(recordings.iter().for_each(reading::warn_of_gaps))
+}
+
+fn viewpoint<'r>(arguments: &Arguments, recordings: &'r [Recording]) -> Result<Viewpoint<'r>> {
+    let [recording] = recordings else {
+        bail!(Usage("an address or a thread belongs to one recording, and this export has several".into()))
+    };
+    let lacking = |id| {
+        Usage(format!(
+            "there is no launch {id}; the recording has {}, counted from 0",
+            recording.launches().len()
+        ))
+    };
     let launch = match (arguments.launch, arguments.grid) {
-        (Some(id), _) => Some(launches.get(id).ok_or_else(|| {
-            Usage(format!("there is no launch {id}; the recording has {}, counted from 0", launches.len()))
-        })?),
+        (Some(id), _) => Some(recording.launch(id).ok_or_else(|| lacking(id))?),
         (None, Some(grid)) => {
             Some(recording.launch_of_running_grid(grid).context("this kernel is not in the recording")?)
         }
         (None, None) => None,
     };
-    let view = Viewpoint {
-        recording: &recording,
+    Ok(Viewpoint {
+        recording,
         launch,
         block: arguments.block,
         thread: arguments.thread,
         space: arguments.space,
-    };
-    match arguments.question {
-        Question::LastWrite { address } => {
-            print(&query::last_write(&view, address).map_err(Usage)?, arguments.format)
-        }
-        Question::Where { address } => print(&query::whereabouts(&view, address.start), arguments.format),
-        Question::History { last } => print(&query::history(&view, last).map_err(Usage)?, arguments.format),
-    }?;
-    Ok(super::export::warn_of_gaps(&recording))
-}
-
-fn print(answer: &(impl serde::Serialize + std::fmt::Display), format: Plain) -> Result<()> {
-    crate::output::write_to(None, |out| match format {
-        Plain::Text => Ok(write!(out, "{answer}")?),
-        Plain::Json => crate::output::json(answer, out),
     })
 }

@@ -4,18 +4,17 @@ use super::build::{BuildOptions, refuse_to_overwrite_inputs};
 use super::device::{self, Device};
 use super::verdict::{Gates, Summary};
 use super::words::Words;
-use super::{Usage, values};
+use super::{Usage, export, reading, values};
 use crate::build::{Builder, Flags, Input, Target};
 use crate::model::{Mode, RunInfo, Space, Unit};
 use crate::record::{self, Filters, Recorded, Settings};
-use crate::report::{Report, export, text};
+use crate::report::{Report, text};
 use crate::simulator::Audit;
 use crate::trace::Recording;
 use crate::{embedded, output};
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsString;
 use std::io::Write;
-use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -54,52 +53,22 @@ pub struct RecordOptions {
     #[arg(long)]
     pub exec: bool,
     #[command(flatten)]
-    filters: FilterOptions,
+    filters: reading::Filters,
     #[command(flatten)]
     pub building: BuildOptions,
     #[command(flatten)]
     pub gates: Gates,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Recording less")]
-struct FilterOptions {
-    /// Only the kernels whose names this matches
-    #[arg(long, value_name = "REGEX")]
-    kernel: Option<regex::Regex>,
-    /// Only these launches, counted from 0: 7, 2-9 or 5-
-    #[arg(long, value_name = "RANGE", value_parser = values::range)]
-    launch: Option<RangeInclusive<u64>>,
-    /// Only these blocks, by linear index with x fastest
-    #[arg(long, value_name = "RANGE", value_parser = values::range)]
-    block: Option<RangeInclusive<u64>>,
-    /// Only these kinds of memory, separated by commas
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    spaces: Vec<Space>,
-}
-
-impl FilterOptions {
-    fn filters(&self) -> Filters {
-        let spaces = if self.spaces.is_empty() { &Space::ALL[..] } else { &self.spaces };
-        let [launches, blocks] =
-            [&self.launch, &self.block].map(|range| range.clone().unwrap_or(0..=u64::MAX));
-        Filters {
-            kernel: self.kernel.clone(),
-            launches,
-            blocks,
-            spaces: spaces.iter().fold(0, |bits, space| bits | space.bit()),
-        }
-    }
-
-    fn as_typed(&self) -> Vec<String> {
-        let spaces: Vec<_> = self.spaces.iter().map(|space| space.name()).collect();
-        let options = [
-            ("kernel", self.kernel.as_ref().map(ToString::to_string)),
-            ("launch", self.launch.as_ref().map(values::show_range)),
-            ("block", self.block.as_ref().map(values::show_range)),
-            ("spaces", (!spaces.is_empty()).then(|| spaces.join(","))),
-        ];
-        options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect()
+fn on_device(filters: &reading::Filters) -> Filters {
+    let spaces = if filters.spaces.is_empty() { &Space::ALL[..] } else { &filters.spaces };
+    let [launches, blocks] =
+        [&filters.launch, &filters.block].map(|range| range.clone().unwrap_or(0..=u64::MAX));
+    Filters {
+        kernel: filters.kernel.clone(),
+        launches,
+        blocks,
+        spaces: spaces.iter().fold(0, |bits, space| bits | space.bit()),
     }
 }
 
@@ -140,6 +109,7 @@ fn command_in<'w>(options: &RecordOptions, words: &'w Words) -> Result<(Option<P
 impl<'o> Job<'o> {
     /// Builds what needs building, and returns the command that starts the program.
     pub fn prepare(options: &'o RecordOptions, words: &Words) -> Result<(Self, Command)> {
+        options.gates.refuse_budgets_for(options.building.mode)?;
         let (launcher, program_arguments) = command_in(options, words)?;
         let flags = if options.exec { Flags::default() } else { options.building.flags(words)? };
         super::build::refuse_other_actions(&flags)?;
@@ -202,6 +172,7 @@ impl<'o> Job<'o> {
             filters: options.filters.as_typed(),
             target: [text(&words.compiler), options.building.as_typed()].concat(),
             arguments: text(program_arguments),
+            rank: None,
             checks,
             suppressions: Vec::new(),
             mode,
@@ -214,7 +185,7 @@ impl<'o> Job<'o> {
             } else {
                 FEW_RING_SLOTS
             },
-            filters: options.filters.filters(),
+            filters: on_device(&options.filters),
             info,
             library_directories: builder.library_directories(),
             stops: None,
@@ -261,11 +232,11 @@ impl<'o> Job<'o> {
 
     fn deliver_one(&self, recorded: &Recorded) -> Result<Summary> {
         let labelled = |path| record::with_label(path, recorded.label.as_deref());
-        let recording = Recording::open(&recorded.path)?;
+        let recordings = [Recording::open(&recorded.path)?];
         if let Some(reason) = &recorded.unwritten_gap {
-            recording.add_gap(reason);
+            recordings[0].add_gap(reason);
         }
-        let report = Report::of(&recording);
+        let report = Report::of(&recordings);
         if self.settings.stops.is_none() {
             let mut summary = b"cudainstr: ".to_vec();
             text::write(&report, extent_of_summary(self.options.building.mode), &mut summary)?;
@@ -273,11 +244,13 @@ impl<'o> Job<'o> {
         }
         let output = labelled(&self.output);
         if let Some(format) = export_format(&output) {
-            output::replace_file(&output, |out| match self.options.building.mode {
-                Mode::Trace => Ok(export::write(&recording, format, out)?),
+            match self.options.building.mode {
+                Mode::Trace => export::write(&recordings, format, Some(&output))?,
                 // There are no accesses to export.
-                _ => Ok(writeln!(out, "{}", serde_json::to_string(&report)?)?),
-            })?;
+                _ => output::replace_file(&output, |out| {
+                    Ok(writeln!(out, "{}", serde_json::to_string(&report)?)?)
+                })?,
+            }
         }
         _ = writeln!(
             std::io::stderr(),
@@ -310,7 +283,8 @@ fn usable_mode(program: &Path, built: Mode, wanted: Mode) -> Result<Mode> {
 }
 
 fn export_format(output: &Path) -> Option<export::Format> {
-    super::export::named_by(Some(output))
+    export::named_by(Some(output))
+        .filter(|format| matches!(format, export::Format::Json | export::Format::Jsonl))
 }
 
 /// The target, if it is a program rather than something to build one from.

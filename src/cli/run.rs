@@ -25,11 +25,11 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     let (mut job, program) = Job::prepare(&arguments.options, &words)?;
     job.audit = arguments.audit;
     let outcome = job.record(program)?;
-    job.deliver(&outcome)?;
+    let summaries = job.deliver(&outcome)?;
     for (audit, recorded) in outcome.audits.into_iter().zip(&outcome.recordings) {
         let differences = audit.compare(&Recording::open(&recorded.path)?, job.optimised);
         ensure!(differences.is_empty(), "the audit failed:\n  {}", differences.join("\n  "));
         eprintln!("cudainstr: the audit found exactly the executed accesses in the recording");
     }
-    Ok(outcome.status)
+    arguments.options.gates.of_costs(outcome.status, &summaries)
 }

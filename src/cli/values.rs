@@ -27,6 +27,15 @@ pub enum Plain {
     Json,
 }
 
+impl Plain {
+    pub fn print(self, answer: &(impl serde::Serialize + std::fmt::Display)) -> anyhow::Result<()> {
+        crate::output::write_to(None, |out| match self {
+            Plain::Text => Ok(write!(out, "{answer}")?),
+            Plain::Json => crate::output::json(answer, out),
+        })
+    }
+}
+
 /// Decimal, or hexadecimal after `0x`.
 pub fn address(text: &str) -> Result<u64, String> {
     text.strip_prefix("0x")

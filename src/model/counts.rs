@@ -21,6 +21,14 @@ impl std::ops::AddAssign for Totals {
     }
 }
 
+impl std::iter::Sum for Totals {
+    fn sum<I: Iterator<Item = Totals>>(parts: I) -> Totals {
+        let mut sum = Totals::default();
+        parts.for_each(|part| sum += part);
+        sum
+    }
+}
+
 impl Totals {
     pub fn excess(&self) -> u64 {
         self.actual.saturating_sub(self.ideal)

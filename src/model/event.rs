@@ -62,6 +62,9 @@ pub struct RunInfo {
     /// The program's own arguments.
     #[serde(default)]
     pub arguments: Vec<String>,
+    /// The process's rank under MPI or Slurm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u64>,
     #[serde(default)]
     pub(crate) mode: super::Mode,
     #[serde(default)]
@@ -203,4 +206,33 @@ pub struct Transfer {
     pub bytes: u64,
     pub stream: u64,
     pub at: Option<HostLine>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rows: Option<Rows>,
+}
+
+/// The shape of a copy in two or three dimensions. Each pair is of the destination and the source.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rows {
+    pub width: u64,
+    pub height: u64,
+    pub pitches: [u64; 2],
+    pub slice_pitches: [u64; 2],
+}
+
+impl Transfer {
+    /// What it loads or stores, row by row.
+    pub(crate) fn ranges(&self, op: super::Op) -> impl Iterator<Item = std::ops::Range<u64>> {
+        let side = usize::from(op == super::Op::Load);
+        let whole = Rows { width: self.bytes, height: 1, pitches: [0; 2], slice_pitches: [0; 2] };
+        let Rows { width, height, pitches, slice_pitches } =
+            self.rows.filter(|rows| rows.pitches[side] >= rows.width && rows.height > 0).unwrap_or(whole);
+        let start = [self.destination, self.source][side];
+        (0..self.bytes.checked_div(width).unwrap_or(0)).map_while(move |row| {
+            let offset = (row / height)
+                .checked_mul(slice_pitches[side])?
+                .checked_add((row % height).checked_mul(pitches[side])?)?;
+            let start = start?.checked_add(offset)?;
+            Some(start..start.saturating_add(width))
+        })
+    }
 }

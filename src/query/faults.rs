@@ -54,7 +54,7 @@ pub fn strays<'r>(recording: &'r Recording) -> Vec<Stray<'r>> {
     let describe = |(access, count): (ThreadAccess<'r>, u64)| {
         let view = Viewpoint {
             recording,
-            launch: recording.launches().get(access.launch),
+            launch: recording.launch(access.launch),
             block: None,
             thread: None,
             space: access.space,
@@ -67,7 +67,7 @@ pub fn strays<'r>(recording: &'r Recording) -> Vec<Stray<'r>> {
 
 /// Counts within the line, which -G changes least. A grid that a kernel launched has no number to stop by.
 fn stop_at(recording: &Recording, wanted: &ThreadAccess) -> Stop {
-    let is_numbered = recording.launches()[wanted.launch].moment.is_some();
+    let is_numbered = recording.launch(wanted.launch).is_some_and(|launch| launch.moment.is_some());
     let (mut occurrence, mut is_found) = (0, false);
     recording.visit_launches(
         |launch| launch.id == wanted.launch || !is_numbered,

@@ -61,7 +61,11 @@ pub fn last_write<'r>(view: &Viewpoint<'r>, range: Range<u64>) -> Result<LastWri
     let after = if by_block.is_empty() { first } else { latest_launch + 1 };
     let copy = recording.transfers().iter().rfind(|copy| {
         let is_to_owner = owner.is_none_or(|owner| copy.destination_allocation == Some(owner.id));
-        let hits = copy.transfer.destination.is_some_and(|start| overlaps(start, copy.transfer.bytes));
+        let hits = copy
+            .transfer
+            .ranges(Op::Store)
+            .take_while(|row| row.start < range.end)
+            .any(|row| row.end > range.start);
         space == Space::Global && (after..=now).contains(&copy.before_launch) && hits && is_to_owner
     });
     Ok(match copy {

@@ -1,8 +1,9 @@
-//! Questions about single addresses and threads. Each answer is data, which prints as text and as JSON.
+//! Questions about addresses, threads and allocations. Each answer is data, which prints as text and as JSON.
 
 mod faults;
 mod history;
 mod last_write;
+pub mod usage;
 mod whereabouts;
 
 pub use faults::{Stray, strays};

@@ -149,8 +149,7 @@ impl Batch<'_> {
     fn flush(&mut self) {
         self.writer.write_events(&std::mem::take(&mut self.events));
         if self.encoder.requests() > 0 {
-            let full = std::mem::replace(&mut self.encoder, Encoder::new(self.context));
-            full.with_parts(|parts| self.writer.write_requests(full.requests(), parts));
+            self.writer.write_requests(&std::mem::replace(&mut self.encoder, Encoder::new(self.context)));
         }
         self.flushed = Instant::now();
     }

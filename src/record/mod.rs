@@ -95,7 +95,7 @@ pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, 
             writer.write_events(&[Event::Gap { reason }]);
             None
         };
-        recordings.push(write_recording(settings, None, explain)?);
+        recordings.push(write_recording(settings, None, None, explain)?);
     }
     Ok((status?, recordings))
 }
@@ -126,13 +126,16 @@ fn serve(
     if let Some(stops) = &settings.stops {
         stops.add_recording(process, with_label(&settings.output, label.as_deref()));
     }
-    write_recording(settings, label, |writer| session::Session::serve(settings, socket, process, writer))
-        .map(Some)
+    write_recording(settings, label, rank, |writer| {
+        session::Session::serve(settings, socket, process, writer)
+    })
+    .map(Some)
 }
 
 fn write_recording(
     settings: &Settings,
     label: Option<String>,
+    rank: Option<u64>,
     fill: impl FnOnce(Arc<Writer>) -> Option<String>,
 ) -> Result<Recorded> {
     let path = with_label(&settings.output, label.as_deref());
@@ -140,7 +143,7 @@ fn write_recording(
         Writer::create(&path, settings.max_bytes)
             .context("cannot write the recording; name another place with -o")?,
     );
-    writer.write_events(&[Event::Start(settings.info.clone())]);
+    writer.write_events(&[Event::Start(RunInfo { rank, ..settings.info.clone() })]);
     let fatal = fill(writer.clone());
     Ok(Recorded { path, label, unwritten_gap: writer.finish(), fatal })
 }

@@ -198,11 +198,32 @@ impl<'s> Session<'s> {
                 Event::FindingCount { context: context as u32, index, count }
             }
             (wire::FREE, &[address]) => Event::Free { address, at },
-            (wire::COPY, &[direction, destination, source, bytes, stream]) => {
+            (
+                wire::COPY,
+                &[
+                    direction,
+                    destination,
+                    source,
+                    bytes,
+                    stream,
+                    width,
+                    height,
+                    to_pitch,
+                    from_pitch,
+                    to_slice,
+                    from_slice,
+                ],
+            ) => {
+                let rows = (width != 0).then_some(Rows {
+                    width,
+                    height,
+                    pitches: [to_pitch, from_pitch],
+                    slice_pitches: [to_slice, from_slice],
+                });
                 let direction = *wire::DIRECTIONS.get(direction as usize).ok_or_else(malformed)?;
                 let [destination, source] =
                     [destination, source].map(|address| (address != 0).then_some(address));
-                Event::Copy(Transfer { direction, destination, source, bytes, stream, at })
+                Event::Copy(Transfer { direction, destination, source, bytes, stream, at, rows })
             }
             (wire::FATAL, []) => {
                 let place = at.map(|at| {

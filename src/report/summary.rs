@@ -18,6 +18,7 @@ pub struct Report<'r> {
     pub missing: Vec<String>,
     pub filters: &'r [String],
     pub mode: Mode,
+    pub recordings: usize,
     pub launches: u64,
     pub lines: Vec<Line<'r>>,
     pub checks: Vec<&'static str>,
@@ -50,6 +51,9 @@ pub struct Line<'r> {
     pub size: u32,
     #[serde(skip)]
     pub source: Option<&'r str>,
+    /// A request, even if it wastes nothing.
+    #[serde(skip)]
+    pub example: Option<Sample>,
 }
 
 /// Totals that are serialised under the names which their space gives them.
@@ -85,7 +89,7 @@ impl Serialize for Figures {
     }
 }
 
-fn wasted_bytes(space: Space, totals: &Totals) -> u64 {
+pub fn wasted_bytes(space: Space, totals: &Totals) -> u64 {
     costs::unit_bytes(space).unwrap_or(0).saturating_mul(if space == Space::Local {
         totals.actual
     } else {
@@ -102,26 +106,38 @@ pub struct Uninstrumented<'r> {
 }
 
 impl<'r> Report<'r> {
-    pub fn of(recording: &'r Recording) -> Self {
+    pub fn totals(&self, space: Space) -> Totals {
+        self.lines.iter().filter(|line| line.space == space).map(|line| *line.totals).sum()
+    }
+
+    /// Of one recording or more.
+    pub fn of(recordings: &'r [Recording]) -> Self {
         let mut lines = BTreeMap::new();
-        let mut unknown: BTreeMap<_, u64> =
-            recording.sites().iter().filter_map(unknown_key).map(|key| (key, 0)).collect();
+        let mut unknown: BTreeMap<_, u64> = recordings
+            .iter()
+            .flat_map(Recording::sites)
+            .filter_map(unknown_key)
+            .map(|key| (key, 0))
+            .collect();
         // A line takes its advice from the first of its sites.
-        let mut tally = Vec::from_iter(super::tally::of(recording));
-        tally.sort_by_key(|&((_, site, space), ref entry)| {
+        let mut tally = Vec::from_iter(recordings.iter().flat_map(|recording| {
+            super::tally::of(recording).into_iter().map(move |(key, entry)| (key, entry, recording))
+        }));
+        tally.sort_by_key(|&((_, site, space), ref entry, _)| {
             (Reverse(wasted_bytes(space, &entry.totals)), Reverse(entry.totals.actual), site)
         });
-        for ((kernel, site, space), Entry { totals, sample, .. }) in tally {
+        for ((kernel, site, space), Entry { totals, sample, .. }, recording) in tally {
             let site = &recording.sites()[site];
-            if let Some(key) = unknown_key(site) {
-                *unknown.entry(key).or_default() += totals.requests;
+            recording.note_if_partial(site);
+            if let Some(requests) = unknown_key(site).and_then(|key| unknown.get_mut(&key)) {
+                *requests = requests.saturating_add(totals.requests);
             }
             let (Some(op), file, line) = (site.op, &*site.location.file, site.location.line) else {
                 continue;
             };
             let row = lines.entry((file, line, kernel, space, op)).or_insert_with(|| {
                 let (source, size) = (recording.source_line(file, line), site.cost_size());
-                let sample = sample.filter(|_| wasted_bytes(space, &totals) > 0);
+                let (example, sample) = (sample.clone(), sample.filter(|_| wasted_bytes(space, &totals) > 0));
                 Line {
                     file,
                     line,
@@ -141,6 +157,7 @@ impl<'r> Report<'r> {
                     sample,
                     size,
                     source,
+                    example,
                 }
             });
             row.totals.1 += totals;
@@ -149,16 +166,21 @@ impl<'r> Report<'r> {
             row.approximate |= site.approximate;
             row.chains.insert(&site.chain);
         }
-        let Findings { errors, warnings, suppressed, unchecked } = Findings::of(recording);
+        let Findings { errors, warnings, suppressed, unchecked } = Findings::of(recordings);
         unchecked.into_iter().filter_map(unknown_key).for_each(|key| *unknown.entry(key).or_default() += 1);
         let uninstrumented: Vec<_> = unknown
             .into_iter()
             .map(|((file, line, reason), requests)| Uninstrumented { file, line, reason, requests })
             .collect();
-        if uninstrumented.iter().any(|operation| operation.requests > 0) {
-            recording.add_gap(UNINSTRUMENTED_RAN);
-        }
-        let (missing, info) = (recording.gaps(), recording.info());
+        let label = |recording: &Recording| {
+            if recordings.len() > 1 { format!("{}: ", recording.name()) } else { String::new() }
+        };
+        let missing = Vec::from_iter(
+            recordings
+                .iter()
+                .flat_map(|recording| recording.gaps().into_iter().map(|gap| label(recording) + &gap)),
+        );
+        let info = recordings[0].info();
         Report {
             schema: "cudainstr.report/1",
             device: &info.device,
@@ -166,19 +188,22 @@ impl<'r> Report<'r> {
             missing,
             filters: &info.filters,
             mode: info.mode,
-            launches: recording.recorded_launches(),
+            recordings: recordings.len(),
+            launches: recordings.iter().map(Recording::recorded_launches).fold(0, u64::saturating_add),
             lines: lines.into_values().collect(),
             checks: info.checks.names(),
             findings: errors,
             warnings,
             suppressed,
-            faults: if recording.has_fault() { crate::query::strays(recording) } else { Vec::new() },
+            faults: recordings
+                .iter()
+                .filter(|recording| recording.has_fault())
+                .flat_map(crate::query::strays)
+                .collect(),
             uninstrumented,
         }
     }
 }
-
-pub const UNINSTRUMENTED_RAN: &str = "operations ran that are not instrumented, or not fully";
 
 fn unknown_key(site: &SiteInfo) -> Option<(&str, u32, &str)> {
     Some((&site.location.file, site.location.line, site.reason.as_deref()?))

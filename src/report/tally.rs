@@ -2,9 +2,9 @@
 
 use crate::analysis::costs::{self, Cost};
 use crate::model::{Addresses, Sample, Shape, Space, Totals};
-use crate::trace::{Access, Recording};
+use crate::trace::{Access, Launch, Recording};
 use rustc_hash::FxHashMap;
-use std::convert::Infallible;
+use std::hash::Hash;
 
 #[derive(Clone, Default)]
 pub struct Entry {
@@ -14,8 +14,8 @@ pub struct Entry {
     sample_excess: u64,
 }
 
-/// By kernel, site and space.
-pub type Tally<'r> = FxHashMap<(&'r str, usize, Space), Entry>;
+/// By a group of launches, site and space.
+pub type Tally<Group> = FxHashMap<(Group, usize, Space), Entry>;
 
 impl Entry {
     fn merge(&mut self, other: Entry) {
@@ -32,19 +32,26 @@ impl Entry {
     }
 }
 
-pub fn of(recording: &Recording) -> Tally<'_> {
-    let counted = recording.counts().map(|(kernel, site, counts)| {
-        (
-            (kernel, site.id, counts.space),
-            Entry { totals: counts.totals, sample: counts.sample.clone(), sample_excess: 0 },
-        )
+/// By kernel.
+pub fn of(recording: &Recording) -> Tally<&str> {
+    let mut tally = by(recording, |launch| Some(&*launch.kernel));
+    for (kernel, site, counts) in recording.counts() {
+        let entry = Entry { totals: counts.totals, sample: counts.sample.clone(), sample_excess: 0 };
+        tally.entry((kernel, site.id, counts.space)).or_default().merge(entry);
+    }
+    tally
+}
+
+/// Of the requests alone. Launches that are in no group are left out.
+pub fn by<'r, Group: Copy + Eq + Hash + Send>(
+    recording: &'r Recording,
+    group_of: impl Fn(&'r Launch) -> Option<Group> + Sync,
+) -> Tally<Group> {
+    let parts: Vec<Tally<Group>> = crate::parallel::fold(recording.access_frames(), |tally, frame| {
+        add_frame(recording, frame, &group_of, tally)
     });
-    let traced =
-        crate::parallel::fold(recording.access_frames(), |tally, frame| add_frame(recording, frame, tally));
     let mut tally = Tally::default();
-    counted
-        .chain(traced.into_iter().flatten())
-        .for_each(|(key, entry)| tally.entry(key).or_default().merge(entry));
+    parts.into_iter().flatten().for_each(|(key, entry)| tally.entry(key).or_default().merge(entry));
     tally
 }
 
@@ -90,20 +97,29 @@ impl Meter {
     }
 }
 
-fn add_frame<'r>(recording: &'r Recording, frame: usize, tally: &mut Tally<'r>) {
+fn add_frame<'r, Group: Eq + Hash>(
+    recording: &'r Recording,
+    frame: usize,
+    group_of: impl Fn(&'r Launch) -> Option<Group>,
+    tally: &mut Tally<Group>,
+) {
     // Counting by the frame's own numbers keeps hashing out of the loop, but for each origin's first request.
     let (mut meter_of_origin, mut numbers, mut meters) = (Vec::new(), FxHashMap::default(), Vec::new());
-    let Ok(()) = recording.read_frame::<Infallible>(frame, |access| {
+    recording.visit_frame(frame, |access| {
         if meter_of_origin.len() <= access.origin_number {
             meter_of_origin.resize(access.origin_number + 1, None);
         }
         let number = *meter_of_origin[access.origin_number].get_or_insert_with(|| {
-            *numbers.entry((&*access.launch.kernel, access.site.id, access.space())).or_insert_with(|| {
-                meters.push(Meter::default());
-                meters.len() - 1
-            })
+            Some(*numbers.entry((group_of(access.launch)?, access.site.id, access.space())).or_insert_with(
+                || {
+                    meters.push(Meter::default());
+                    meters.len() - 1
+                },
+            ))
         });
-        Ok(meters[number].add(&access))
+        if let Some(number) = number {
+            meters[number].add(&access)
+        }
     });
     numbers.into_iter().for_each(|(key, number)| {
         tally.entry(key).or_default().merge(std::mem::take(&mut meters[number].entry))

@@ -25,10 +25,12 @@ impl Extent {
 }
 
 pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result<()> {
-    let requests = report.lines.iter().map(|line| line.totals.requests).sum();
+    let requests = report.lines.iter().map(|line| line.totals.requests).fold(0, u64::saturating_add);
     let device = printable(&report.device.name, usize::MAX)
         + if report.device.simulated { " (simulated)" } else { "" };
-    let launches = counted(report.launches, "launch", "launches");
+    let several =
+        if report.recordings > 1 { format!(" of {} recordings", report.recordings) } else { String::new() };
+    let launches = counted(report.launches, "launch", "launches") + &several;
     match report.mode {
         Mode::Check => write!(out, "checked {launches} for {} on {device}", report.checks.join(", "))?,
         _ => write!(out, "{} in {launches} on {device}", counted(requests, "request", "requests"))?,

@@ -50,10 +50,7 @@ pub fn write(report: &Report, most: usize, out: &mut dyn Write) -> io::Result<()
         writeln!(out, "\nand {hidden} that waste less, which `cudainstr report` shows")?;
     }
     let total = |space: Space| {
-        let of_space = || report.lines.iter().filter(move |line| line.space == space).map(|line| line.totals);
-        let (actual, excess) = of_space().fold((0u64, 0u64), |(actual, excess), totals| {
-            (actual.saturating_add(totals.actual), excess.saturating_add(totals.excess()))
-        });
+        let (actual, excess) = (report.totals(space).actual, report.totals(space).excess());
         (actual > 0).then(|| {
             format!(
                 "{} {} {}, {} in excess",

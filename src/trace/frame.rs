@@ -18,6 +18,8 @@ const COMPRESSION_LEVEL: i32 = 1;
 pub enum Kind {
     Events = 1,
     Requests = 2,
+    /// Describes the frame of requests that follows it.
+    Index = 3,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +57,8 @@ impl Header {
         let mut fields = [[0; 4]; 5];
         file.read_exact_at(fields.as_flattened_mut(), position).ok()?;
         let [kind, packed_bytes, items, checksum, own_checksum] = fields.map(u32::from_le_bytes);
-        let kind = [Kind::Events, Kind::Requests].into_iter().find(|&known| known as u32 == kind)?;
+        let kind =
+            [Kind::Events, Kind::Requests, Kind::Index].into_iter().find(|&known| known as u32 == kind)?;
         let intact = crc32fast::hash(fields[..4].as_flattened()) == own_checksum
             && packed_bytes as usize <= MAX_FRAME_BYTES;
         intact.then_some(Header { kind, position, packed_bytes, items, checksum })

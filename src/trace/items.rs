@@ -2,10 +2,10 @@
 
 use super::{Launch, SiteInfo};
 use crate::model::{AllocationKind, HostLine, Request, Space, Transfer};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Memory that the host allocated.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Allocation {
     pub id: usize,
@@ -42,6 +42,13 @@ pub struct HostCopy {
     pub transfer: Transfer,
     pub destination_allocation: Option<usize>,
     pub source_allocation: Option<usize>,
+}
+
+/// Something that the host asked of the device.
+#[derive(Clone, Copy)]
+pub(crate) enum Step<'r> {
+    Launch(&'r Launch),
+    Copy(&'r HostCopy),
 }
 
 /// What an address lies in.

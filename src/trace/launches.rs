@@ -6,12 +6,12 @@
 
 use crate::model::{GridStart, HostLaunch, HostLine, short_name};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// One run of a kernel.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Launch {
     /// Counts from 0 in the order of the host's launch calls. Grids that no seen call started come last.
@@ -38,20 +38,13 @@ pub struct Launch {
     pub(crate) moment: Option<usize>,
 }
 
-/// A grid's CUDA context and key.
-pub(super) type GridKey = (u32, u32);
-
-pub(super) fn pair(
-    calls: Vec<HostLaunch>,
-    mut starts: Vec<GridStart>,
-    symbols: &FxHashMap<u64, String>,
-) -> (Vec<Launch>, FxHashMap<GridKey, usize>) {
-    let mut names: FxHashMap<String, (Arc<str>, Arc<str>)> = FxHashMap::default();
-    let mut unstarted = |id, symbol: &str, grid, block| {
-        let (kernel, symbol) = names
-            .entry(symbol.to_owned())
-            .or_insert_with(|| (short_name(symbol).into(), symbol.into()))
-            .clone();
+impl Launch {
+    pub(super) fn unstarted(
+        id: usize,
+        (kernel, symbol): (Arc<str>, Arc<str>),
+        grid: [u32; 3],
+        block: [u32; 3],
+    ) -> Launch {
         Launch {
             id,
             kernel,
@@ -68,6 +61,24 @@ pub(super) fn pair(
             started: false,
             moment: None,
         }
+    }
+}
+
+/// A grid's CUDA context and key.
+pub(super) type GridKey = (u32, u32);
+
+pub(super) fn pair(
+    calls: Vec<HostLaunch>,
+    mut starts: Vec<GridStart>,
+    symbols: &FxHashMap<u64, String>,
+) -> (Vec<Launch>, FxHashMap<GridKey, usize>) {
+    let mut names: FxHashMap<String, (Arc<str>, Arc<str>)> = FxHashMap::default();
+    let mut unstarted = |id, symbol: &str, grid, block| {
+        let names = names
+            .entry(symbol.to_owned())
+            .or_insert_with(|| (short_name(symbol).into(), symbol.into()))
+            .clone();
+        Launch::unstarted(id, names, grid, block)
     };
     let mut launches = Vec::with_capacity(calls.len());
     let mut waiting: FxHashMap<_, VecDeque<usize>> = FxHashMap::default();

@@ -1,11 +1,16 @@
 //! The recording: its file format, writing it, and reading it back. `docs/trace-format.md` describes it.
 
 pub(crate) mod codec;
+mod filter;
 pub(crate) mod frame;
+mod import;
+mod index;
 mod items;
 mod launches;
 mod lifetimes;
 mod reader;
+mod requests;
+mod scan;
 mod sites;
 pub(crate) mod writer;
 
@@ -13,6 +18,7 @@ pub use items::{Access, Allocation, HostCopy, Object};
 pub use launches::Launch;
 pub use reader::Recording;
 pub use sites::{SiteInfo, SourceLocation};
+pub(crate) use {filter::Filter, import::skip_byte_order_mark, items::Step};
 
 /// Why a file cannot be read as a recording. Damage past the header is no error: see [`Recording::gaps`].
 #[derive(Debug, thiserror::Error)]
@@ -24,4 +30,6 @@ pub enum Error {
     NotARecording(String),
     #[error("{0} has format version {1}, and this cudainstr reads up to {max}; upgrade cudainstr", max = frame::VERSION)]
     NewerVersion(String, u32),
+    #[error("{0} is not a cudainstr recording, nor an export of one: {1}")]
+    NotAnExport(String, String),
 }

@@ -2,11 +2,12 @@
 
 use crate::model::{Frame, Op, SiteKind, Unit, Variable, shown_path};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A place in device code.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SourceLocation {
     pub file: Arc<str>,
@@ -49,7 +50,7 @@ pub(super) struct Catalog {
     pub site_indices: FxHashMap<u64, usize>,
     pub kernels: FxHashMap<u64, String>,
     pub variables: FxHashMap<u64, Variable>,
-    pub sources: FxHashMap<Arc<str>, Vec<String>>,
+    pub sources: FxHashMap<Arc<str>, BTreeMap<u32, String>>,
     /// The sites that call into other units, and what they call.
     calls: Vec<(usize, String)>,
     definitions: rustc_hash::FxHashSet<String>,
@@ -132,7 +133,8 @@ impl Catalog {
         }
         for (name, file) in files.iter().zip(&unit.files) {
             if let Some(text) = &file.text {
-                let lines = || text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect();
+                let lines =
+                    || (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::to_owned)).collect();
                 self.sources.entry(name.clone()).or_insert_with(lines);
             }
         }

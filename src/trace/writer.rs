@@ -52,10 +52,10 @@ impl Writer {
         }
     }
 
-    pub fn write_requests(&self, count: u32, parts: &[&[u8]]) {
+    pub fn write_requests(&self, encoder: &super::codec::Encoder) {
         if !self.is_stopped() {
             let reserve = CLOSING_RESERVE + EVENT_RESERVE.min(self.max_bytes / 8);
-            self.append(frame::pack(Kind::Requests, count, parts), count, reserve);
+            self.append(pack_requests(encoder), encoder.requests(), reserve);
         }
     }
 
@@ -112,4 +112,10 @@ fn pack_events(events: &[Event]) -> io::Result<Vec<u8>> {
         lines.push(b'\n');
     }
     frame::pack(Kind::Events, events.len() as u32, &[&lines])
+}
+
+fn pack_requests(encoder: &super::codec::Encoder) -> io::Result<Vec<u8>> {
+    let mut frames = frame::pack(Kind::Index, 1, &[&serde_json::to_vec(&encoder.index())?])?;
+    frames.extend(encoder.with_parts(|parts| frame::pack(Kind::Requests, encoder.requests(), parts))?);
+    Ok(frames)
 }

@@ -32,7 +32,7 @@ extern "C" __device__ Recorder *__cudainstr_module[3];
 __global__ void vandal(int target) {
   Recorder *recorder = __cudainstr_module[0];
   volatile unsigned *own = (unsigned *)recorder, *rings = recorder->rings, *control = recorder->control;
-  if (target == 0) for (int i = 0; i < 256; i++) rings[i] = ~0u;
+  if (target == 0) for (int i = 0; i < 256 * (recorder->last_ring + 1); i += 2) *(volatile long *)&rings[i] = -1;
   if (target == 1) recorder->spaces = 2;
   if (target == 2) control[0] = 1;
   // The cursors of the first rings.

@@ -125,7 +125,12 @@ pub fn write(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
     match finding.kernel.zip(finding.launch) {
         Some((kernel, launch)) => {
             let by = if finding.other.is_none() { format!(", {}", who(&finding.at)) } else { String::new() };
-            writeln!(out, "{gutter} = {times}, first in {}, launch {launch}{by}", printable(kernel, 80))?
+            let rank = finding.rank.map_or(String::new(), |rank| format!("rank {rank}, "));
+            writeln!(
+                out,
+                "{gutter} = {times}, first in {}, {rank}launch {launch}{by}",
+                printable(kernel, 80)
+            )?
         }
         None if finding.kind != Verdict::Leak => writeln!(out, "{gutter} = {times}")?,
         None => {}

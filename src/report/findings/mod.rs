@@ -21,6 +21,9 @@ pub struct Finding<'r> {
     /// None for what the host did.
     pub kernel: Option<&'r str>,
     pub launch: Option<usize>,
+    /// The first that found it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u64>,
     pub space: Option<Space>,
     /// Generic.
     pub address: u64,
@@ -141,6 +144,7 @@ impl<'r> Reader<'r> {
             message: String::new(),
             kernel: launch.map(|launch| &*launch.kernel),
             launch: launch.map(|launch| launch.id),
+            rank: self.0.info().rank,
             space: None,
             address: evidence.address,
             size: evidence.size,
@@ -159,6 +163,7 @@ impl<'r> Reader<'r> {
                     return Ok(());
                 };
                 if evidence.verdict == Verdict::NotChecked {
+                    recording.note_if_partial(request.site);
                     return Ok(unchecked.push(request.site));
                 }
                 let at = self.on_device(request.site, Some([request.block(), rest.thread]));
@@ -225,20 +230,21 @@ impl<'r> Reader<'r> {
 }
 
 impl<'r> Findings<'r> {
-    pub fn of(recording: &'r Recording) -> Findings<'r> {
-        let (reader, mut findings) = (Reader(recording), Findings::default());
-        if recording.info().mode != Mode::Check {
-            return findings;
+    pub fn of(recordings: &'r [Recording]) -> Findings<'r> {
+        let (mut findings, mut found, mut by_lines) =
+            (Findings::default(), Vec::new(), BTreeMap::<_, Finding>::new());
+        for recording in recordings.iter().filter(|recording| recording.info().mode == Mode::Check) {
+            let reader = Reader(recording);
+            let by_host = recording
+                .checking()
+                .by_host
+                .iter()
+                .map(|(evidence, at)| reader.finding(evidence, reader.on_host(at.as_ref()), None));
+            found.extend(
+                reader.by_kernels(&mut findings.unchecked).into_iter().chain(by_host).chain(reader.leaks()),
+            );
         }
-        let by_host = recording
-            .checking()
-            .by_host
-            .iter()
-            .map(|(evidence, at)| reader.finding(evidence, reader.on_host(at.as_ref()), None));
-        let mut by_lines: BTreeMap<_, Finding> = BTreeMap::new();
-        for mut finding in
-            reader.by_kernels(&mut findings.unchecked).into_iter().chain(by_host).chain(reader.leaks())
-        {
+        for mut finding in found {
             // Which of two comes second is an accident of timing.
             if let Some(other) = finding
                 .other
@@ -269,11 +275,15 @@ impl<'r> Findings<'r> {
             .into_iter()
             .for_each(|(file, line, other, _)| _ = by_lines.remove(&(file, line, other, Verdict::SameValue)));
         let rules = Vec::from_iter(
-            recording.info().suppressions.iter().filter_map(|rule| rule.parse::<suppressions::Rule>().ok()),
+            recordings[0]
+                .info()
+                .suppressions
+                .iter()
+                .filter_map(|rule| rule.parse::<suppressions::Rule>().ok()),
         );
         for mut finding in by_lines.into_values() {
             (finding.message, finding.debug) =
-                (message::of(&finding), debug_command(recording.info(), &finding));
+                (message::of(&finding), debug_command(recordings[0].info(), &finding));
             match finding.kind.is_warning() {
                 _ if rules.iter().any(|rule| rule.covers(&finding)) => findings.suppressed += 1,
                 true => findings.warnings.push(finding),

@@ -1,6 +1,7 @@
 use super::predictor::{BLOCK_SLOTS, Predictor};
 use super::*;
 use crate::model::{Addresses, Origin, Request};
+use crate::trace::index::{FrameIndex, widen};
 use rustc_hash::FxHashMap;
 
 pub struct Encoder {
@@ -8,6 +9,9 @@ pub struct Encoder {
     predictor: Predictor,
     origins: Vec<Origin>,
     origin_indices: FxHashMap<Origin, u32>,
+    /// By origin.
+    address_bounds: Vec<[u64; 2]>,
+    block_bounds: [u32; 2],
     flags: Vec<u8>,
     slots: Vec<u8>,
     warps: Vec<u8>,
@@ -32,6 +36,8 @@ impl Encoder {
             predictor: Predictor::new(),
             origins: Vec::new(),
             origin_indices: FxHashMap::default(),
+            address_bounds: Vec::new(),
+            block_bounds: [u32::MAX, 0],
             flags,
             slots,
             warps,
@@ -51,7 +57,9 @@ impl Encoder {
             flags |= OTHER_ORIGIN;
             origin = self.put_origin(request.origin);
         }
-        let history = &mut self.predictor.histories[origin as usize];
+        let (history, bounds) =
+            (&mut self.predictor.histories[origin as usize], &mut self.address_bounds[origin as usize]);
+        widen(&mut self.block_bounds, request.block, request.block);
         if history.mask != request.mask {
             flags |= OTHER_MASK;
             history.mask = request.mask;
@@ -59,6 +67,9 @@ impl Encoder {
         }
         let base = match request.addresses {
             Addresses::Regular { base, shape } => {
+                let reach = 31
+                    * (u64::from(shape.stride.unsigned_abs()) + u64::from(shape.row_stride.unsigned_abs()));
+                widen(bounds, base.saturating_sub(reach), base.saturating_add(reach));
                 if history.shape != shape {
                     flags |= OTHER_SHAPE;
                     history.shape = shape;
@@ -70,6 +81,7 @@ impl Encoder {
             }
             Addresses::Listed(addresses) => {
                 flags |= LISTED;
+                addresses.iter().for_each(|&address| widen(bounds, address, address));
                 self.put_list(addresses);
                 addresses[0]
             }
@@ -82,6 +94,16 @@ impl Encoder {
             Some(base)
         });
         self.flags.push(flags);
+    }
+
+    pub fn index(&self) -> FrameIndex {
+        let (mut keys, mut sites) = ([u32::MAX, 0], std::collections::BTreeMap::new());
+        for (origin, &[low, high]) in self.origins.iter().zip(&self.address_bounds) {
+            widen(&mut keys, origin.grid, origin.grid);
+            widen(sites.entry((origin.site, origin.space)).or_insert([low, high]), low, high);
+        }
+        let sites = sites.into_iter().map(|((site, space), bounds)| (site, space, bounds)).collect();
+        FrameIndex { context: self.context, keys, blocks: self.block_bounds, sites }
     }
 
     /// Hands over the frame's contents: a head, then the columns.
@@ -120,6 +142,7 @@ impl Encoder {
             put(&mut self.numbers, zigzag(origin.site.wrapping_sub(site) as i64));
             put(&mut self.numbers, origin.space as u64);
             self.origins.push(origin);
+            self.address_bounds.push([u64::MAX, 0]);
             self.predictor.add_origin();
         }
         *self.predictor.expected_origin() = index;

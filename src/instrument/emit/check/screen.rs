@@ -51,7 +51,8 @@ impl<'c> Emitter<'_, 'c> {
             Some(Builder::before(module, first, function.declared_at()))
         });
         let early = early.as_ref().unwrap_or(builder);
-        let shortcut = self.call(early, "shortcut", module.int(64), &[address(early), if_initialised]);
+        let shortcut =
+            self.call(early, "shortcut", module.vector(module.int(64), 2), &[address(early), if_initialised]);
         let extent = self.call(
             builder,
             "extent",
@@ -193,11 +194,17 @@ impl<'c> Emitter<'_, 'c> {
             }
             _ => None,
         };
-        let [address, start] = own_space.unwrap_or([address, extent.start]);
+        let [mut address, start] = own_space.unwrap_or([address, extent.start]);
         let offset = moved(builder.arithmetic(LLVMSub, [address, start]), low);
         let either = |first, second| builder.arithmetic(LLVMOr, [first, second]);
         let leaves = match extent.size.as_integer().and_then(|size| size.checked_sub(span)) {
             Some(room) => builder.compare(LLVMIntUGT, [offset, self.long(room)]),
+            // An aligned offset that is below the size, rounded down, leaves room for the whole access.
+            None if spans.len() == 1 && span == alignment => {
+                let room = builder.arithmetic(LLVMAnd, [extent.size, self.long(span.wrapping_neg())]);
+                address = either(address, offset);
+                builder.compare(LLVMIntUGE, [offset, room])
+            }
             None => either(
                 builder.compare(LLVMIntUGE, [offset, extent.size]),
                 builder.compare(LLVMIntUGT, [moved(offset, span as i64), extent.size]),

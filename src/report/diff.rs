@@ -1,0 +1,261 @@
+//! What changed from one report to another, line by line.
+//!
+//! Lines are known by their text. Those that keep their order are paired first, then those that moved, even to
+//! another file, and last those that were edited in place.
+
+use crate::model::{Op, Space, Totals};
+use crate::words::{counted, place, printable, table};
+use indicatif::HumanCount;
+use serde::{Deserialize, Serialize};
+use similar::{Algorithm, DiffOp, capture_diff_slices};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+
+/// The part of a JSON report that is compared.
+#[derive(Deserialize)]
+pub struct Side {
+    pub missing: Vec<String>,
+    pub mode: Option<crate::model::Mode>,
+    lines: Vec<Row>,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    #[serde(flatten)]
+    at: Line,
+    kernel: String,
+    space: Space,
+    op: Op,
+    text: Option<String>,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Line {
+    file: String,
+    line: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Figures {
+    requests: u64,
+    accesses: u64,
+    bytes: u64,
+    #[serde(default, alias = "sectors", alias = "wavefronts")]
+    cost: u64,
+    #[serde(default, alias = "ideal_sectors", alias = "ideal_wavefronts")]
+    ideal: u64,
+}
+
+#[derive(Serialize)]
+pub struct Diff<'s> {
+    schema: &'static str,
+    complete: bool,
+    missing: Vec<String>,
+    /// The largest change of excess first.
+    changes: Vec<Change<'s>>,
+    unchanged: u64,
+    #[serde(skip)]
+    sides: [&'s Side; 2],
+}
+
+#[derive(Serialize)]
+struct Change<'s> {
+    kernel: &'s str,
+    space: Space,
+    op: Op,
+    old: Option<Version<'s>>,
+    new: Option<Version<'s>>,
+}
+
+#[derive(Serialize)]
+struct Version<'s> {
+    #[serde(flatten)]
+    at: &'s Line,
+    text: Option<&'s str>,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+impl Side {
+    pub fn totals(&self, space: Space) -> Totals {
+        let rows = self.lines.iter().filter(|row| row.space == space).map(|row| row.figures);
+        rows.map(|Figures { requests, accesses, cost, ideal, .. }| Totals {
+            requests,
+            accesses,
+            actual: cost,
+            ideal,
+        })
+        .sum()
+    }
+
+    /// By file: its lines in order, each with its text.
+    fn files(&self) -> BTreeMap<&str, (Vec<&Line>, Vec<String>)> {
+        let mut files: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
+        for (at, text) in BTreeMap::from_iter(self.lines.iter().map(|row| (&row.at, &row.text))) {
+            let (lines, texts) = files.entry(&at.file[..]).or_default();
+            lines.push(at);
+            texts.push(text.as_ref().map_or(at.line.to_string(), |text| text.split_whitespace().collect()));
+        }
+        files
+    }
+}
+
+/// Where each old line that is still there has gone.
+fn follow<'s>(old: &'s Side, new: &'s Side) -> BTreeMap<&'s Line, &'s Line> {
+    let (old, new, mut pairs, mut edits) = (old.files(), new.files(), BTreeMap::new(), Vec::new());
+    for ((old_lines, old_texts), (new_lines, new_texts)) in
+        old.iter().filter_map(|(file, old)| Some((old, new.get(file)?)))
+    {
+        for step in capture_diff_slices(Algorithm::Myers, old_texts, new_texts) {
+            let (before, after) = (&old_lines[step.old_range()], &new_lines[step.new_range()]);
+            match step {
+                DiffOp::Equal { .. } => pairs.extend(before.iter().copied().zip(after.iter().copied())),
+                _ => edits.push((before, after)),
+            }
+        }
+    }
+    let (mut taken, mut unpaired) =
+        (BTreeSet::from_iter(pairs.values().copied()), BTreeMap::<_, VecDeque<_>>::new());
+    for (&line, text) in new
+        .values()
+        .flat_map(|(lines, texts)| lines.iter().zip(texts))
+        .filter(|(line, _)| !taken.contains(*line))
+    {
+        unpaired.entry(text).or_default().push_back(line);
+    }
+    for (&line, text) in old.values().flat_map(|(lines, texts)| lines.iter().zip(texts)) {
+        if !pairs.contains_key(line)
+            && let Some(moved) = unpaired.get_mut(text).and_then(VecDeque::pop_front)
+        {
+            pairs.insert(line, moved);
+            taken.insert(moved);
+        }
+    }
+    for (before, after) in edits {
+        let left = Vec::from_iter(before.iter().copied().filter(|line| !pairs.contains_key(line)));
+        pairs.extend(left.into_iter().zip(after.iter().copied().filter(|line| !taken.contains(line))));
+    }
+    pairs
+}
+
+fn figures(version: &Option<Version>) -> Figures {
+    version.as_ref().map_or(Figures::default(), |version| version.figures)
+}
+
+fn excess(figures: Figures) -> u64 {
+    figures.cost.saturating_sub(figures.ideal)
+}
+
+impl<'s> Diff<'s> {
+    pub fn of(old: &'s Side, new: &'s Side) -> Diff<'s> {
+        let (pairs, mut rows) = (follow(old, new), BTreeMap::new());
+        for (is_old, row) in
+            old.lines.iter().map(|row| (true, row)).chain(new.lines.iter().map(|row| (false, row)))
+        {
+            let now = if is_old { pairs.get(&row.at).copied().ok_or(&row.at) } else { Ok(&row.at) };
+            let (kernel, space, op) = (&row.kernel[..], row.space, row.op);
+            let change = rows.entry((now, kernel, space, op)).or_insert(Change {
+                kernel,
+                space,
+                op,
+                old: None,
+                new: None,
+            });
+            *(if is_old { &mut change.old } else { &mut change.new }) =
+                Some(Version { at: &row.at, text: row.text.as_deref(), figures: row.figures });
+        }
+        let (mut changes, same): (Vec<_>, Vec<_>) =
+            rows.into_values().partition(|change| figures(&change.old) != figures(&change.new));
+        changes.sort_by_key(|change| {
+            std::cmp::Reverse(excess(figures(&change.old)).abs_diff(excess(figures(&change.new))))
+        });
+        let missing = Vec::from_iter(
+            [("old", old), ("new", new)]
+                .iter()
+                .flat_map(|(name, side)| side.missing.iter().map(move |gap| format!("{name}: {gap}"))),
+        );
+        Diff {
+            schema: "cudainstr.diff/1",
+            complete: missing.is_empty(),
+            missing,
+            changes,
+            unchanged: same.len() as u64,
+            sides: [old, new],
+        }
+    }
+}
+
+fn shift(old: u64, new: u64) -> String {
+    if old == new {
+        HumanCount(new).to_string()
+    } else {
+        format!("{} -> {}", HumanCount(old), HumanCount(new))
+    }
+}
+
+impl Change<'_> {
+    fn row(&self) -> Option<Vec<String>> {
+        let (shown, old, new) =
+            (self.new.as_ref().or(self.old.as_ref())?, figures(&self.old), figures(&self.new));
+        let remark = match &self.old {
+            None => " (new)".into(),
+            Some(_) if self.new.is_none() => " (gone)".into(),
+            Some(old) if old.at.file != shown.at.file => {
+                format!(" (was {})", place(&old.at.file, old.at.line))
+            }
+            Some(old) if old.at != shown.at => format!(" (was {})", old.at.line),
+            Some(_) => String::new(),
+        };
+        let names = [
+            place(&shown.at.file, shown.at.line) + &remark,
+            printable(self.kernel, 32),
+            self.space.name().into(),
+            self.op.name().into(),
+        ];
+        let numbers =
+            [shift(old.requests, new.requests), shift(old.cost, new.cost), shift(excess(old), excess(new))];
+        Some(
+            names.into_iter().chain(numbers).chain([printable(shown.text.unwrap_or_default(), 60)]).collect(),
+        )
+    }
+}
+
+impl fmt::Display for Diff<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let mut text = Vec::new();
+        _ = table(
+            &["line", "kernel", "space", "op", ">requests", ">cost", ">excess", "source"],
+            self.changes.iter().filter_map(Change::row),
+            &mut text,
+        );
+        let [sectors, conflicts] = [Space::Global, Space::Shared]
+            .map(|space| shift(self.sides[0].totals(space).excess(), self.sides[1].totals(space).excess()));
+        write!(out, "{}{}", String::from_utf8_lossy(&text), if text.is_empty() { "" } else { "\n" })?;
+        writeln!(
+            out,
+            "{} changed, {} did not; excess sectors {sectors}; bank conflicts {conflicts}",
+            counted(self.changes.len() as u64, "row", "rows"),
+            self.unchanged
+        )?;
+        self.missing.iter().try_for_each(|gap| writeln!(out, "incomplete: {}", printable(gap, 400)))
+    }
+}
+
+#[test]
+fn lines_are_followed_through_shifts_moves_and_edits() {
+    let side = |lines: &[(&str, u32, &str)]| -> Side {
+        let row = |&(file, line, text): &(&str, u32, &str)| serde_json::json!({"file": file, "line": line, "text": text, "kernel": "k", "space": "global", "op": "load", "requests": 1, "accesses": 1, "bytes": 4});
+        serde_json::from_value(
+            serde_json::json!({"missing": [], "lines": Vec::from_iter(lines.iter().map(row))}),
+        )
+        .unwrap()
+    };
+    let old =
+        side(&[("a", 1, "away"), ("a", 2, "x = 1"), ("a", 3, "edited"), ("a", 4, "y"), ("a", 5, "dropped")]);
+    let new = side(&[("a", 7, "x=1"), ("a", 8, "changed"), ("a", 9, "y"), ("b", 1, "away")]);
+    let found =
+        Vec::from_iter(follow(&old, &new).into_iter().map(|(old, new)| (old.line, &new.file[..], new.line)));
+    assert_eq!(found, [(1, "b", 1), (2, "a", 7), (3, "a", 8), (4, "a", 9)]);
+}

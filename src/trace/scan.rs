@@ -1,0 +1,171 @@
+//! Reads a recording's events, and finds its frames of requests.
+
+use super::frame::{self, Header, Kind};
+use super::requests::Frame;
+use super::{Allocation, HostCopy, Recording, launches};
+use crate::model::{
+    Event, GridStart, HostLaunch, HostLine, NewAllocation, Transfer, VariablePlace, demangle, short_name,
+    shown_path,
+};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What is gathered from events and put together once all are read.
+#[derive(Default)]
+struct Pending {
+    calls: Vec<HostLaunch>,
+    starts: Vec<GridStart>,
+    places: Vec<VariablePlace>,
+    live: BTreeMap<u64, usize>,
+    streams: FxHashMap<u64, u64>,
+    declared_requests: Option<u64>,
+    is_live: bool,
+}
+
+impl Pending {
+    fn number_stream(&mut self, handle: u64) -> u64 {
+        let next = self.streams.len() as u64 + 1;
+        if handle == 0 { 0 } else { *self.streams.entry(handle).or_insert(next) }
+    }
+}
+
+impl Recording {
+    pub(super) fn scan(&mut self, is_live: bool) -> std::io::Result<()> {
+        let (mut pending, mut index) = (Pending { is_live, ..Pending::default() }, None);
+        let length = self.file.metadata()?.len();
+        let mut position = frame::FILE_HEADER_BYTES;
+        while let Some(header) = Header::read(&self.file, position).filter(|header| header.end() <= length) {
+            position = header.end();
+            match header.kind {
+                Kind::Index => index = Some(header),
+                Kind::Requests => self.frames.push(Frame { requests: header, index: index.take() }),
+                Kind::Events => self.read_events(&header, &mut pending),
+            }
+        }
+        if !pending.is_live
+            && pending.declared_requests
+                != Some(self.frames.iter().map(|frame| u64::from(frame.requests.items)).sum())
+        {
+            self.add_gap(
+                "the file ends early: it was cut short or damaged, or cudainstr was stopped while writing it",
+            );
+        }
+        Ok(self.assemble(pending))
+    }
+
+    fn read_events(&mut self, header: &Header, pending: &mut Pending) {
+        let lines = header.unpack(&self.file).unwrap_or_default();
+        let events = serde_json::Deserializer::from_slice(&lines).into_iter().map_while(Result::ok);
+        if events.map(|event| self.apply(event, pending)).count() != header.items as usize {
+            self.add_gap("the file is damaged, and some launches, allocations or sites cannot be read");
+        }
+    }
+
+    fn apply(&mut self, event: Event, pending: &mut Pending) {
+        let now = pending.calls.len();
+        let directory = &self.info.directory;
+        let shown = |at: Option<HostLine>| {
+            at.map(|at| HostLine { file: shown_path(&at.file, directory).to_owned(), ..at })
+        };
+        match event {
+            Event::Start(info) => self.info = info,
+            Event::Unit(unit) => {
+                if !self.catalog.add(unit, directory) {
+                    self.add_gap(
+                        "a table of sites is damaged or collides with another, so some lines may be wrong",
+                    );
+                }
+            }
+            Event::Launch(call) => {
+                let stream = pending.number_stream(call.stream);
+                pending.calls.push(HostLaunch { stream, at: shown(call.at), ..call });
+            }
+            Event::GridStart(start) => pending.starts.push(start),
+            Event::Variable(place) => pending.places.push(place),
+            Event::Allocation(NewAllocation { device, address, size, kind, symbol, at }) => {
+                let (id, name) = (self.allocations.len(), symbol.as_deref().map(demangle));
+                // An address that comes back was freed in a way that the shim did not see.
+                if let Some(earlier) = pending.live.insert(address, id) {
+                    self.allocations[earlier].freed_before_launch = Some(now);
+                }
+                self.allocations.push(Allocation {
+                    id,
+                    kind,
+                    name,
+                    device,
+                    address,
+                    size,
+                    at: shown(at),
+                    before_launch: now,
+                    freed_before_launch: None,
+                    freed_at: None,
+                });
+            }
+            Event::Free { address, at } => {
+                if let Some(id) = pending.live.remove(&address) {
+                    (self.allocations[id].freed_before_launch, self.allocations[id].freed_at) =
+                        (Some(now), shown(at));
+                }
+            }
+            Event::Reset { device } => pending.live.retain(|_, &mut id| {
+                let allocation = &mut self.allocations[id];
+                allocation.freed_before_launch = Some(now).filter(|_| allocation.device == device);
+                allocation.freed_before_launch.is_none()
+            }),
+            Event::Copy(transfer) => {
+                let stream = pending.number_stream(transfer.stream);
+                let [destination_allocation, source_allocation] = [transfer.destination, transfer.source]
+                    .map(|address| {
+                        let (_, &id) = pending.live.range(..=address?).next_back()?;
+                        self.allocations[id].as_object().range().contains(&address?).then_some(id)
+                    });
+                let transfer = Transfer { stream, at: shown(transfer.at), ..transfer };
+                self.transfers.push(HostCopy {
+                    before_launch: now,
+                    transfer,
+                    destination_allocation,
+                    source_allocation,
+                });
+            }
+            Event::Counts(counts) => {
+                let kernel = self
+                    .catalog
+                    .kernels
+                    .get(&counts.kernel)
+                    .map_or("<unknown kernel>".into(), |symbol| short_name(symbol));
+                self.counts.push((kernel, counts));
+            }
+            Event::Note { number, at, symbol } => _ = self.checking.notes.insert(number, (shown(at), symbol)),
+            Event::HostFinding { evidence, at } => self.checking.by_host.push((evidence, shown(at))),
+            Event::FindingCount { context, index, count } => {
+                _ = self.checking.counts.insert((context, index), count)
+            }
+            Event::Gap { reason } => self.add_gap(reason),
+            Event::End { requests } => pending.declared_requests = Some(requests),
+        }
+    }
+
+    fn assemble(&mut self, pending: Pending) {
+        self.catalog.resolve_calls();
+        (self.launches, self.launch_of_grid) =
+            launches::pair(pending.calls, pending.starts, &self.catalog.kernels);
+        for place in pending.places {
+            if let Some(&launch) = self.launch_of_grid.get(&(place.context, place.key)) {
+                self.variables.entry(launch).or_default().push(place);
+            }
+        }
+        self.index_lifetimes();
+        let end = self.launches.len();
+        let foreign: BTreeSet<_> =
+            self.launches.iter().filter(|launch| !launch.instrumented).map(|launch| &launch.kernel).collect();
+        for kernel in foreign {
+            self.add_gap(format!(
+                "the kernel {kernel} ran, but is not instrumented; build its file with cudainstr"
+            ));
+        }
+        let unstarted = self.launches.iter().filter(|launch| launch.instrumented && !launch.started).count();
+        if unstarted > 0 && !pending.is_live {
+            self.add_gap(format!("{unstarted} of {end} launches did not start while recording was on"));
+        }
+    }
+}
