@@ -30,9 +30,8 @@ struct alignas(16) ThreadState {
 struct alignas(16) BlockState {
   u32 shared_bytes, cells_offset, threads_left, has_unseen_writes;
   u64 acquired_at; // the latest time at which one of its threads may have seen another block's signal
-  u64 barriers[2]; // by the epoch's parity: the epoch, and the place of the barrier that ends it
-  u64 last_barrier;
-  u32 slot; // in the table, plus one
+  u64 barriers[2]; // by the epoch's parity: the site of the barrier that ends it
+  u32 slot;        // in the table, plus one
 
   u64 exits[kExitSlots];
   struct {

@@ -1,6 +1,6 @@
 // The hooks of `check` that are inlined. The pass itself compares each address with its bounds.
 #pragma once
-#include "blocks.h"
+#include "records.h"
 
 using namespace cudainstr;
 
@@ -10,6 +10,8 @@ typedef u64 Extent __attribute__((vector_size(16)));
 extern "C" {
 CUDAINSTR_DEVICE Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised);
 CUDAINSTR_DEVICE void __cudainstr_begin_checking(u64 kernel);
+CUDAINSTR_DEVICE u32 __cudainstr_compare_barriers(u64 own, u64 other);
+CUDAINSTR_DEVICE u32 __cudainstr_claim_shared_word(u64 cell, u64 own);
 }
 
 // Perhaps the object that starts at `pointer`. It has no branch, so that several can be in flight.
@@ -32,9 +34,27 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {
   if (__builtin_expect(may_be_first || __cudainstr_module.kernels, 0)) __cudainstr_begin_checking(kernel);
 }
 
-// Where the cell of shared address zero would lie, if cells are single bytes.
-extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shared_cells(u64 token) {
-  return token && cell_bytes(checker()->checks) == 1 ? token + cells_offset() - kReservedShared / 4 : 0;
+// All the threads of a block must arrive at the same __syncthreads. Each names its own, and looks afterwards.
+extern "C" CUDAINSTR_DEVICE void __cudainstr_before_barrier(u64 token, u64 site) {
+  if (Block *block = (Block *)token) block->barriers[thread_state(block, thread_in_block()).epoch % 2] = site;
+}
+
+// `site` is zero if threads may meet at different instructions.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_after_barrier(u64 token, u64 site) {
+  Block *block = (Block *)token;
+  if (!block) return 0;
+  u32 thread = thread_in_block(), before = thread_state(block, thread).epoch;
+  u32 epoch = thread_state(block, thread).epoch = (before + 1) % (1 << (kStampBits - kTickBits));
+  u64 named = block->barriers[before % 2];
+  if (auto &stamp = block->warps[thread / 32].stamp; epoch_of(stamp) != epoch) stamp = epoch << kTickBits;
+  return __builtin_expect(site && named != site, 0) ? __cudainstr_compare_barriers(site, named) : 0;
+}
+
+// Where the cell of shared address zero would lie, if cells have this size.
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shared_cells(u64 token, u32 bytes) {
+  return token && cell_bytes(checker()->checks) == bytes
+             ? token + cells_offset() - kReservedShared / 4 * bytes
+             : 0;
 }
 
 template <class Cells> CUDAINSTR_INLINE bool note_whole_words(u64 place, u32 op) {
@@ -43,10 +63,50 @@ template <class Cells> CUDAINSTR_INLINE bool note_whole_words(u64 place, u32 op)
   return cells == Cells(0x0f0f0f0f);
 }
 
-// For an access of 4, 8 or 16 bytes that is in bounds, or else `cells` is zero. Returns whether all is well.
+// The hooks below take an access of 4, 8 or 16 bytes that is in bounds, or else `cells` is zero. They return
+// whether it needs a closer look.
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_note_shared(u64 cells, u32 address, u32 size, u32 op) {
   u64 place = cells + address % (1 << 24) / 4;
-  return cells && (size == 4   ? note_whole_words<unsigned char>(place, op)
-                   : size == 8 ? note_whole_words<unsigned short>(place, op)
-                               : note_whole_words<u32>(place, op));
+  return !cells || !(size == 4   ? note_whole_words<unsigned char>(place, op)
+                     : size == 8 ? note_whole_words<unsigned short>(place, op)
+                                 : note_whole_words<u32>(place, op));
+}
+
+// The race check, where nothing but block barriers orders accesses. This is a record without its site.
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shared_moment(u64 token) {
+  u32 thread = thread_in_block(), epoch = token ? thread_state((Block *)token, thread).epoch : 0;
+  return (u64(epoch) << (kTickBits + 5) | thread / 32) << kWhenShift | thread % 32 << kLaneShift | kWholeWord;
+}
+
+CUDAINSTR_INLINE bool reads_in_order(u64 cell, u64 own) {
+  auto join = [&](u64 reader) {
+    u64 difference = reader ^ own, others = difference >> kWhenShift & 31   ? kInOtherWarp
+                                            : difference & 31 << kLaneShift ? kInOtherLane
+                                                                            : 0;
+    u64 kept = has_barrier_between(reader, own) || difference & kWholeWord ? own : reader | others;
+    asm volatile("{ .reg .pred p; setp.ne.u64 p, %1, %2; @p st.relaxed.cta.global.u64 [%0+8], %1; }"
+                 :
+                 : "l"(cell), "l"(kept), "l"(reader)
+                 : "memory");
+  };
+  join(read_records<kShared>(cell).reader);
+  auto [writer, reader] = read_records<kShared>(cell);
+  join(reader);
+  return (writer & (kAsynchronous | 15)) == 15 &&
+         (has_barrier_between(writer, own) || !((writer ^ own) & kWhoAndWhen));
+}
+
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_race_shared(u64 cells, u32 address, u32 size, u32 op, u64 moment,
+                                                        u64 site) {
+  u32 number = ((Site *)site)->number;
+  bool has_doubt = !cells || !(number & kNumberedSites);
+  u64 cell = cells + address % (1 << 24) * 4, own = moment | number % kNumberedSites << kSiteShift;
+  if (!has_doubt)
+#pragma unroll 4
+    for (u32 word = 0; word < 4; word++)
+      if (4 * word < size)
+        has_doubt |= op == kLoad ? !reads_in_order(cell + 16 * word, own)
+                                 : __cudainstr_claim_shared_word(cell + 16 * word, own);
+  // Lanes that store to one word must have that look together.
+  return op == kLoad ? has_doubt : __nvvm_vote_any_sync(__nvvm_activemask(), has_doubt);
 }

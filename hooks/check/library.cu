@@ -24,12 +24,16 @@ HOOK Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised) {
   return extent;
 }
 
+CUDAINSTR_INLINE bool is_selected() {
+  return (recorder()->selects_all && !__cudainstr_module.kernels) || __cudainstr_enter_function();
+}
+
 // Called by every thread, first thing. `needs` has the checks for which this kernel needs state.
 HOOK u64 __cudainstr_open_block(u32 needs) {
   if (!__cudainstr_module.recorder) return 0;
   u32 checks = (checker()->checks | kForCallees) & needs, thread = thread_in_block();
   if (!(checks & ~kInit) && (!checks || shared_bytes() == kReservedShared)) return 0;
-  if (!__cudainstr_enter_function()) return 0;
+  if (!is_selected()) return 0;
   u32 chunk = from_first_thread(thread == 0 ? take_chunks() : 0);
   if (!chunk) return 0;
   Block *block = (Block *)(checker()->arenas + u64(chunk - 1) * chunk_bytes(checker()->checks));
@@ -53,9 +57,25 @@ HOOK u64 __cudainstr_open_block(u32 needs) {
 
 // In place of that, in a quiet block.
 HOOK u64 __cudainstr_open_warp() {
-  if (!__cudainstr_module.recorder || !(checker()->checks & kRace) || !__cudainstr_enter_function()) return 0;
+  if (!__cudainstr_module.recorder || !(checker()->checks & kRace) || !is_selected()) return 0;
   u32 lanes = __nvvm_activemask();
   return from_lane(lanes, is_first_of(lanes) ? begin_segment(0, 0) : 0, first_lane(lanes)) * 2 + 1;
+}
+
+// It is no more than this, so that it saves no register.
+HOOK u32 __cudainstr_claim_shared_word(u64 cell, u64 own) {
+  u64 writer = exchange(*(Record *)cell, own | 15), reader = read_fresh(((Record *)cell)[1]);
+  if (!is_plainly_harmless<kShared>(writer, own))
+    return compare_and_swap(*(Record *)cell, own | 15, writer), true;
+  return reader & kWholeWord && !has_barrier_between(reader, own) && (reader ^ own) & (kWhoAndWhen | 15);
+}
+
+HOOK u32 __cudainstr_sole_load(u64 token, u64 site, u64 address, u64 base) {
+  return !is_sole_user<kLoad>(token, (Site *)site, address, base);
+}
+HOOK u32 __cudainstr_sole_store(u64 token, u64 site, u64 address, u64 base) {
+  u32 lanes = __nvvm_activemask();
+  return __nvvm_vote_any_sync(lanes, !is_sole_user<kStore>(token, (Site *)site, address, base));
 }
 
 HOOK u32 __cudainstr_shared_load(u64 token, u64 sites, u32 count, u32 pointer, u32 is_suspect) {
@@ -146,38 +166,15 @@ HOOK void __cudainstr_not_checked(u64 token, u64 site, u32 may_write_shared) {
   __nvvm_bar_warp_sync(lanes);
 }
 
-// All the threads of a block must arrive at the same __syncthreads.
-HOOK u32 __cudainstr_before_barrier(u64 token, u64 described) {
-  Block *block = (Block *)token;
-  if (!block || !(checker()->checks & kSync)) return 0;
+// The optimiser may have made several copies of one barrier.
+HOOK u32 __cudainstr_compare_barriers(u64 own, u64 other) {
+  Site *site = (Site *)own, *rival = (Site *)other;
   u32 lanes = __nvvm_activemask(), outcome = 0;
-  if (Site *site = (Site *)described; is_first_of(lanes)) {
-    u32 epoch = read_in_block(thread_state(block, thread_in_block()).epoch), number = site->number;
-    if (!(number & kNumberedSites)) number = number_site(site);
-    u64 own = u64(epoch + 1) << kWhenShift | number % kNumberedSites << kSiteShift,
-        seen = read_in_block(block->barriers[epoch % 2]);
-    if (seen != own)
-      seen = exchange(block->barriers[epoch % 2], own), write_in_block(block->last_barrier, described);
-    // The optimiser may have made several copies of one barrier.
-    if (Site *other = seen != own && seen >> kWhenShift == epoch + 1 ? site_of(seen) : nullptr;
-        other && other->place != site->place) {
-      Finding finding = finding_of(kDivergentBarrier);
-      finding.other_site = other->site;
-      outcome = report(site, kGlobal, finding, other->place);
-    }
-  }
+  if (Finding finding = finding_of(kDivergentBarrier);
+      checker()->checks & kSync && rival->place != site->place && is_first_of(lanes))
+    finding.other_site = rival->site, outcome = report(site, kGlobal, finding, rival->place);
   __nvvm_bar_warp_sync(lanes);
   return outcome;
-}
-
-HOOK void __cudainstr_after_barrier(u64 token) {
-  if (!token) return;
-  u32 thread = thread_in_block();
-  auto &state = thread_state((Block *)token, thread);
-  u32 epoch = (state.epoch + 1) % (1 << (kStampBits - kTickBits));
-  state.epoch = epoch;
-  if (auto &stamp = ((Block *)token)->warps[thread / 32].stamp; epoch_of(read_in_block(stamp)) != epoch)
-    write_in_block(stamp, epoch << kTickBits);
 }
 
 HOOK void __cudainstr_synchronise(u64 token, u32 kind) {
@@ -204,6 +201,11 @@ HOOK void __cudainstr_synchronise(u64 token, u32 kind) {
   __nvvm_bar_warp_sync(lanes);
 }
 
+CUDAINSTR_COLD u32 report_missed_barrier(u64 site) {
+  Finding finding = finding_of(kDivergentBarrier);
+  return site ? report((Site *)site, kGlobal, finding) : 0;
+}
+
 // Threads that end with the same access after different counts of barriers did not return early: some went round
 // a barrier. `last_access` numbers the kernel's own accesses from 1.
 HOOK u32 __cudainstr_close_block(u64 token, u32 last_access) {
@@ -215,9 +217,9 @@ HOOK u32 __cudainstr_close_block(u64 token, u32 last_access) {
     auto &slot = block->exits[last_access % kExitSlots];
     if (is_first_of(same_key(lanes, own)) && last_access && read_in_block(slot) != own) {
       u64 seen = exchange(slot, own);
-      if (Finding finding = finding_of(kDivergentBarrier); seen != own && seen >> 32 == last_access)
-        if (u64 barrier = read_fresh(block->last_barrier))
-          outcome = report((Site *)barrier, kGlobal, finding);
+      if (seen != own && seen >> 32 == last_access)
+        outcome = report_missed_barrier(
+            read_fresh(block->barriers[(__builtin_elementwise_max(u32(seen), u32(own)) - 1) % 2]));
     }
   }
   __nvvm_bar_warp_sync(lanes);

@@ -8,8 +8,6 @@
 namespace cudainstr {
 
 template <u32 space> CUDAINSTR_INLINE bool is_routine_write(const Moment &now, Record *cell, u64 own) {
-  // An atomic that misses the cache holds up those behind it, and a load does not.
-  if (space == kGlobal) own |= read_fresh(cell[0]) & own >> kBytesShift & 15;
   u64 writer = swap_writer(cell, own), reader = read_fresh(cell[1]);
   if (!follows_writer<space>(now, writer, own)) {
     compare_and_swap(cell[0], own | (writer & 15) | (own >> kBytesShift & 15), writer);
@@ -42,6 +40,39 @@ CUDAINSTR_INLINE bool is_routine(const Moment &now, bool races, u64 first_cell, 
   return is_in_order && !(op == kLoad && must_be_written && bytes & ~written);
 }
 
+// The commonest case in global memory, in the fewest registers: a word that no other thread of the grid has touched.
+template <u32 op> CUDAINSTR_INLINE bool is_sole_user(u64 token, Site *site, u64 address, u64 base) {
+  if (!token) return false;
+  auto &object = shortcut_for(base);
+  u64 when = token / 2;
+  if (!is_quiet(token)) {
+    auto &warp = ((Block *)token)->warps[thread_in_block() / 32];
+    when = warp.segment_stamp == warp.stamp ? warp.segment : 0;
+  }
+  u32 number = site->number;
+  if (!when || !(number & kNumberedSites) || object.start != base || address - base >= (object.size & ~3) ||
+      (address | base) & 3 || !object.shadow)
+    return false;
+  bool must_be_written = op == kLoad && !object.initialised_size;
+  Record *cell = (Record *)(object.shadow + address * 4);
+  u64 own = when << kWhenShift | number % kNumberedSites << kSiteShift | lane_id() << kLaneShift | kWholeWord;
+  auto is_harmless = [&](u64 record, u64 flags) {
+    if (!(record & kWholeWord) || !((record ^ own) & (kWhoAndWhen | flags))) return true;
+    SegmentHead head = read_head(record >> kWhenShift);
+    u32 lap = head.lap_and_warp >> 5, own_lap = lap_of(record >> kWhenShift);
+    return lap > own_lap || (lap == own_lap && head.grid != grid_key());
+  };
+  if (op == kLoad) {
+    if (!is_harmless(read_fresh(cell[1]), 15)) return false;
+    write_through(cell[1], own);
+    auto [writer, reader] = read_records<kGlobal>(u64(cell));
+    return reader == own && (!must_be_written || (writer & 15) == 15) && is_harmless(writer, 0);
+  }
+  u64 writer = exchange(cell[0], own | 15), reader = read_fresh(cell[1]);
+  if (!is_harmless(writer, 0)) return compare_and_swap(cell[0], own | 15, writer), false;
+  return is_harmless(reader, 15);
+}
+
 // These return whether the group needs a closer look. Lanes that store to one word must have that together.
 template <u32 op>
 CUDAINSTR_INLINE u32 note_in_shared(u64 token, Site *sites, u32 count, u32 pointer, bool is_suspect) {
@@ -65,7 +96,7 @@ template <u32 op>
 CUDAINSTR_INLINE u32 note_in_global(u64 token, Site *sites, u32 count, u64 pointer, u64 base) {
   if (!__cudainstr_module.recorder) return 0;
   u32 lanes = __nvvm_activemask(), checks = checker()->checks;
-  Shortcut object = *(Shortcut *)&shortcut_for(base);
+  auto &object = shortcut_for(base);
   bool races = checks & kRace, is_fine = true;
   if (__nvvm_vote_any_sync(lanes, object.start != base || (races && !(token && object.shadow)))) return 1;
   Moment now = races ? moment_in<kGlobal>(lanes, token) : Moment{};

@@ -1,23 +1,10 @@
 // The checks of initialisation and races, one word of memory at a time.
-//
-// Each word has a cell. Its first four bits tell which bytes were ever written. With the race check, a cell is
-// two records, of the last write and of a recent read:
-//
-//   when:36  asynchronous:1  site:14  lane:5  bytes:4  ever written, or the kinds of other readers:4
-//
-// `when` is a stamp and a warp in shared memory, and a segment's number in global memory. An access leaves its
-// record and then looks at the other, so of two that race at least one sees the other, whatever their timing.
 #pragma once
 #include "bounds.h"
 #include "ordering.h"
+#include "records.h"
 
 namespace cudainstr {
-
-using Record = CUDAINSTR_GLOBAL u64;
-
-constexpr u32 kBytesShift = 4, kLaneShift = 8, kSiteShift = 13, kWhenShift = 28;
-constexpr u64 kAsynchronous = 1 << 27;
-enum OtherReaders : u64 { kInOtherLane = 1, kInOtherWarp = 2, kInOtherBlock = 4 };
 
 // An access, as it meets one word.
 struct Touch {
@@ -63,10 +50,6 @@ CUDAINSTR_INLINE u64 record_of(const Moment &now, u32 site_number) {
 
 CUDAINSTR_INLINE Site *site_of(u64 record) {
   return (Site *)read_fresh(checker()->sites[(record >> kSiteShift) % kNumberedSites]);
-}
-
-template <u32 space> CUDAINSTR_INLINE u64 read_record(Record &record) {
-  return space == kShared ? read_in_block(record) : read_fresh(record);
 }
 
 template <u32 space> CUDAINSTR_INLINE Past past_of(u64 record) {
@@ -141,10 +124,10 @@ CUDAINSTR_INLINE bool has_unordered_co_reader(const Moment &now, u64 reader, con
 
 // The usual cases, which need no further load: other bytes, this very thread, or an earlier barrier.
 template <u32 space> CUDAINSTR_INLINE bool is_plainly_harmless(u64 record, u64 own) {
-  if (!(record & own & 15 << kBytesShift)) return true;
+  if (!(record & own & kWholeWord)) return true;
   if (record & kAsynchronous) return false;
-  if (space == kShared && (record ^ own) >> (kWhenShift + 5 + kTickBits)) return true;
-  return !((record ^ own) & (~0ull << kWhenShift | 31 << kLaneShift));
+  if (space == kShared && has_barrier_between(record, own)) return true;
+  return !((record ^ own) & kWhoAndWhen);
 }
 
 // `own` is this access's record.
@@ -157,12 +140,12 @@ template <u32 space> CUDAINSTR_INLINE bool follows_writer(const Moment &now, u64
 }
 
 template <u32 space> CUDAINSTR_INLINE bool may_meet_reader(u64 reader, u64 own) {
-  return reader & own & 15 << kBytesShift && (reader & 15 || !is_plainly_harmless<space>(reader, own));
+  return reader & own & kWholeWord && (reader & 15 || !is_plainly_harmless<space>(reader, own));
 }
 
 template <u32 space> CUDAINSTR_INLINE u64 with_read(const Moment &now, u64 reader, u64 own) {
   u64 difference = reader ^ own;
-  if (difference & 15 << kBytesShift) return own;
+  if (difference & kWholeWord) return own;
   if (!(difference >> kWhenShift)) return reader | (difference & 31 << kLaneShift ? kInOtherLane : 0);
   if (is_plainly_harmless<space>(reader, own)) return own;
   Past past = past_of<space>(reader);
@@ -178,7 +161,7 @@ CUDAINSTR_INLINE u64 leave_read(const Moment &now, Record *cell, u64 own, bool i
   // A second look shows whether another lane stored its record at the same moment.
 #pragma nounroll
   for (u32 look = 0;; look++) {
-    u64 reader = read_record<space>(cell[1]), writer = read_record<space>(cell[0]);
+    auto [writer, reader] = read_records<space>(u64(cell));
     u64 kept = is_plain ? with_read<space>(now, reader, own) : own;
     if (kept != reader) space == kShared ? write_in_block(cell[1], kept) : write_through(cell[1], kept);
     if (kept == reader || look) return writer;
@@ -216,8 +199,8 @@ CUDAINSTR_INLINE u32 note_write(const Touch &touch, const Moment &now, Record *c
   u32 outcome = writer & 15;
   // The same site at the same time by another lane: this very request, whose stores have yet to happen.
   u32 lanes = __nvvm_activemask(), other_lane = writer >> kLaneShift & 31;
-  bool is_twin = !((writer ^ own) >> kSiteShift) && lanes >> other_lane & 1 &&
-                 writer & own & 15 << kBytesShift && other_lane != lane_id();
+  bool is_twin = !((writer ^ own) >> kSiteShift) && lanes >> other_lane & 1 && writer & own & kWholeWord &&
+                 other_lane != lane_id();
   if (__nvvm_vote_any_sync(lanes, is_twin)) {
     u32 source = is_twin ? other_lane : lane_id();
     bool agrees = from_lane(lanes, touch.value, source) == touch.value && touch.access.site->has_value;

@@ -3,8 +3,9 @@
 //! Under `-G`, `atomicAdd` is a real call, and a site inside it would not know the user's line. Inlined, the
 //! site's chain ends there, as it does in an optimised build.
 
-use super::{Options, access};
+use super::{Options, access, synchronisation};
 use crate::llvm::{Location, Module, Value};
+use crate::model::Mode;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
@@ -62,10 +63,19 @@ fn accessing_functions<'c>(
         .copied()
         .filter(|&function| !function.is_kernel() && !calls_itself(function))
         .collect();
+    // A finding at a barrier needs the user's line too.
+    let has_checked_barrier = |function: Value| {
+        options.mode == Mode::Check
+            && function
+                .instructions()
+                .any(|instruction| synchronisation::meaning(instruction, None).block_barrier.is_some())
+    };
     let mut pending: Vec<_> = candidates
         .iter()
         .copied()
-        .filter(|&function| !access::collect(module, function, options).is_empty())
+        .filter(|&function| {
+            !access::collect(module, function, options).is_empty() || has_checked_barrier(function)
+        })
         .collect();
     let mut accessing = FxHashSet::default();
     while let Some(function) = pending.pop() {

@@ -44,6 +44,16 @@ struct Checked<'a, 'c> {
     shared_cells: Option<Value<'c>>,
 }
 
+impl<'c> Checked<'_, 'c> {
+    /// Whether anything but a block barrier orders accesses here.
+    fn signals(&self, instructions: &[Value<'c>]) -> bool {
+        instructions.iter().any(|instruction| {
+            let meaning = synchronisation::meaning(*instruction, self.reads.get(instruction).copied());
+            !meaning.before.is_empty() || !meaning.after.is_empty()
+        })
+    }
+}
+
 impl<'c> origins::Source<'c> for Emitter<'_, 'c> {
     fn look_up(&mut self, builder: &Builder<'_, 'c>, pointer: Value<'c>) -> [Value<'c>; 2] {
         self.extent_at(builder, pointer, self.options.checks.has(Check::Init))
@@ -150,20 +160,18 @@ impl<'m, 'c> Emitter<'m, 'c> {
             shared_cells: None,
         };
         self.enter_checked(&builder, &mut state, function, &instructions);
-        if self.options.optimised
-            && checks.has(Check::Race)
-            && function.is_kernel()
-            && !calls_out(&instructions)
-        {
+        let is_self_contained = self.options.optimised && function.is_kernel() && !calls_out(&instructions);
+        if is_self_contained && checks.has(Check::Race) {
             state.written = self.written_objects(&builder, operations);
-        } else if self.options.optimised
-            && checks.has(Check::Init)
-            && !checks.has(Check::Race)
-            && state.has_state
-        {
-            state.shared_cells =
-                Some(self.call(&builder, "shared_cells", self.module.int(64), &[state.token]));
         }
+        let cell_bytes = match checks.has(Check::Race) {
+            true => (is_self_contained && self.inlining && !state.signals(&instructions)).then_some(16),
+            false => (self.options.optimised && checks.has(Check::Init)).then_some(1),
+        };
+        let cells = |bytes| {
+            self.call(&builder, "shared_cells", self.module.int(64), &[state.token, self.word(bytes)])
+        };
+        state.shared_cells = cell_bytes.filter(|_| state.has_state).map(cells);
 
         groups.iter().for_each(|group| self.check_group(&mut state, group));
         for (operation, &site) in operations.iter().zip(&state.sites) {
@@ -218,11 +226,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
         let has_barrier = instructions
             .iter()
             .any(|&instruction| synchronisation::meaning(instruction, None).block_barrier.is_some());
-        let synchronises = has_barrier
-            || instructions.iter().any(|instruction| {
-                let meaning = synchronisation::meaning(*instruction, state.reads.get(instruction).copied());
-                !meaning.before.is_empty() || !meaning.after.is_empty()
-            });
+        let synchronises = has_barrier || state.signals(instructions);
         if !function.is_kernel() {
             if synchronises || !state.operations.is_empty() {
                 (state.token, state.has_state) =
@@ -331,8 +335,13 @@ impl<'m, 'c> Emitter<'m, 'c> {
     }
 
     fn stop_if_asked(&self, instruction: Value<'c>, outcome: Value<'c>) {
+        self.stop_if_asked_at(instruction, instruction, outcome)
+    }
+
+    /// Before `position`, on the line of `instruction`.
+    fn stop_if_asked_at(&self, position: Value<'c>, instruction: Value<'c>, outcome: Value<'c>) {
         if !self.options.optimised {
-            let builder = Builder::before(self.module, instruction, self.users_place(instruction).0);
+            let builder = Builder::before(self.module, position, self.users_place(instruction).0);
             self.stop_if(
                 &builder,
                 builder.arithmetic(Opcode::LLVMLShr, [outcome, self.word(LARGEST_GROUP as u32)]),
@@ -447,13 +456,13 @@ impl<'m, 'c> Emitter<'m, 'c> {
             });
         }
         if meaning.block_barrier.is_some() && (checks.has(Check::Race) || checks.has(Check::Sync)) {
-            self.call(&after(), "after_barrier", void, &[token]);
-        }
-        if meaning.block_barrier == Some(true) && checks.has(Check::Sync) {
-            let site = self.add_landmark(instruction);
-            let outcome =
-                self.call(&self.at(instruction), "before_barrier", self.module.int(32), &[token, site]);
-            self.stop_if_asked(instruction, outcome);
+            let mut site = self.long(0);
+            if meaning.block_barrier == Some(true) && checks.has(Check::Sync) {
+                site = self.add_landmark(instruction);
+                self.call(&self.at(instruction), "before_barrier", void, &[token, site]);
+            }
+            let outcome = self.call(&after(), "after_barrier", self.module.int(32), &[token, site]);
+            self.stop_if_asked_at(next, instruction, outcome);
         }
     }
 

@@ -100,7 +100,7 @@ impl<'c> Emitter<'_, 'c> {
         let is_routine = |span: &Span| {
             span.is_plain && span.access.op == access.op && u64::from(span.access.size) == span.alignment
         };
-        let only_if = match &state.written {
+        let mut only_if = match &state.written {
             _ if may_be_in(access, Space::Shared) => None,
             _ if !race => Some(is_suspect()),
             Some(written) if access.op == Op::Load => {
@@ -115,24 +115,37 @@ impl<'c> Emitter<'_, 'c> {
             builder
                 .to_integer(self.address_in(builder, self.build_address(builder, access), Space::Shared), 32)
         };
-        let is_zero = |word| builder.compare(LLVMIntEQ, [word, self.word(0)]);
+        let (word, is_set) = (self.module.int(32), |word| builder.compare(LLVMIntNE, [word, self.word(0)]));
         if let Some(cells) =
             state.shared_cells.filter(|_| is_shared && spans.iter().all(|span| span.access.size >= 4))
         {
             let (cells, first) = (builder.select(is_suspect(), [self.long(0), cells]), offset());
-            let is_unwell = |span: &Span| {
+            let moment =
+                race.then(|| self.call(builder, "shared_moment", self.module.int(64), &[state.token]));
+            let doubts = |(index, span): (usize, &Span)| {
                 let own = builder.arithmetic(LLVMAdd, [first, self.word(span.offset as u32)]);
-                is_zero(self.call(
-                    builder,
-                    "note_shared",
-                    self.module.int(32),
-                    &[cells, own, self.word(span.access.size), self.word(access.op as u32)],
-                ))
+                let site = builder
+                    .arithmetic(LLVMAdd, [described, self.long((index * super::SITE_WORDS * 8) as u64)]);
+                let mut arguments =
+                    vec![cells, own, self.word(span.access.size), self.word(access.op as u32)];
+                arguments.extend(moment.into_iter().flat_map(|moment| [moment, site]));
+                self.call(builder, if race { "race_shared" } else { "note_shared" }, word, &arguments)
             };
             return spans
                 .iter()
-                .map(is_unwell)
-                .reduce(|first, second| builder.arithmetic(LLVMOr, [first, second]));
+                .enumerate()
+                .map(doubts)
+                .reduce(|first, second| builder.arithmetic(LLVMOr, [first, second]))
+                .map(is_set);
+        }
+        if race && !is_shared && spans.len() == 1 && access.size == 4 {
+            let doubts = self.call(
+                builder,
+                &format!("sole_{}", access.op.name()),
+                word,
+                &[state.token, described, address, extent.start],
+            );
+            state.conditions.extend(only_if.replace(is_set(doubts)).map(|condition| (doubts, condition)));
         }
         let (space, place) = if is_shared {
             ("shared", [offset(), builder.to_integer(is_suspect(), 32)])
@@ -140,10 +153,9 @@ impl<'c> Emitter<'_, 'c> {
             ("global", [address, extent.start])
         };
         let arguments = [state.token, described, self.word(spans.len() as u32), place[0], place[1]];
-        let doubts =
-            self.call(builder, &format!("{space}_{}", access.op.name()), self.module.int(32), &arguments);
+        let doubts = self.call(builder, &format!("{space}_{}", access.op.name()), word, &arguments);
         state.conditions.extend(only_if.map(|condition| (doubts, condition)));
-        Some(builder.compare(LLVMIntNE, [doubts, self.word(0)]))
+        Some(is_set(doubts))
     }
 
     fn overlaps_any(
