@@ -4,6 +4,7 @@ use crate::toolchain::{Architecture, Version};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use cudarc::driver::{DriverError, result};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Gpu {
     pub name: String,
     pub architecture: Architecture,
@@ -60,6 +61,23 @@ impl Gpu {
         Ok(Gpu { name: result::device::get_name(device)?, architecture, driver: Version(driver as u32) })
     }
 
+    /// The same without starting the driver, which takes a fifth of a second, if nothing has changed since it last did.
+    pub fn recall() -> Result<Gpu, NoGpu> {
+        let (circumstances, memo) =
+            (circumstances(), crate::toolchain::cache_directory().ok().map(|cache| cache.join("gpu.json")));
+        let known = memo
+            .as_ref()
+            .and_then(|memo| serde_json::from_slice::<(String, Gpu)>(&std::fs::read(memo).ok()?).ok());
+        if let Some((_, gpu)) = known.filter(|(then, _)| *then == circumstances) {
+            return Ok(gpu);
+        }
+        let gpu = Gpu::find()?;
+        _ = memo.map(|memo| {
+            crate::output::replace_file(&memo, |out| crate::output::json(&(circumstances, &gpu), out))
+        });
+        Ok(gpu)
+    }
+
     /// A driver runs the code of any toolkit with the same major version or an older one.
     pub fn check_driver(&self, toolkit: Version) -> anyhow::Result<()> {
         anyhow::ensure!(
@@ -70,4 +88,16 @@ impl Gpu {
         );
         Ok(())
     }
+}
+
+/// All that decides which GPU comes first. A scheduler hands out GPUs by control group or by device file.
+fn circumstances() -> String {
+    let files = ["/proc/sys/kernel/random/boot_id", "/proc/driver/nvidia/version", "/proc/self/cgroup"]
+        .map(|path| std::fs::read_to_string(path).ok());
+    let variables = ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH"].map(std::env::var_os);
+    let names = std::fs::read_dir("/dev").into_iter().flatten().flatten().map(|device| device.file_name());
+    let devices = std::collections::BTreeSet::from_iter(
+        names.filter(|name| name.as_encoded_bytes().starts_with(b"nvidia")),
+    );
+    format!("{files:?} {variables:?} {devices:?}")
 }

@@ -23,6 +23,9 @@ mod cli;
 mod debugger;
 mod dwarf;
 mod embedded;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gpu;
 mod instrument;
 mod listener;

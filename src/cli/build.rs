@@ -157,7 +157,7 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<()> {
     refuse_to_overwrite_inputs(&arguments.output, &flags)?;
     // One architecture by name may be meant for another machine, so this one's GPU has no say then.
     let device =
-        if flags.architectures.len() == 1 { None } else { Gpu::find().ok().map(|gpu| gpu.architecture) };
+        if flags.architectures.len() == 1 { None } else { Gpu::recall().ok().map(|gpu| gpu.architecture) };
     let target = Target::choose(&flags.architectures, device);
     crate::output::copy_file(&arguments.options.builder(flags, target)?.program()?, &arguments.output)
 }

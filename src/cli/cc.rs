@@ -55,7 +55,7 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
         super::build::refuse_to_overwrite_inputs(output, &flags)?;
     }
     // Makefiles count on the driver to compile their PTX for a newer GPU, so this one's GPU has a say.
-    let target = Target::choose(&flags.architectures, Gpu::find().ok().map(|gpu| gpu.architecture));
+    let target = Target::choose(&flags.architectures, Gpu::recall().ok().map(|gpu| gpu.architecture));
     make(&Builder::new(flags.clone(), target, true)?, &flags).map(|()| 0)
 }
 

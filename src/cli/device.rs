@@ -25,7 +25,7 @@ pub enum Device {
 
 impl Device {
     pub fn choose(choice: Choice) -> Result<Device> {
-        match (choice != Choice::Cpu).then(Gpu::find) {
+        match (choice != Choice::Cpu).then(Gpu::recall) {
             Some(Ok(gpu)) => return Ok(Device::Gpu(gpu)),
             Some(Err(reason)) if choice == Choice::Gpu => return Err(reason.into()),
             Some(Err(reason)) => eprintln!("cudainstr: simulating on the CPU device, because {reason}"),

@@ -30,6 +30,7 @@ pub struct Drain {
 
 impl Drain {
     pub fn start(channel: Channel, writer: &Arc<Writer>, settings: &super::Settings) -> Drain {
+        keep_freed_memory();
         // One core is left to the program, whose thread spins while it waits for the GPU.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let count = (cores - 1).clamp(1, MAX_THREADS.min(channel.rings));
@@ -56,6 +57,14 @@ impl Drop for Drain {
         self.channel.stop();
         self.closing.store(true, Ordering::Release);
         self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+/// Each frame fills megabytes of buffers. Given back to the system, they would be faulted in again page by page.
+fn keep_freed_memory() {
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 256 << 20)] {
+        // SAFETY: this only tunes the allocator, which takes its own lock.
+        unsafe { libc::mallopt(setting, bytes) };
     }
 }
 

@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A GPU architecture such as `sm_90` or `sm_90a`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Architecture {
     pub number: u32,
     /// `a` for code that runs on this architecture alone, `f` on its family.

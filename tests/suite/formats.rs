@@ -9,8 +9,11 @@ use std::process::Stdio;
 /// `examples/transpose.cu`, recorded on an H200.
 const VERSION_1: &str = "testdata/recordings/transpose-v1.citrace";
 
+/// `examples/pipeline.cu`, recorded on a GPU. Beside it lie a profile of it, and a check of `examples/mistakes.cu`.
+pub const PIPELINE: &str = "testdata/recordings/pipeline-v2.citrace";
+
 pub fn add(suite: &mut Suite) {
-    register!(suite.test: version_1_opens_whole, damage_is_never_silent, foreign_files_are_refused, a_closed_pipe_ends_quietly);
+    register!(suite.test: version_1_opens_whole, version_2_opens_whole, damage_is_never_silent, foreign_files_are_refused, a_closed_pipe_ends_quietly);
     register!(suite.on_each_device: outputs_follow_the_schemas, the_outputs_name_picks_its_format);
 }
 
@@ -52,7 +55,10 @@ fn the_outputs_name_picks_its_format(sandbox: &Sandbox) {
     sandbox.cudainstr("run a.cu -o a.json").exits(0);
     assert_eq!(sandbox.json("a.json")["accesses"][0]["mask"], u32::MAX);
     sandbox.cudainstr("run a.cu -o a.jsonl").exits(0);
-    assert!(read(sandbox.path("a.jsonl")).ends_with("{\"type\":\"end\",\"complete\":true,\"missing\":[]}\n"));
+    assert!(
+        read(sandbox.path("a.jsonl"))
+            .ends_with("{\"type\":\"end\",\"requests\":1,\"complete\":true,\"missing\":[]}\n")
+    );
     assert_eq!(fs_err::read_dir(sandbox.path("")).unwrap().count(), 3, "nothing else is left behind");
 }
 
@@ -75,6 +81,37 @@ fn version_1_opens_whole(sandbox: &Sandbox) {
         let (block, y) = (access["block"].as_u64().unwrap(), access["warp"].as_u64().unwrap());
         assert_eq!(access["offset"], 4 * ((block / 8 * 32 + y) * 256 + block % 8 * 32));
     }
+}
+
+fn version_2_opens_whole(sandbox: &Sandbox) {
+    let report_of = |name: &str, check: fn(&Sandbox) -> Value| {
+        sandbox.write("t.citrace", fs_err::read(PIPELINE.replace("pipeline", name)).unwrap());
+        let report = check(sandbox);
+        assert_eq!(report["complete"], true);
+        report
+    };
+    let (whole, half) = ("128 4096 16384", "64 2048 8192");
+    let expected = [
+        ("13 weigh global load", whole),
+        ("14 weigh global store", whole),
+        ("15 weigh global store", whole),
+        ("21 transpose global load", whole),
+        ("21 transpose shared store", whole),
+        ("23 transpose global store", whole),
+        ("23 transpose shared load", whole),
+        ("28 fold global load", whole),
+        ("28 fold global store", half),
+    ];
+    for report in [report_of("pipeline", check_schemas), report_of("profile", check_report_schema)] {
+        assert_eq!(
+            rows(&report),
+            expected.map(|(row, counts)| format!("examples/pipeline.cu:{row} {counts}"))
+        );
+    }
+    let report = report_of("check", check_report_schema);
+    let kinds =
+        Vec::from_iter(list(&report["findings"]).iter().map(|finding| finding["kind"].as_str().unwrap()));
+    assert_eq!(kinds, ["out-of-bounds", "race"]);
 }
 
 fn damage_is_never_silent(sandbox: &Sandbox) {

@@ -28,6 +28,11 @@ impl Suite {
         self.add(name, "auto", false, body);
     }
 
+    /// A test that is skipped unless these programs are there. `scripts/test` installs them.
+    pub fn needing(&mut self, programs: &[&str], name: &str, body: impl FnOnce(&Sandbox) + Send + 'static) {
+        self.add(name, "auto", programs.iter().any(|program| which::which(program).is_err()), body);
+    }
+
     pub fn on_gpu(&mut self, name: &str, body: impl FnOnce(&Sandbox) + Send + 'static) {
         self.add(&format!("{name}::gpu"), "gpu", !self.has_gpu, |sandbox| {
             let _shared = GPU.read();

@@ -12,6 +12,7 @@ mod harness;
 mod profiling;
 mod programs;
 mod projects;
+mod questions;
 mod recording;
 mod stress;
 
@@ -27,6 +28,7 @@ fn main() {
         formats::add,
         profiling::add,
         projects::add,
+        questions::add,
         recording::add,
         stress::add,
     ] {

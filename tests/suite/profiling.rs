@@ -42,14 +42,14 @@ fn report_of(sandbox: &Sandbox, command: &str, line: &str) -> Value {
     sandbox.report()
 }
 
-/// `run` hooks each access alone, so this also shows that grouping changes no figure.
+/// `run` computes each request's cost alone, so this also shows that sharing costs in a group changes no figure.
 fn equals_run(sandbox: &Sandbox, program: &str) {
     let [traced, profiled] = ["run", "profile"].map(|command| {
         let report = report_of(sandbox, command, &format!("testdata/{program}"));
         let fields =
             ["line", "kernel", "space", "op", "requests", "accesses", "bytes"].into_iter().chain(COSTS);
-        let rows = list(&report["lines"])
-            .iter()
+        // CUB's sort polls other blocks with these loads, as often as timing has it.
+        let rows = list(&report["lines"]).iter().filter(|row| !row["file"].as_str().unwrap().ends_with("thread_load.cuh"))
             .map(|row| fields.clone().map(|field| row[field].to_string() + " ").collect::<String>());
         rows.chain(["launches", "complete", "uninstrumented"].map(|field| report[field].to_string()))
             .collect::<Vec<_>>()

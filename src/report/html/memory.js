@@ -15,10 +15,12 @@ function drawAllocation(allocation) {
     return runs.map(({bin, length}) => kind(bin) > 0 && box(["", "read", "written", "both"][kind(bin)], LEFT + column * wide,
       16 + bin * tall, Math.max(1, wide - 1), length * tall, `${columns[column] ?? ""}, from offset ${count(bin * allocation.binBytes)}`));
   });
-  const words = `Kernels never touch ${count(untouched(allocation))} of its ${count(allocation.size)} bytes.`;
+  const words = `Kernels ${untouched(allocation) ? `never touch ${count(untouched(allocation))}` : "touch all"} of its ${count(allocation.size)} bytes.`;
+  const labels = wide >= 48 && columns.map((name, column) =>
+    s("text", {x: LEFT + (column + 0.5) * wide, y: HEIGHT + 29, "text-anchor": "middle"}, name.split(" ")[0].slice(0, wide / 5.5)));
   return [h("h3", {}, allocation.name, allocation.at && `, from ${allocation.at}`), h("p", {}, words),
     picture(LEFT + WIDTH + 64, HEIGHT + 32, `A map of addresses against launch order. ${words}`,
-      s("g", {opacity: 0.4}, box("blank", LEFT, 16, WIDTH, HEIGHT), box("blank", LEFT + WIDTH + 8, 16, 54, HEIGHT)), cells,
+      s("g", {opacity: 0.4}, box("blank", LEFT, 16, WIDTH, HEIGHT), box("blank", LEFT + WIDTH + 8, 16, 54, HEIGHT)), cells, labels,
       allocation.touched.slice(0, bins).map((touched, bin) => box("untouched", LEFT + WIDTH + 8, 16 + bin * tall, 54 * (1 - touched / binSize(bin)), tall + 0.3)),
       s("text", {x: LEFT - 6, y: 26, "text-anchor": "end"}, "0"), s("text", {x: LEFT - 6, y: 16 + HEIGHT, "text-anchor": "end"}, bytes(allocation.size)),
       s("text", {x: LEFT, y: 10}, "launches and copies, in order →"), s("text", {x: LEFT + WIDTH + 6, y: 10}, "untouched")),

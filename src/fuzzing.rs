@@ -1,0 +1,146 @@
+//! Feeds damaged input to the readers, for the property tests and for the fuzzers in `fuzz/`.
+//!
+//! Checksums would turn away nearly all random damage, so frames are edited unpacked and then packed again.
+
+use crate::model::Space;
+use crate::query::{self, Viewpoint, usage};
+use crate::report::{Report, export, findings, html, text};
+use crate::trace::Recording;
+use crate::trace::frame::{self, Header};
+use std::io::{Write, sink};
+use std::sync::LazyLock;
+
+const KEPT: [&[u8]; 3] = [
+    include_bytes!("../testdata/recordings/pipeline-v2.citrace"),
+    include_bytes!("../testdata/recordings/profile-v2.citrace"),
+    include_bytes!("../testdata/recordings/check-v2.citrace"),
+];
+const EDIT_BYTES: usize = 6;
+
+fn file_of(contents: &[u8]) -> tempfile::NamedTempFile {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(contents).unwrap();
+    file
+}
+
+fn frames_of(recording: &[u8]) -> Vec<(Header, Vec<u8>)> {
+    let file = file_of(recording).into_file();
+    let headers = std::iter::successors(Header::read(&file, frame::FILE_HEADER_BYTES), |last| {
+        Header::read(&file, last.end())
+    });
+    headers.map(|header| (header, header.unpack(&file).unwrap())).collect()
+}
+
+fn edit(contents: &mut Vec<u8>, [_, how, low, high, first, second]: [u8; EDIT_BYTES]) {
+    static NUMBER: LazyLock<regex::bytes::Regex> =
+        LazyLock::new(|| regex::bytes::Regex::new("[:,\\[][0-9]+").unwrap());
+    let choice = usize::from(u16::from_le_bytes([low, high]));
+    let at = choice * contents.len() >> 16;
+    let (range, replacement) = match how % 8 {
+        0 => (at..contents.len().min(at + 1), vec![first]),
+        1 => (at..contents.len().min(at + usize::from(first % 16)), Vec::new()),
+        2 => (at..at, [vec![0xff; usize::from(first % 10)], vec![second]].concat()),
+        _ => {
+            let numbers =
+                Vec::from_iter(NUMBER.find_iter(contents).map(|found| found.start() + 1..found.end()));
+            let Some(number) = numbers.get(choice % numbers.len().max(1)) else { return };
+            let value = (u64::MAX >> (first % 64)).wrapping_sub(u64::from(second % 4));
+            (number.clone(), value.to_string().into_bytes())
+        }
+    };
+    contents.splice(range, replacement);
+}
+
+/// Does all that commands do with a file, and returns whether it was taken as whole.
+fn use_fully(contents: &[u8]) -> bool {
+    let Ok(recordings) = Recording::open_any(file_of(contents).path()) else { return false };
+    let report = Report::of(&recordings);
+    text::write(&report, text::Extent::WHOLE, &mut sink()).unwrap();
+    html::write(&recordings, &report, &mut sink()).unwrap();
+    serde_json::to_writer(sink(), &(&report, findings::sarif::of(&report))).unwrap();
+    export::perfetto::write(&recordings, &mut sink()).unwrap();
+    for recording in &recordings {
+        export::json::write(recording, false, false, &mut sink()).unwrap();
+        let view = Viewpoint {
+            recording,
+            launch: recording.launch(1),
+            block: Some(0),
+            thread: Some(1),
+            space: Space::Global,
+        };
+        let address = recording.allocation(1).map_or(0, |allocation| allocation.address);
+        _ = query::last_write(&view, address..address.saturating_add(4)).map(|answer| answer.to_string());
+        _ = query::history(&view, 10).map(|answer| answer.to_string());
+        _ = query::whereabouts(&view, address).to_string();
+        _ = usage::Footprints::of(&[usage::Usage::of(recording)]).to_string();
+    }
+    report.complete
+}
+
+/// The first byte picks a kept recording, or the export of one, and the rest are edits to it.
+pub fn read_recording(input: &[u8]) -> bool {
+    static FRAMES: LazyLock<[Vec<(Header, Vec<u8>)>; 3]> = LazyLock::new(|| KEPT.map(frames_of));
+    static EXPORT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let (mut recording, mut lines) = (Recording::open(file_of(KEPT[0]).path()).unwrap(), Vec::new());
+        recording.restrict(
+            crate::trace::Filter { blocks: Some(0..=0), threads: Some(0..=1), ..Default::default() },
+            &[],
+        );
+        export::json::write(&recording, false, false, &mut lines).unwrap();
+        lines
+    });
+    let Some((&which, edits)) = input.split_first() else { return false };
+    let edits = edits.as_chunks::<EDIT_BYTES>().0;
+    let Some(mut frames) = FRAMES.get(usize::from(which) % (KEPT.len() + 1)).cloned() else {
+        let mut lines = EXPORT.clone();
+        edits.iter().for_each(|&change| edit(&mut lines, change));
+        return use_fully(&lines);
+    };
+    let count = frames.len();
+    edits.iter().for_each(|&change| edit(&mut frames[usize::from(change[0]) % count].1, change));
+    let packed = frames
+        .iter()
+        .flat_map(|(header, contents)| frame::pack(header.kind, header.items, &[contents]).unwrap());
+    use_fully(&Vec::from_iter(frame::file_header().into_iter().chain(packed)))
+}
+
+pub fn read_ptx(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    _ = crate::ptx::parse_statements(&text);
+    for variable in crate::ptx::parse_module(&text).iter().flat_map(|module| &module.variables) {
+        variable.bytes();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn without_an_edit_each_is_whole() {
+        assert_eq!([0, 1, 2, 3].map(|which| read_recording(&[which])), [true; 4]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 300, ..crate::seeded_cases() })]
+
+        #[test]
+        fn edited_contents_are_read_quickly(input in proptest::collection::vec(any::<u8>(), 7..40)) {
+            let started = std::time::Instant::now();
+            read_recording(&input);
+            read_ptx(&input);
+            prop_assert!(started.elapsed().as_secs() < 10);
+        }
+
+        #[test]
+        fn a_cut_or_flipped_file_is_never_whole(which in 0..KEPT.len(), at: prop::sample::Index, bit in 0..8) {
+            let (mut file, at) = (KEPT[which].to_vec(), at.index(KEPT[which].len()));
+            prop_assert!(!use_fully(&file[..at]));
+            file[at] ^= 1 << bit;
+            // Without its index a frame is read all the same, and the version's lower values are those of older files.
+            let is_spared = frames_of(KEPT[which]).iter().any(|(header, _)| header.kind == frame::Kind::Index && (header.position..header.end()).contains(&(at as u64)));
+            prop_assert!(is_spared || at == frame::MAGIC.len() || !use_fully(&file));
+        }
+    }
+}
