@@ -17,13 +17,15 @@ const KEPT: [&[u8]; 3] = [
 ];
 const EDIT_BYTES: usize = 6;
 
+type Frames = Vec<(Header, Vec<u8>)>;
+
 fn file_of(contents: &[u8]) -> tempfile::NamedTempFile {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(contents).unwrap();
     file
 }
 
-fn frames_of(recording: &[u8]) -> Vec<(Header, Vec<u8>)> {
+fn frames_of(recording: &[u8]) -> Frames {
     let file = file_of(recording).into_file();
     let headers = std::iter::successors(Header::read(&file, frame::FILE_HEADER_BYTES), |last| {
         Header::read(&file, last.end())
@@ -35,7 +37,7 @@ fn edit(contents: &mut Vec<u8>, [_, how, low, high, first, second]: [u8; EDIT_BY
     static NUMBER: LazyLock<regex::bytes::Regex> =
         LazyLock::new(|| regex::bytes::Regex::new("[:,\\[][0-9]+").unwrap());
     let choice = usize::from(u16::from_le_bytes([low, high]));
-    let at = choice * contents.len() >> 16;
+    let at = (choice * contents.len()) >> 16;
     let (range, replacement) = match how % 8 {
         0 => (at..contents.len().min(at + 1), vec![first]),
         1 => (at..contents.len().min(at + usize::from(first % 16)), Vec::new()),
@@ -79,7 +81,7 @@ fn use_fully(contents: &[u8]) -> bool {
 
 /// The first byte picks a kept recording, or the export of one, and the rest are edits to it.
 pub fn read_recording(input: &[u8]) -> bool {
-    static FRAMES: LazyLock<[Vec<(Header, Vec<u8>)>; 3]> = LazyLock::new(|| KEPT.map(frames_of));
+    static FRAMES: LazyLock<[Frames; 3]> = LazyLock::new(|| KEPT.map(frames_of));
     static EXPORT: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let (mut recording, mut lines) = (Recording::open(file_of(KEPT[0]).path()).unwrap(), Vec::new());
         recording.restrict(
@@ -137,7 +139,7 @@ mod tests {
         fn a_cut_or_flipped_file_is_never_whole(which in 0..KEPT.len(), at: prop::sample::Index, bit in 0..8) {
             let (mut file, at) = (KEPT[which].to_vec(), at.index(KEPT[which].len()));
             prop_assert!(!use_fully(&file[..at]));
-            file[at] ^= 1 << bit;
+            file[at] ^= 1u8 << bit;
             // Without its index a frame is read all the same, and the version's lower values are those of older files.
             let is_spared = frames_of(KEPT[which]).iter().any(|(header, _)| header.kind == frame::Kind::Index && (header.position..header.end()).contains(&(at as u64)));
             prop_assert!(is_spared || at == frame::MAGIC.len() || !use_fully(&file));

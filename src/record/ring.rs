@@ -276,9 +276,9 @@ mod tests {
         write(&ring, 4, header(FORM_STRIDE, 0b101, 64));
         assert_eq!(ring.drain(9, keep_addresses(&mut found)).ok(), Some(1));
         assert!(ring.take_past_holes(keep_addresses(&mut found)));
-        write(&ring, 2, header(FORM_OFFSETS, 0b1, 8));
+        write(&ring, 2, header(FORM_OFFSETS, 0xff, 8));
         write(&ring, 5, header(FORM_STRIDE, 0b1, 16));
         assert!(!ring.take_past_holes(keep_addresses(&mut found)));
-        assert_eq!(found, [vec![1000, 992], vec![64, 72], vec![8], vec![16]]);
+        assert_eq!(found, [vec![1000, 992], vec![64, 72], vec![8; 8], vec![16]]);
     }
 }

@@ -32,7 +32,7 @@ pub fn cache_directory() -> Result<PathBuf> {
 }
 
 /// A directory in the cache, one for each `owner`, that holds these links.
-pub fn link_farm(owner: &Path, links: &[(&str, PathBuf)]) -> Result<PathBuf> {
+pub fn link_farm(owner: &Path, links: &[(impl AsRef<Path>, PathBuf)]) -> Result<PathBuf> {
     let directory = cache_directory()?
         .join("links")
         .join(&blake3::hash(owner.as_os_str().as_encoded_bytes()).to_hex()[..12]);

@@ -49,7 +49,9 @@ fn equals_run(sandbox: &Sandbox, program: &str) {
         let fields =
             ["line", "kernel", "space", "op", "requests", "accesses", "bytes"].into_iter().chain(COSTS);
         // CUB's sort polls other blocks with these loads, as often as timing has it.
-        let rows = list(&report["lines"]).iter().filter(|row| !row["file"].as_str().unwrap().ends_with("thread_load.cuh"))
+        let rows = list(&report["lines"])
+            .iter()
+            .filter(|row| !row["file"].as_str().unwrap().ends_with("thread_load.cuh"))
             .map(|row| fields.clone().map(|field| row[field].to_string() + " ").collect::<String>());
         rows.chain(["launches", "complete", "uninstrumented"].map(|field| report[field].to_string()))
             .collect::<Vec<_>>()
