@@ -130,10 +130,13 @@ impl Toolkit {
     /// A directory in which both `-lcudart` and `-lcudart_static` find the shared runtime, and in which `-l` finds
     /// the libraries of a toolkit from wheels, which have only their versioned names.
     pub fn runtime_aliases(&self) -> Result<PathBuf> {
-        let mut links = Vec::from(["libcudart.so", "libcudart_static.so"].map(|name| (name.to_owned(), self.runtime())));
+        let mut links =
+            Vec::from(["libcudart.so", "libcudart_static.so"].map(|name| (name.to_owned(), self.runtime())));
         for entry in fs_err::read_dir(self.libraries())? {
             let library = entry?.path();
-            if let Some(name) = library.file_stem().and_then(|stem| stem.to_str()).filter(|stem| stem.ends_with(".so")) {
+            if let Some(name) =
+                library.file_stem().and_then(|stem| stem.to_str()).filter(|stem| stem.ends_with(".so"))
+            {
                 links.push((name.to_owned(), library.clone()));
             }
         }
