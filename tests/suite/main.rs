@@ -16,7 +16,12 @@ mod questions;
 mod recording;
 mod stress;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
+
 fn main() {
+    // A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+    // SAFETY: no handler is installed.
+    unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }.unwrap();
     let mut suite = harness::Suite::new();
     for add in [
         building::add,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const LAUNCHES: &str = "testdata/programs/launches.cu";
 
 pub fn add(suite: &mut Suite) {
-    register!(suite.test: what_clang_cannot_take_is_named, bad_bitcode_is_explained, option_files_are_read);
+    register!(suite.test: what_clang_cannot_take_is_named, bad_bitcode_is_explained, option_files_are_read, the_toolkits_libraries_link);
     register!(suite.on_each_device:
         make_takes_it_for_nvcc, cmake_takes_it_for_nvcc, nvccs_dialect, each_process_gets_a_recording, concurrent_launches_keep_their_records,
         every_replay_is_a_launch, child_grids_are_traced, a_users_hook_is_called, values_are_recorded_on_request, bitcode_stands_in_for_device_code,
@@ -367,4 +367,11 @@ fn each_device_is_recorded(sandbox: &Sandbox) {
         found,
         Vec::from_iter((0..6).map(|launch| format!("{launch} {} {1} {1}", 4 * launch, launch % 3)))
     );
+}
+
+fn the_toolkits_libraries_link(sandbox: &Sandbox) {
+    let source = "#include <curand.h>\nint main() { int version = 0; curandGetVersion(&version); return version < 10000; }";
+    sandbox.write("a.cu", source);
+    sandbox.cudainstr("build a.cu -lcurand -o a").exits(0);
+    Outcome::of(&mut sandbox.tool("./a")).exits(0);
 }
