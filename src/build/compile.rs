@@ -1,6 +1,7 @@
 //! From one source file to one object file.
 
 use super::flags::{Language, joined};
+use super::host_half::{self, DeviceHalf};
 use super::jobs::{CudaJobs, Job};
 use super::ptx_edits::{mark_managed, respell_file_names};
 use super::{Builder, cache, dependencies};
@@ -176,8 +177,31 @@ impl Builder {
         phase: impl Fn(&str),
     ) -> Result<Vec<PathBuf>> {
         let scratch = tempfile::tempdir_in(out)?;
-        let file = |name: &str| scratch.path().join(name);
         let CudaJobs { device, ptxas, host } = self.cuda_jobs(source, unit_name, out)?;
+        let supplied = self.flags.compile.device_code.iter().find(|bitcode| belongs_to(bitcode, source));
+        host_half::compile(host, scratch.path(), &self.progress, || {
+            let half = self.compile_device_half([device, ptxas], source, supplied, scratch.path(), &phase);
+            phase("host code");
+            half
+        })?;
+        Ok([
+            dependencies::from_compiler(&scratch.path().join("device.d"))?,
+            dependencies::from_compiler(&scratch.path().join("host.d"))?,
+            Vec::from_iter(supplied.cloned()),
+        ]
+        .concat())
+    }
+
+    /// From the `supplied` bitcode, if there is any. It lists its headers in `scratch/device.d`.
+    fn compile_device_half(
+        &self,
+        [device, ptxas]: [Job; 2],
+        source: &Path,
+        supplied: Option<&PathBuf>,
+        scratch: &Path,
+        phase: impl Fn(&str),
+    ) -> Result<DeviceHalf> {
+        let file = |name: &str| scratch.join(name);
         let clangs_ptx = device.value_of("-o").context("clang's device job has no output")?.to_owned();
 
         phase("device code");
@@ -190,7 +214,6 @@ impl Builder {
         let is_checked = self.flags.compile.mode == crate::model::Mode::Check;
         let front_end =
             front_end.with(["-mllvm", "-force-attribute=sanitize_thread"].into_iter().filter(|_| is_checked));
-        let supplied = self.flags.compile.device_code.iter().find(|bitcode| belongs_to(bitcode, source));
         match supplied {
             Some(_) => fs_err::write(file("device.d"), "")?,
             None => {
@@ -224,38 +247,8 @@ impl Builder {
             self.link_unit_with_hooks(&file("device.cubin"), &file("linked.cubin"), &unit.kernels)?;
             self.pack_fatbin(&file("linked.cubin"), &file("device.fatbin"))?;
         }
-
-        phase("host code");
         let entry = embedded::Entry { unit, architecture: self.target.machine.to_string(), ptx };
-        fs_err::write(file("entry"), entry.to_bytes()?)?;
-        fs_err::write(file("embed.h"), embedding_header(&file("entry")))?;
-        let host = host
-            .set("-fcuda-include-gpubinary", file("device.fatbin"))
-            .with(["-include"])
-            .with([file("embed.h")]);
-        let front_end = host.clone().listing_headers(&file("host.d"));
-        if managed.is_empty() {
-            self.progress.run(&mut front_end.command())?;
-        } else {
-            self.progress.run(
-                &mut front_end
-                    .replace("-emit-obj", "-emit-llvm-bc")
-                    .set("-o", file("host.bc"))
-                    .with(["-disable-llvm-passes"])
-                    .command(),
-            )?;
-            let context = Context::create();
-            let module = Module::read(&context, &file("host.bc"))?;
-            instrument::managed::redirect_on_host(&module)?;
-            fs_err::write(file("host.bc"), module.bitcode())?;
-            self.progress.run(&mut host.reading_ir(&file("host.bc")).command())?;
-        }
-        Ok([
-            dependencies::from_compiler(&file("device.d"))?,
-            dependencies::from_compiler(&file("host.d"))?,
-            Vec::from_iter(supplied.cloned()),
-        ]
-        .concat())
+        Ok(DeviceHalf { fatbin: fs_err::read(file("device.fatbin"))?, entry })
     }
 
     fn instrument(&self, input: &Path, output: &Path, is_users_hook: bool) -> Result<Instrumented> {
@@ -345,13 +338,4 @@ fn attach_source_text(unit: &mut Unit) {
 fn definition_line(definition: &str) -> String {
     let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
     format!("#define {name} {value}\n")
-}
-
-/// A header that puts a file's bytes into cudainstr's section of the host object.
-fn embedding_header(file: &Path) -> String {
-    let path: String = file.as_os_str().as_bytes().iter().map(|byte| format!("\\\\{byte:03o}")).collect();
-    format!(
-        r#"__asm__(".pushsection {},\"\",@progbits\n.incbin \"{path}\"\n.popsection");"#,
-        embedded::SECTION
-    ) + "\n"
 }

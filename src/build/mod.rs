@@ -7,6 +7,7 @@ mod debug_info;
 mod dependencies;
 mod flag_table;
 mod flags;
+mod host_half;
 mod jobs;
 mod link;
 mod link_errors;

@@ -49,6 +49,16 @@ impl Progress {
         explain: impl FnOnce(&str) -> Option<String>,
     ) -> Result<()> {
         let output = capture(command)?;
+        self.conclude(command, output, explain)
+    }
+
+    /// The same, for a tool that has run.
+    pub fn conclude(
+        &self,
+        command: &Command,
+        output: Output,
+        explain: impl FnOnce(&str) -> Option<String>,
+    ) -> Result<()> {
         let messages = [output.stdout, output.stderr].concat();
         self.show(&messages);
         if !output.status.success()

@@ -196,6 +196,28 @@ impl<'c> Module<'c> {
         global
     }
 
+    /// Makes these bytes the contents of each variable that is in a section of this name.
+    pub fn fill_section(&self, section: &str, bytes: &[u8]) {
+        let is_inside = |global: &inkwell::values::GlobalValue| {
+            global.get_section().is_some_and(|name| name.to_bytes() == section.as_bytes())
+        };
+        for old in Vec::from_iter(self.inner.get_globals().filter(is_inside)) {
+            let contents = self.context.const_string(bytes, false);
+            let new = self.inner.add_global(contents.get_type(), None, "");
+            new.set_initializer(&contents);
+            new.set_constant(true);
+            new.set_linkage(old.get_linkage());
+            new.set_alignment(old.get_alignment());
+            new.set_section(Some(section));
+            old.as_pointer_value().replace_all_uses_with(new.as_pointer_value());
+            unsafe { old.delete() };
+        }
+    }
+
+    pub fn add_assembly(&self, text: &str) {
+        unsafe { LLVMAppendModuleInlineAsm(self.raw(), text.as_ptr().cast(), text.len()) }
+    }
+
     fn raw(&self) -> LLVMModuleRef {
         self.inner.as_mut_ptr()
     }
