@@ -47,12 +47,15 @@ enum Synchronisation : u32 {
 constexpr u32 kStopHere = 1u << 31;
 // Among the checks that a kernel needs a block's state for: it calls functions, which will look for that state.
 constexpr u32 kForCallees = 16;
+// Also among them: the kernel is the toolkit's. CUB reads spare slots of its own shared memory, and discards them.
+constexpr u32 kOfToolkit = 32;
 constexpr u32 kDeclaredArrays = 12;
 
 // The pass writes one for each site.
 struct alignas(16) CheckedSite {
   int offset; // from the first access of its group
   u32 size;   // zero if the hook is given a length in place of a value
+  // With `has_value`, the hook is given a store's value, a load's may be replaced, and an atomic's is used.
   unsigned char op, strength, alignment, has_value;
   u32 number; // its short name in shadow memory, once it has run
   u64 site, place;

@@ -20,6 +20,7 @@ struct WarpState {
   u32 segment_stamp;
   u64 segment;
   u32 is_locking;
+  u32 last_atomic; // the cell of the latest atomic whose result it used: its low bits, plus one
 };
 
 struct alignas(16) ThreadState {
@@ -28,7 +29,7 @@ struct alignas(16) ThreadState {
 };
 
 struct alignas(16) BlockState {
-  u32 shared_bytes, cells_offset, threads_left, has_unseen_writes;
+  u32 shared_bytes, cells_offset, threads_left, shared_counts_as_written;
   u64 acquired_at; // the latest time at which one of its threads may have seen another block's signal
   u64 barriers[2]; // by the epoch's parity: the site of the barrier that ends it
   u32 slot;        // in the table, plus one

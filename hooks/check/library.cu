@@ -39,13 +39,13 @@ HOOK u64 __cudainstr_open_block(u32 needs) {
   Block *block = (Block *)(checker()->arenas + u64(chunk - 1) * chunk_bytes(checker()->checks));
 #pragma nounroll
   for (u32 offset = thread * 16, end = state_bytes(); offset < end; offset += threads_in_block() * 16) {
-    bool has_neighbours = false;
+    bool is_trusted = needs & kOfToolkit;
 #if __CUDA_ARCH__ >= 900
-    has_neighbours = __nvvm_read_ptx_sreg_cluster_nctarank() > 1;
+    is_trusted |= __nvvm_read_ptx_sreg_cluster_nctarank() > 1;
 #endif
     typedef u32 Four __attribute__((vector_size(16)));
     *in_global((Four *)(u64(block) + offset)) =
-        offset ? Four{} : Four{shared_bytes(), cells_offset(), threads_in_block(), has_neighbours};
+        offset ? Four{} : Four{shared_bytes(), cells_offset(), threads_in_block(), is_trusted};
   }
   __nvvm_barrier_sync(0);
   if (needs & kForCallees) {
@@ -161,7 +161,7 @@ HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 bas
 HOOK void __cudainstr_not_checked(u64 token, u64 site, u32 may_write_shared) {
   if (!__cudainstr_module.recorder) return;
   u32 lanes = __nvvm_activemask();
-  if (token && may_write_shared) write_in_block(block_of(token)->has_unseen_writes, 1u);
+  if (token && may_write_shared) write_in_block(block_of(token)->shared_counts_as_written, 1u);
   if (Finding finding = finding_of(kNotChecked); is_first_of(lanes)) report((Site *)site, kGlobal, finding);
   __nvvm_bar_warp_sync(lanes);
 }

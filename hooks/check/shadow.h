@@ -79,6 +79,17 @@ CUDAINSTR_INLINE bool stores_same_value(const Touch &touch, Site *other) {
   return false;
 }
 
+// An atomic comes after the earlier ones on its word, whose records may all the same have been left after its own.
+// So the block that takes the last ticket may reset the counter.
+CUDAINSTR_INLINE bool has_seen_atomics(Block *block, const Past &past, Record *cell) {
+#pragma nounroll
+  for (u32 warp = 0; warp * 32 < threads_in_block(); warp++)
+    if (read_in_block(block->warps[warp].last_atomic) == u32(u64(cell) | 1) &&
+        (past.relation == Past::kOtherBlock || (warp == thread_in_block() / 32 && warp != past.thread / 32)))
+      return true;
+  return false;
+}
+
 // Two accesses overlap, one writes, and nothing orders them. `twins` says whether lanes of this very request agree.
 CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &past, Record *cell,
                                    int twins = -1) {
@@ -98,6 +109,9 @@ CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &p
     // A word that some thread polls is a flag.
     if (Site *reader = site_of(read_fresh(cell[1])); reader && reader->strength >= kPolled) return 0;
   }
+  if (own->op == kStore && other && other->op == kAtomic && !is_out_of_scope &&
+      has_seen_atomics(touch.block, past, cell))
+    return 0;
   Finding finding = finding_of(kRacing, access.address, access.size);
   if (ours == kVolatile && theirs == kVolatile && past.relation == Past::kSameBlock &&
       past.thread / 32 == thread_in_block() / 32)
@@ -220,6 +234,8 @@ CUDAINSTR_INLINE u32 note_write(const Touch &touch, const Moment &now, Record *c
       outcome |= report_conflict(touch, reader, past, cell, false);
     }
   }
+  if (touch.access.site->op == kAtomic && touch.access.site->has_value)
+    write_in_block(now.block->warps[now.thread / 32].last_atomic, u32(u64(cell) | 1));
   // Others' atomics get on with this one, and must still meet the plain store that it displaced.
   if (touch.access.site->strength >= kAtomicInBlock && (writer ^ own) & (kNumberedSites - 1) << kSiteShift)
     if (Site *other = site_of(writer); other && other->strength < kVolatile)
@@ -267,7 +283,7 @@ CUDAINSTR_COLD u32 report_uninitialised(const Touch &touch, u64 shadow, u64 addr
         (unsigned char *)(shadow + (touch.space == kShared ? shared_offset(byte) : byte) / 4 * stride)));
   };
   if (op == kLoad && (before = written_at(address)) >> address % 4 & 1) return 0;
-  if (touch.space == kShared ? read_in_block(touch.block->has_unseen_writes)
+  if (touch.space == kShared ? read_in_block(touch.block->shared_counts_as_written)
                              : was_written_unseen(shadow, address, before))
     return 0;
   Finding finding = finding_of(kUninitialised, access.address, access.size);

@@ -100,6 +100,29 @@ pub fn strength(instruction: Value, op: Op, optimised: bool) -> Strength {
     }
 }
 
+/// Of an atomic: whether it writes a value that owes nothing to the old one.
+pub fn is_exchange(instruction: Value) -> bool {
+    instruction.is_atomic_exchange() || ptx_of(instruction).is_some_and(|ptx| mentions(&ptx, &["exch"]))
+}
+
+/// Unoptimised code passes a value through stack slots, even one that nobody wants.
+pub fn is_used(value: Value, depth: u32) -> bool {
+    use Opcode::*;
+    let is_read = |slot: Value| {
+        slot.users().any(|user| match user.opcode() {
+            Some(LLVMStore) => user.operand(0) == slot,
+            Some(LLVMLoad) => is_used(user, depth - 1),
+            _ => true,
+        })
+    };
+    value.users().any(|user| match user.opcode() {
+        _ if depth == 0 => true,
+        Some(LLVMStore) if user.operand(1).opcode() == Some(LLVMAlloca) => is_read(user.operand(1)),
+        Some(LLVMBitCast) => is_used(user, depth - 1),
+        _ => true,
+    })
+}
+
 fn is_only_moved(value: Value, depth: u32) -> bool {
     value.users().all(|user| match user.opcode() {
         Some(Opcode::LLVMStore) => user.operand(0) == value,

@@ -210,6 +210,12 @@ impl<'c> Value<'c> {
             || ordering == LLVMAtomicOrderingSequentiallyConsistent && !is_legacy
     }
 
+    pub fn is_atomic_exchange(self) -> bool {
+        self.opcode() == Some(Opcode::LLVMAtomicRMW)
+            && unsafe { LLVMGetAtomicRMWBinOp(self.raw) }
+                == inkwell::llvm_sys::LLVMAtomicRMWBinOp::LLVMAtomicRMWBinOpXchg
+    }
+
     /// Whether it is a compare-and-swap that orders nothing, as `atomicCAS` is.
     pub fn is_relaxed_exchange(self) -> bool {
         self.opcode() == Some(Opcode::LLVMAtomicCmpXchg)

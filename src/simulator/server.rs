@@ -34,7 +34,7 @@ crate::toolchain::hook_sources::shared_constants! {
     FATAL: u32 = 0xffff, "cpu::kFatal";
 }
 
-/// Rounds between looks at the socket, so that a kernel that never ends does not outlive its program.
+/// Rounds between answers, so that a program can go on beside a kernel that never ends.
 const ROUNDS_PER_REQUEST: u32 = 256;
 /// Warps that all spin for this long while nothing changes are deadlocked. The host gets longer to answer.
 const DEADLOCK_AFTER: Duration = Duration::from_secs(3);
@@ -42,6 +42,7 @@ const DEADLOCK_ON_HOST_AFTER: Duration = Duration::from_secs(60);
 
 struct Server<'s> {
     settings: &'s Settings,
+    socket: &'s UnixStream,
     machine: Machine,
     kernels: Vec<Rc<Kernel>>,
     grids: Vec<Grid>,
@@ -67,6 +68,7 @@ pub fn serve(mut socket: &UnixStream, process: i32, settings: &Settings) -> Opti
     };
     let mut server = Server {
         settings,
+        socket,
         machine,
         kernels: Vec::new(),
         grids: Vec::new(),
@@ -228,6 +230,8 @@ impl Server<'_> {
                     };
                     return if since.elapsed() > patience { Err(self.deadlock()) } else { Ok(false) };
                 }
+                // A round of a large grid is long, and the program may have been killed meanwhile.
+                _ if is_readable(self.socket, Duration::ZERO) => break,
                 Progress::Spinning | Progress::Working => {}
             }
         }

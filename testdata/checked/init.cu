@@ -20,6 +20,14 @@ CASE(last_byte) {
 KERNEL accumulator(float *sum) { atomicAdd(sum, 1.f); } //= uninitialized-read
 CASE(accumulator) { accumulator<fixed><<<1, 1>>>(fixed ? zeroed<float>(1) : fresh<float>(1)); }
 
+KERNEL exchanged(int *p) {
+  __shared__ int count;
+  if (fixed) atomicExch(&count, 0), atomicExch(p, 1);
+  p[1] = atomicExch(&count, 2); //= uninitialized-read
+  p[2] = atomicExch(p, 2); //= uninitialized-read
+}
+CASE(exchanged) { exchanged<fixed><<<1, 1>>>(fresh(3)); }
+
 KERNEL write_evens(int *p) {
   if (fixed || threadIdx.x % 2 == 0) p[threadIdx.x] = 1;
 }

@@ -225,6 +225,15 @@ KERNEL last_block(int *parts, unsigned *done, int *out) {
 }
 CASE(last_block) { last_block<fixed><<<3, 64>>>(fresh(192), zeroed<unsigned>(1), fresh(64)); }
 
+KERNEL counter_reset(unsigned *done) {
+  bool is_last = atomicAdd(done, 1) == gridDim.x - 1; //= race
+  if (fixed ? is_last : blockIdx.x == 0) *done = 0; //= race
+}
+CASE(counter_reset) {
+  // Only now and then do two blocks' atomics overtake their hooks.
+  for (int i = 0; i < 40; i++) counter_reset<fixed><<<100, 1>>>(zeroed<unsigned>(1));
+}
+
 KERNEL grid_barrier(int *p, int *out) {
   int i = blockIdx.x * 64 + threadIdx.x;
   for (int round = 0; round < 2; round++) {

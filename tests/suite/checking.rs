@@ -152,6 +152,7 @@ fn leaks_are_reported_on_request(sandbox: &Sandbox) {
 
 fn libraries_raise_no_alarm(sandbox: &Sandbox) {
     check(sandbox, "testdata/compared/thrust.cu").exits(0);
+    check(sandbox, "testdata/programs/thrust_spares.cu").exits(0);
     check(sandbox, "testdata/programs/hopper.cu").exits(0);
     let program = "#include <cublas_v2.h>\n__global__ void k(float *p) { p[threadIdx.x]++; }\n\
         int main() { float *p, *q; cudaMalloc(&p, 128); cudaMalloc(&q, 128); cudaMemset(p, 0, 128); cublasHandle_t h; cublasCreate(&h); cublasScopy(h, 32, p, 1, q, 1); k<<<1, 32>>>(q); }";

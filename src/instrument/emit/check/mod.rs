@@ -12,7 +12,7 @@ use super::super::pointer::{self, GENERIC, Target};
 use super::super::synchronisation::{self, Strength};
 use super::super::{sites, variables};
 use super::{Emitter, MOST_INLINED_HOOKS, calls_out};
-use crate::llvm::{Builder, Comparison, Opcode, Value};
+use crate::llvm::{Builder, Comparison, Location, Opcode, Value};
 use crate::model::{Check, Checks, KNOWN_ORIGIN, LOCAL_ARRAY, Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
 use screen::{Group, Span};
@@ -23,6 +23,7 @@ crate::toolchain::hook_sources::shared_constants! {
     LARGEST_GROUP: usize = 31, "__builtin_ctz(kStopHere)";
     DECLARED_ARRAYS: usize = 12, "kDeclaredArrays";
     FOR_CALLEES: u32 = 16, "kForCallees";
+    OF_TOOLKIT: u32 = 32, "kOfToolkit";
 }
 
 /// The state of instrumenting one function.
@@ -215,6 +216,10 @@ impl<'m, 'c> Emitter<'m, 'c> {
         Builder::before(self.module, instruction, sites::locate(instruction).0)
     }
 
+    fn is_toolkits(&self, location: Option<Location<'c>>) -> bool {
+        location.is_some_and(|location| !self.options.is_users(&location.frame().path))
+    }
+
     fn enter_checked(
         &mut self,
         builder: &Builder<'_, 'c>,
@@ -254,12 +259,10 @@ impl<'m, 'c> Emitter<'m, 'c> {
             return state.token = self.call(builder, "open_warp", module.int(64), &[]);
         }
         state.has_state = true;
-        state.token = self.call(
-            builder,
-            "open_block",
-            module.int(64),
-            &[self.word(needs | (FOR_CALLEES * u32::from(has_callees)))],
-        );
+        let needs = needs
+            | (FOR_CALLEES * u32::from(has_callees))
+            | (OF_TOOLKIT * u32::from(self.is_toolkits(function.declared_at())));
+        state.token = self.call(builder, "open_block", module.int(64), &[self.word(needs)]);
         let first_block =
             instructions.iter().take_while(|instruction| instruction.opcode() == Some(Opcode::LLVMAlloca));
         arrays.extend(first_block.filter(|slot| slot.allocated_type().is_array()));
@@ -387,17 +390,25 @@ impl<'m, 'c> Emitter<'m, 'c> {
                 .flatten();
         let offset_of = |index: usize| plan.steps[index].offset().wrapping_sub(plan.steps[leader].offset());
         let words = members.iter().map(|&(index, instruction, access)| {
-            let strength = synchronisation::strength(instruction, access.op, self.options.optimised);
-            let has_value = if access.op == Op::Load {
-                is_whole(instruction, access)
-            } else {
-                stored.is_some() && strength != Strength::Async
+            let is_assembly = instruction.callee().is_some_and(|callee| callee.as_assembly().is_some());
+            let strength = match synchronisation::strength(instruction, access.op, self.options.optimised) {
+                // CUB moves any type, padding and all, as words.
+                Strength::Plain if is_assembly && self.is_toolkits(instruction.location()) => {
+                    Strength::Copied
+                }
+                strength => strength,
             };
+            let has_value = match access.op {
+                Op::Load => is_whole(instruction, access),
+                Op::Store => stored.is_some() && strength != Strength::Async,
+                Op::Atomic => synchronisation::is_used(instruction, 4),
+            };
+            let is_blind = access.op == Op::Atomic && !has_value && synchronisation::is_exchange(instruction);
             let size = if access.length.is_some() { 0 } else { access.size.into() };
             let fields = [
                 offset_of(index) as u64,
                 size,
-                access.op as u64,
+                if is_blind { Op::Store } else { access.op } as u64,
                 strength as u64,
                 alignment_of(instruction, access),
                 has_value.into(),
