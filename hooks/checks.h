@@ -55,7 +55,7 @@ constexpr u32 kDeclaredArrays = 12;
 struct alignas(16) CheckedSite {
   int offset; // from the first access of its group
   u32 size;   // zero if the hook is given a length in place of a value
-  // With `has_value`, the hook is given a store's value, a load's may be replaced, and an atomic's is used.
+  // With `has_value`, the hook is given a store's value, a load's may be replaced, and an atomic's is a ticket.
   unsigned char op, strength, alignment, has_value;
   u32 number; // its short name in shadow memory, once it has run
   u64 site, place;

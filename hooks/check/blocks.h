@@ -20,7 +20,7 @@ struct WarpState {
   u32 segment_stamp;
   u64 segment;
   u32 is_locking;
-  u32 last_atomic; // the cell of the latest atomic whose result it used: its low bits, plus one
+  u32 ticket_counter; // the cell of the counter that it last drew a ticket from: its low bits, plus one
 };
 
 struct alignas(16) ThreadState {

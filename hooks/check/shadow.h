@@ -81,10 +81,10 @@ CUDAINSTR_INLINE bool stores_same_value(const Touch &touch, Site *other) {
 
 // An atomic comes after the earlier ones on its word, whose records may all the same have been left after its own.
 // So the block that takes the last ticket may reset the counter.
-CUDAINSTR_INLINE bool has_seen_atomics(Block *block, const Past &past, Record *cell) {
+CUDAINSTR_INLINE bool holds_ticket(Block *block, const Past &past, Record *cell) {
 #pragma nounroll
   for (u32 warp = 0; warp * 32 < threads_in_block(); warp++)
-    if (read_in_block(block->warps[warp].last_atomic) == u32(u64(cell) | 1) &&
+    if (read_in_block(block->warps[warp].ticket_counter) == u32(u64(cell) | 1) &&
         (past.relation == Past::kOtherBlock || (warp == thread_in_block() / 32 && warp != past.thread / 32)))
       return true;
   return false;
@@ -110,7 +110,7 @@ CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &p
     if (Site *reader = site_of(read_fresh(cell[1])); reader && reader->strength >= kPolled) return 0;
   }
   if (own->op == kStore && other && other->op == kAtomic && !is_out_of_scope &&
-      has_seen_atomics(touch.block, past, cell))
+      holds_ticket(touch.block, past, cell))
     return 0;
   Finding finding = finding_of(kRacing, access.address, access.size);
   if (ours == kVolatile && theirs == kVolatile && past.relation == Past::kSameBlock &&
@@ -235,7 +235,7 @@ CUDAINSTR_INLINE u32 note_write(const Touch &touch, const Moment &now, Record *c
     }
   }
   if (touch.access.site->op == kAtomic && touch.access.site->has_value)
-    write_in_block(now.block->warps[now.thread / 32].last_atomic, u32(u64(cell) | 1));
+    write_in_block(now.block->warps[now.thread / 32].ticket_counter, u32(u64(cell) | 1));
   // Others' atomics get on with this one, and must still meet the plain store that it displaced.
   if (touch.access.site->strength >= kAtomicInBlock && (writer ^ own) & (kNumberedSites - 1) << kSiteShift)
     if (Site *other = site_of(writer); other && other->strength < kVolatile)

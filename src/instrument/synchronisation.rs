@@ -100,26 +100,35 @@ pub fn strength(instruction: Value, op: Op, optimised: bool) -> Strength {
     }
 }
 
-/// Of an atomic: whether it writes a value that owes nothing to the old one.
+/// Whether it is an atomic that writes a value that owes nothing to the old one.
 pub fn is_exchange(instruction: Value) -> bool {
     instruction.is_atomic_exchange() || ptx_of(instruction).is_some_and(|ptx| mentions(&ptx, &["exch"]))
 }
 
-/// Unoptimised code passes a value through stack slots, even one that nobody wants.
-pub fn is_used(value: Value, depth: u32) -> bool {
+pub fn is_used(value: Value) -> bool {
+    reaches(value, &|_| true, 4)
+}
+
+/// Of an atomic: whether its result is compared for equality, as by a block that asks whether it is the last.
+pub fn draws_ticket(instruction: Value) -> bool {
+    reaches(instruction, &Value::tests_equality, 4)
+}
+
+/// Whether such an instruction may use the value. Unoptimised code passes it through stack slots first.
+fn reaches<'c>(value: Value<'c>, is_sought: &dyn Fn(Value<'c>) -> bool, depth: u32) -> bool {
     use Opcode::*;
-    let is_read = |slot: Value| {
+    let leads_on = |slot: Value<'c>| {
         slot.users().any(|user| match user.opcode() {
-            Some(LLVMStore) => user.operand(0) == slot,
-            Some(LLVMLoad) => is_used(user, depth - 1),
-            _ => true,
+            Some(LLVMStore) if user.operand(0) != slot => false,
+            Some(LLVMLoad) => reaches(user, is_sought, depth - 1),
+            _ => is_sought(user),
         })
     };
     value.users().any(|user| match user.opcode() {
-        _ if depth == 0 => true,
-        Some(LLVMStore) if user.operand(1).opcode() == Some(LLVMAlloca) => is_read(user.operand(1)),
-        Some(LLVMBitCast) => is_used(user, depth - 1),
-        _ => true,
+        _ if depth == 0 => is_sought(user),
+        Some(LLVMStore) if user.operand(1).opcode() == Some(LLVMAlloca) => leads_on(user.operand(1)),
+        Some(LLVMBitCast) => reaches(user, is_sought, depth - 1),
+        _ => is_sought(user),
     })
 }
 

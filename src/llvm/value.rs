@@ -210,6 +210,12 @@ impl<'c> Value<'c> {
             || ordering == LLVMAtomicOrderingSequentiallyConsistent && !is_legacy
     }
 
+    pub fn tests_equality(self) -> bool {
+        use super::Comparison::{LLVMIntEQ, LLVMIntNE};
+        self.opcode() == Some(Opcode::LLVMICmp)
+            && matches!(unsafe { LLVMGetICmpPredicate(self.raw) }, LLVMIntEQ | LLVMIntNE)
+    }
+
     pub fn is_atomic_exchange(self) -> bool {
         self.opcode() == Some(Opcode::LLVMAtomicRMW)
             && unsafe { LLVMGetAtomicRMWBinOp(self.raw) }

@@ -225,13 +225,13 @@ KERNEL last_block(int *parts, unsigned *done, int *out) {
 }
 CASE(last_block) { last_block<fixed><<<3, 64>>>(fresh(192), zeroed<unsigned>(1), fresh(64)); }
 
-KERNEL counter_reset(unsigned *done) {
-  bool is_last = atomicAdd(done, 1) == gridDim.x - 1; //= race
-  if (fixed ? is_last : blockIdx.x == 0) *done = 0; //= race
+KERNEL counter_reset(unsigned *done, unsigned *order) {
+  unsigned ticket = order[blockIdx.x] = atomicAdd(done, 1); //= race
+  if (fixed ? ticket == gridDim.x - 1 : blockIdx.x == 0) *done = 0; //= race
 }
 CASE(counter_reset) {
   // Only now and then do two blocks' atomics overtake their hooks.
-  for (int i = 0; i < 40; i++) counter_reset<fixed><<<100, 1>>>(zeroed<unsigned>(1));
+  for (int i = 0; i < 40; i++) counter_reset<fixed><<<100, 1>>>(zeroed<unsigned>(1), fresh<unsigned>(100));
 }
 
 KERNEL grid_barrier(int *p, int *out) {

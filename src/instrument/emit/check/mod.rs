@@ -401,9 +401,10 @@ impl<'m, 'c> Emitter<'m, 'c> {
             let has_value = match access.op {
                 Op::Load => is_whole(instruction, access),
                 Op::Store => stored.is_some() && strength != Strength::Async,
-                Op::Atomic => synchronisation::is_used(instruction, 4),
+                Op::Atomic => synchronisation::draws_ticket(instruction),
             };
-            let is_blind = access.op == Op::Atomic && !has_value && synchronisation::is_exchange(instruction);
+            let is_blind =
+                synchronisation::is_exchange(instruction) && !synchronisation::is_used(instruction);
             let size = if access.length.is_some() { 0 } else { access.size.into() };
             let fields = [
                 offset_of(index) as u64,
