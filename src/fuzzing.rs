@@ -124,6 +124,13 @@ mod tests {
         assert_eq!([0, 1, 2, 3].map(|which| read_recording(&[which])), [true; 4]);
     }
 
+    /// Numbers near the largest, as a stream and as an address.
+    #[test]
+    fn huge_numbers_do_not_overflow() {
+        let inputs: [&[u8]; 2] = [b"\x5b\x74\x6c\x75\x01\x00\x00", b"\x3d\x32\xe3\x5b\x29\x00\x67"];
+        assert_eq!(inputs.map(read_recording), [true, true]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 300, ..crate::seeded_cases() })]
 

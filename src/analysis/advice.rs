@@ -126,7 +126,9 @@ impl Case<'_> {
         let array = self.layout.variable.as_ref().map_or("the array".into(), |name| format!("`{name}`"));
         let (lowest, padding) = (self.lowest(), size.max(4));
         let is_cured_by_padding = |row: u64| {
-            let padded = self.cost_if(Space::Shared, |address| address + (address - lowest) / row * padding);
+            let padded = self.cost_if(Space::Shared, |address| {
+                address.wrapping_add(((address - lowest) / row).wrapping_mul(padding))
+            });
             row >= WAVEFRONT_BYTES / 4 && padded.actual == padded.ideal
         };
         let as_stores =

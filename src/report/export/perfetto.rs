@@ -52,7 +52,7 @@ fn events(
             let track =
                 if stream == NO_STREAM { "launched by kernels".into() } else { format!("stream {stream}") };
             emit(
-                json!({"ph": "M", "name": "thread_name", "pid": process, "tid": stream + 1, "args": {"name": track}}),
+                json!({"ph": "M", "name": "thread_name", "pid": process, "tid": stream.saturating_add(1), "args": {"name": track}}),
             )?;
         }
         // Work starts in the order of its calls, after its stream's last. The default stream waits for all, and all for it.
@@ -62,7 +62,7 @@ fn events(
         ends.insert(stream, start.saturating_add(duration));
         all_end = all_end.max(ends[&stream]);
         emit(
-            json!({"ph": "X", "cat": category, "name": name, "pid": process, "tid": stream + 1, "ts": start, "dur": duration, "args": details}),
+            json!({"ph": "X", "cat": category, "name": name, "pid": process, "tid": stream.saturating_add(1), "ts": start, "dur": duration, "args": details}),
         )?;
     }
     recording.gaps().iter().try_for_each(|gap| emit(json!({"ph": "i", "s": "p", "name": format!("incomplete: {gap}"), "pid": process, "tid": 1, "ts": all_end})))
