@@ -107,7 +107,8 @@ struct alignas(32) Segment {
 // Fresh device memory is filled with this, which shows when code that is not instrumented has written it.
 constexpr unsigned char kPoison = 0xa7;
 constexpr u32 kShortcuts = 1 << 14, kMaxObjects = 1 << 18, kObjectSlots = 1 << 21, kRecentParts = 4096;
-constexpr u32 kMaxFindings = 1 << 14, kNumberedSites = 1 << 14, kBlockSlots = 1 << 14;
+constexpr u32 kMaxFindings = 1 << 14, kNumberedSites = 1 << 14, kBlockSlots = 1 << 14,
+              kAnnouncements = 1 << 14;
 constexpr u32 kShards = 256, kSegmentsPerShard = 1 << 13, kChunksPerArena = 64;
 
 constexpr u32 cell_bytes(u32 checks) { return checks & kRace ? 16 : checks & kInit ? 1 : 0; }
@@ -135,6 +136,7 @@ struct Checker {
   } blocks[kBlockSlots];
   const CheckedSite *sites[kNumberedSites];
   alignas(128) char quiet_block[20 << 10]; // zeros: the state of every block that never synchronises
+  u64 announcements[kAnnouncements];       // digests of stores that are about to happen
   u32 freed_parts[kRecentParts];
   u32 object_slots[kObjectSlots];
   Object objects[kMaxObjects];

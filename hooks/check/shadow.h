@@ -67,15 +67,33 @@ CUDAINSTR_INLINE bool memory_holds(u64 address, u32 bytes, u64 value) {
   return !differences;
 }
 
-// The other thread has left its record and may not have stored yet, so its value gets a moment to arrive.
-CUDAINSTR_INLINE bool stores_same_value(const Touch &touch, Site *other) {
+// That the thread which left `record` is about to store this access's value at its address.
+struct Announcement {
+  CUDAINSTR_GLOBAL u64 &slot;
+  u64 digest;
+};
+
+CUDAINSTR_INLINE Announcement announcement_of(const Touch &touch, u64 record) {
+  auto stir = [](u64 bits) { return (bits ^ bits >> 32) * 0x9e3779b97f4a7c15; };
+  // A record of shared memory does not tell its block.
+  u64 store = stir(stir(stir(touch.space == kShared ? block_key() : 0) ^ touch.access.address) ^
+                   record >> kLaneShift);
+  return {checker()->announcements[mix(store) % kAnnouncements], store ^ touch.value};
+}
+
+// The other thread has left its record and may not have stored yet. If it too is held up in a hook, perhaps waiting
+// for this very store, it has announced its value. Otherwise the value gets a moment to arrive.
+CUDAINSTR_INLINE bool stores_same_value(const Touch &touch, u64 record, Site *other) {
   const Access &access = touch.access;
   if (!access.site->has_value || access.site->op != kStore || other->op != kStore ||
       find_count(kRacing, access.site->site, other->site, nullptr))
     return false;
+  auto [slot, digest] = announcement_of(touch, record);
 #pragma nounroll
   for (u32 tries = 0; tries < 200; tries++)
-    if (memory_holds(access.address, access.size < 8 ? access.size : 8, touch.value)) return true;
+    if (read_fresh(slot) == digest ||
+        memory_holds(access.address, access.size < 8 ? access.size : 8, touch.value))
+      return true;
   return false;
 }
 
@@ -116,7 +134,7 @@ CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &p
   if (ours == kVolatile && theirs == kVolatile && past.relation == Past::kSameBlock &&
       past.thread / 32 == thread_in_block() / 32)
     finding.verdict = kWarpSynchronous;
-  else if (twins >= 0 ? twins : other && stores_same_value(touch, other))
+  else if (twins >= 0 ? twins : other && stores_same_value(touch, record, other))
     finding.verdict = kSameValue;
   finding.other_site = other ? other->site : 0;
   if (past.segment != kUnknown) finding.other_block = past.block, finding.other_thread = past.thread;
@@ -327,6 +345,10 @@ CUDAINSTR_INLINE u32 check_words(const Touch &touch, u32 checks, u64 shadow, boo
     if (!(number & kNumberedSites)) number = number_site(site);
     own = record_of(now, number) |
           (space == kShared && site->strength == kAsync && op == kStore ? kAsynchronous : 0);
+    if (op == kStore && site->has_value) {
+      auto [slot, digest] = announcement_of(touch, own);
+      write_through(slot, digest);
+    }
   }
 #pragma nounroll
   for (u64 word = start & ~3ull; word < end; word += 4) {

@@ -73,6 +73,7 @@ impl Device {
         &self,
         builder: &Builder,
         audit: bool,
+        shuffle: Option<u64>,
         is_checked: bool,
         program: Command,
         run: impl FnOnce(Command) -> T,
@@ -82,6 +83,7 @@ impl Device {
             hook_ptx: builder.hook_ptx(is_checked)?,
             library_directories: builder.library_directories(),
             audit,
+            shuffle,
         };
         simulator::serve(&settings, program, run)
     }

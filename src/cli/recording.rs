@@ -37,6 +37,9 @@ pub struct RecordOptions {
     /// Where the kernels run
     #[arg(long, default_value = "auto")]
     pub device: device::Choice,
+    /// With --device cpu, interleave warps and blocks at random; the same seed gives the same order
+    #[arg(long, value_name = "SEED")]
+    shuffle: Option<u64>,
     /// The recording; a name ending in .json or .jsonl gets that format [default: <first source's stem>.citrace]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -110,6 +113,9 @@ impl<'o> Job<'o> {
     /// Builds what needs building, and returns the command that starts the program.
     pub fn prepare(options: &'o RecordOptions, words: &Words) -> Result<(Self, Command)> {
         options.gates.refuse_budgets_for(options.building.mode)?;
+        if options.shuffle.is_some() && options.device != device::Choice::Cpu {
+            bail!(Usage("--shuffle needs --device cpu".into()));
+        }
         let (launcher, program_arguments) = command_in(options, words)?;
         let flags = if options.exec { Flags::default() } else { options.building.flags(words)? };
         super::build::refuse_other_actions(&flags)?;
@@ -210,6 +216,7 @@ impl<'o> Job<'o> {
         let (outcome, audits) = self.device.serve(
             &self.builder,
             self.audit,
+            self.options.shuffle,
             self.settings.info.mode == Mode::Check,
             program,
             |program| record::record(program, &self.settings),

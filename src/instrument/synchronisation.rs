@@ -111,7 +111,7 @@ pub fn is_used(value: Value) -> bool {
 
 /// Of an atomic: whether its result is compared for equality, as by a block that asks whether it is the last.
 pub fn draws_ticket(instruction: Value) -> bool {
-    reaches(instruction, &Value::tests_equality, 4)
+    reaches(instruction, &|user| user.tests_equality() && !user.is_in_dead_arm(), 4)
 }
 
 /// Whether such an instruction may use the value. Unoptimised code passes it through stack slots first.

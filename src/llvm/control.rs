@@ -1,7 +1,7 @@
 //! Branches and phis.
 
 use super::builder::UNNAMED;
-use super::{Builder, Module, Type, Value};
+use super::{Builder, Module, Opcode, Type, Value};
 use inkwell::llvm_sys::core::*;
 
 impl<'c> Module<'c> {
@@ -75,6 +75,28 @@ impl<'c> Builder<'_, 'c> {
 }
 
 impl<'c> Value<'c> {
+    /// Whether a branch on a constant leads past this instruction. Unoptimised code keeps such arms.
+    pub fn is_in_dead_arm(self) -> bool {
+        /// Also ends the walk round a loop that nothing enters.
+        const DEEPEST_ARM: usize = 16;
+        let mut instruction = self;
+        for _ in 0..DEEPEST_ARM {
+            let block = unsafe { LLVMGetInstructionParent(instruction.raw) };
+            let mut jumps = Value::wrap(unsafe { LLVMBasicBlockAsValue(block) }).users();
+            let (Some(jump), None) = (jumps.next(), jumps.next()) else { return false };
+            if jump.opcode() != Some(Opcode::LLVMBr) {
+                return false;
+            }
+            if let Some(condition) = jump.operand(0).as_integer()
+                && unsafe { LLVMGetSuccessor(jump.raw, (condition == 0).into()) } != block
+            {
+                return true;
+            }
+            instruction = jump;
+        }
+        false
+    }
+
     /// Of a phi: adds the value for the edge that `model` has at `index`.
     pub fn add_incoming(self, model: Value<'c>, index: u32, value: Value<'c>) {
         unsafe {

@@ -1,6 +1,7 @@
 //! The state of the device that every kernel shares.
 
 use super::audit::Audit;
+use super::execute::Shuffle;
 use super::memory::Memory;
 use super::program::Program;
 use rustc_hash::FxHashMap;
@@ -22,13 +23,14 @@ pub struct Machine {
     /// The addresses of each module's `__cudainstr_module`.
     pub hook_roots: Vec<u64>,
     pub audit: Option<Audit>,
+    pub shuffle: Option<Shuffle>,
     /// The grids that kernels have launched since one last ended, each with whether it is a tail launch.
     pub children: Vec<(bool, super::execute::Launch)>,
     pub children_launched: u64,
 }
 
 impl Machine {
-    pub fn new(process: i32, audit: Option<Audit>) -> anyhow::Result<Machine> {
+    pub fn new(process: i32, settings: &super::Settings) -> anyhow::Result<Machine> {
         let (output, heap_blocks, clocks, changes, hook_roots) = Default::default();
         Ok(Machine {
             memory: Memory::new(process)?,
@@ -41,7 +43,8 @@ impl Machine {
             hook_roots,
             children: Vec::new(),
             children_launched: 0,
-            audit,
+            audit: settings.audit.then(Audit::default),
+            shuffle: settings.shuffle.map(Shuffle::new),
         })
     }
 

@@ -35,6 +35,8 @@ pub struct Settings {
     pub library_directories: Vec<PathBuf>,
     /// Keep every access that the program's own code executes.
     pub audit: bool,
+    /// The seed by which warps are interleaved.
+    pub shuffle: Option<u64>,
 }
 
 /// Serves the processes of `program`, a device each, while `run` runs it. Returns their audits too.

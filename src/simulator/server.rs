@@ -60,9 +60,7 @@ pub fn serve(mut socket: &UnixStream, process: i32, settings: &Settings) -> Opti
         text: format!("{error:#}").into(),
         ..Message::default()
     };
-    let machine = match Machine::new(process, settings.audit.then(Audit::default))
-        .context("cannot make the CPU device's memory")
-    {
+    let machine = match Machine::new(process, settings).context("cannot make the CPU device's memory") {
         Ok(machine) => machine,
         Err(error) => return fatal(error).send(socket, None).ok().and(None),
     };

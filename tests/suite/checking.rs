@@ -21,6 +21,7 @@ pub fn add(suite: &mut Suite) {
         });
     }
     register!(suite.on_each_device: a_finding_tells_its_story, results_are_kept, what_is_not_checked_never_passes, leaks_are_reported_on_request);
+    register!(suite.on_cpu: stores_of_one_value_only_warn_in_any_order, a_dead_comparison_draws_no_ticket);
     register!(suite.alone_on_gpu: no_room_for_shadow_fails);
     register!(suite.on_gpu: libraries_raise_no_alarm, a_fault_is_blamed_on_its_line,  debug_stops_at_a_finding);
 }
@@ -65,6 +66,32 @@ fn labelled(sandbox: &Sandbox, topic: &str, flags: &str) {
         !expected.contains(&line.replace("uninitialized-read", "race")) || expected.contains(line)
     });
     crate::programs::assert_same_lines(&Vec::from_iter(found), &Vec::from_iter(expected));
+}
+
+fn stores_of_one_value_only_warn_in_any_order(sandbox: &Sandbox) {
+    let program = "__global__ void k(int *found, int value, int step) {\n\
+        *found = value + step * (threadIdx.x / 32); }\n\
+        int main(int count, char **) { int *p; cudaMalloc(&p, 4 * 40);\n\
+        for (int i = 0; i < 40; i++) k<<<2, 64>>>(p + i, i + 1, count - 1); return cudaDeviceSynchronize(); }";
+    sandbox.write("a.cu", program);
+    for seed in 1..=3 {
+        sandbox.cudainstr(&format!("check a.cu --json report.json --shuffle {seed}")).exits(0);
+        assert_eq!(named_lines(&sandbox.report()), ["2 same-value".to_owned()].into());
+        sandbox.cudainstr(&format!("check a.cu --json report.json --shuffle {seed} -- differ")).exits(1);
+        assert!(named_lines(&sandbox.report()).contains("2 race"));
+    }
+}
+
+/// The wait puts the reset after both atomics, and has no fence to order them.
+fn a_dead_comparison_draws_no_ticket(sandbox: &Sandbox) {
+    let program = "template <bool by_last> __global__ void k(unsigned *done, volatile unsigned *flag) {\n\
+        unsigned ticket = atomicAdd(done, 1);\n\
+        if (blockIdx.x == 1) *flag = 1; else while (!*flag) {}\n\
+        if (by_last ? ticket == 1 : blockIdx.x == 0) *done = 0; }\n\
+        int main() { unsigned *p; cudaMalloc(&p, 8); cudaMemset(p, 0, 8); k<false><<<2, 1>>>(p, p + 1); }";
+    sandbox.write("a.cu", program);
+    sandbox.cudainstr("check a.cu -G --json report.json").exits(1);
+    assert_eq!(named_lines(&sandbox.report()), ["2 race", "4 race"].map(String::from).into());
 }
 
 const OVERRUN: &str = "__device__ void put(int *p, int i) {\n  p[i] = 1; }\n__global__ void k(int *p) { put(p, blockIdx.x * 64 + threadIdx.x); }\n\

@@ -7,7 +7,7 @@ use crate::register;
 const TROUBLE: &str = "testdata/programs/trouble.cu";
 
 pub fn add(suite: &mut Suite) {
-    register!(suite.on_cpu: what_it_lacks_is_named, a_deadlock_names_its_lines, runs_are_reproducible, the_audit_notices_a_missed_access, sm_80_code_runs);
+    register!(suite.on_cpu: what_it_lacks_is_named, a_deadlock_names_its_lines, runs_are_reproducible, a_seed_picks_the_order, the_audit_notices_a_missed_access, sm_80_code_runs);
     register!(suite.on_each_device: faults_become_cuda_errors);
     suite.without_gpu("cpu_device::auto_falls_back_and_says_so", |sandbox| {
         sandbox
@@ -70,6 +70,18 @@ fn a_deadlock_names_its_lines(sandbox: &Sandbox) {
         .says(&format!("{}: 1 warp waits at a barrier", at("barrier 1")))
         .says(&format!("{}: 1 warp waits at a barrier", at("barrier 2")));
     trouble(sandbox, "spin").exits(125).says(&format!("{}: 4 warps wait in a loop", at("spin")));
+}
+
+fn a_seed_picks_the_order(sandbox: &Sandbox) {
+    let program = "#include <cstdio>\n__global__ void k() { __shared__ volatile int s; s = 1; printf(\"%c\", 'a' + blockIdx.x); }\n\
+        int main() { k<<<26, 1>>>(); cudaDeviceSynchronize(); }";
+    sandbox.write("a.cu", program);
+    let [plain, first, again, second] = ["", "--shuffle 1", "--shuffle 1", "--shuffle 2"]
+        .map(|option| sandbox.cudainstr(&format!("run a.cu {option} --audit")).exits(0).stdout);
+    assert_eq!(plain, String::from_iter('a'..='z'));
+    assert!(first == again && first != second && first != plain, "{first} {again} {second}");
+    assert!(first.len() == 26 && plain.chars().all(|letter| first.contains(letter)), "{first}");
+    sandbox.cudainstr("run a.cu --device auto --shuffle 1").exits(2).says("--shuffle needs --device cpu");
 }
 
 fn runs_are_reproducible(sandbox: &Sandbox) {

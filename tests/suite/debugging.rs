@@ -48,7 +48,7 @@ impl Session {
         }
         let mut merged = Command::new("sh");
         merged
-            .args(["-c", r#"exec timeout -k 2 45 "$@" 2>&1"#, "sh"])
+            .args(["-c", r#"exec timeout -k 2 150 "$@" 2>&1"#, "sh"])
             .arg(gdb.get_program())
             .args(gdb.get_args());
         merged

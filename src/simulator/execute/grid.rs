@@ -1,4 +1,4 @@
-//! Schedules a launch's blocks and warps, in an order that depends on nothing but the program.
+//! Schedules a launch's blocks and warps, in an order that depends on nothing but the program and a shuffle's seed.
 //!
 //! Blocks run one after another. Only when a warp seems to wait for another block is a further one started
 //! beside it, so locks and grid-wide barriers make progress and ordinary kernels stay small in memory.
@@ -6,6 +6,7 @@
 use super::super::code::{Action, Line, Source};
 use super::super::machine::Machine;
 use super::super::program::Kernel;
+use super::shuffle::SHUFFLED_BLOCKS;
 use super::warp::{Frame, Path, State, Warp, true_lanes};
 use super::{Runner, SLICE_TURNS, Stop, coordinates};
 use crate::model::lanes;
@@ -68,14 +69,17 @@ impl Grid {
         for block in &mut self.resident {
             for warp in block.warps.iter_mut().filter(|warp| warp.alive != 0) {
                 let (shared, arrivals) = (&mut block.shared[..], &mut block.arrivals);
+                // A deadlock shows only in whole slices.
+                let shuffle = machine.shuffle.as_mut().filter(|_| !warp.spin.has_polled_long());
                 wants_company |= Runner {
+                    turns_left: SLICE_TURNS - std::mem::take(&mut warp.turns_taken),
+                    accesses_left: shuffle.map_or(u64::MAX, |shuffle| shuffle.burst()),
                     machine,
                     launch: &self.launch,
                     block: block.index,
                     shared,
                     arrivals,
                     warp,
-                    turns_left: SLICE_TURNS,
                 }
                 .run_slice()?;
             }
@@ -84,7 +88,9 @@ impl Grid {
         }
         self.spare
             .extend(self.resident.extract_if(.., |block| block.warps.iter().all(|warp| warp.alive == 0)));
-        let wanted = if wants_company { self.resident.len() } else { usize::from(self.resident.is_empty()) };
+        let fewest = if machine.shuffle.is_some() { SHUFFLED_BLOCKS } else { 1 };
+        let wanted =
+            if wants_company { self.resident.len() } else { fewest.saturating_sub(self.resident.len()) };
         let started = (0..wanted).filter(|_| self.start_block()).count();
         Ok(if started > 0 { Progress::Working } else { progress })
     }
@@ -132,6 +138,7 @@ impl Grid {
                 Frame { code: launch.kernel.code.clone(), position: 0, first_register: 0, first_local: 0 };
             (warp.index, warp.alive, warp.spin) =
                 (index as u32, u32::MAX >> (32 - (threads - index * 32).min(32)), Default::default());
+            warp.turns_taken = 0;
             warp.make_room(&frame);
             warp.paths.push(Path { mask: warp.alive, frame, callers: Vec::new(), state: State::Ready });
         }

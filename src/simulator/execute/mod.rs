@@ -5,10 +5,12 @@ mod calls;
 mod collective;
 mod grid;
 mod printf;
+mod shuffle;
 mod spin;
 mod warp;
 
 pub use grid::{Grid, Launch, Progress};
+pub use shuffle::Shuffle;
 
 use super::MULTIPROCESSORS;
 use super::code::{Action, Line, Source, Special};
@@ -50,6 +52,8 @@ struct Runner<'r> {
     arrivals: &'r mut [[u64; 2]; 16],
     warp: &'r mut Warp,
     turns_left: u32,
+    /// Before it is interrupted, in a shuffled run.
+    accesses_left: u64,
 }
 
 fn coordinates(linear: u64, [x, y, _]: [u64; 3]) -> [u64; 3] {
@@ -80,6 +84,10 @@ impl Runner<'_> {
             if self.turns_left == 0 {
                 return Ok(yields);
             }
+            if self.accesses_left == 0 {
+                self.warp.turns_taken = SLICE_TURNS - self.turns_left;
+                break;
+            }
         }
         Ok(false)
     }
@@ -102,14 +110,21 @@ impl Runner<'_> {
                     function(mask, read(&Source::Register(*to)), [read(a), read(b), read(c), read(d)]);
                 }
                 Action::Read { what, to } => self.read_special(path, mask, *what, Source::Register(*to))?,
-                Action::Memory(access) => self.access(frame, mask, access)?,
+                Action::Memory(access) => {
+                    self.access(frame, mask, access)?;
+                    self.accesses_left -= 1;
+                    if self.accesses_left == 0 {
+                        path.frame.position = next;
+                        return Ok(());
+                    }
+                }
                 &Action::AsyncCopy { to, from, bytes, present } => {
                     self.copy(frame, mask, [to, from], bytes as usize, present)?
                 }
                 Action::Collective(operation) if collective::try_alone(self.warp, path, mask, operation) => {}
                 &Action::Jump(target) if mask == path.mask => {
                     next = target;
-                    // The hooks are never interrupted, so the collector's pace has no effect on the schedule.
+                    // The hooks' loops do not count, so the collector's pace has no effect on the schedule.
                     self.turns_left -= u32::from(target <= position && !code.is_hook);
                 }
                 Action::Call(call) => return self.call(path, mask, call),

@@ -29,6 +29,10 @@ impl Detector {
         self.wrote = true;
     }
 
+    pub fn has_polled_long(&self) -> bool {
+        self.polling_slices >= PATIENCE
+    }
+
     /// Returns whether others should now have their turn.
     pub fn end_slice(&mut self) -> bool {
         let (polled, wrote) = (std::mem::take(&mut self.polled), std::mem::take(&mut self.wrote));

@@ -47,6 +47,8 @@ pub struct Warp {
     pub registers: Vec<Lanes>,
     pub local: [Vec<u8>; 32],
     pub spin: super::spin::Detector,
+    /// Of a slice that a shuffled run interrupted.
+    pub turns_taken: u32,
 }
 
 impl Path {
