@@ -1,6 +1,7 @@
 use crate::instrument::{self, Options};
 use crate::llvm::{Context, Module};
 use crate::toolchain::{self, Clang, Toolkit};
+use crate::words::counted;
 use anyhow::{Context as _, Result};
 use std::path::PathBuf;
 
@@ -35,6 +36,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         module.bitcode()
     };
     crate::output::write_to(Some(&arguments.output), |out| Ok(out.write_all(&bytes)?))?;
-    eprintln!("cudainstr: {} sites in {} kernels", unit.sites.len(), unit.kernels.len());
+    eprintln!(
+        "cudainstr: {} in {}",
+        counted(unit.sites.len() as u64, "site", "sites"),
+        counted(unit.kernels.len() as u64, "kernel", "kernels")
+    );
     Ok(())
 }
