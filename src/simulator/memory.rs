@@ -207,12 +207,36 @@ impl Memory {
     pub fn write(&self, address: u64, from: &[u8]) -> Option<()> {
         match self.mapped(address, from.len()) {
             // SAFETY: as for `read`.
-            Some(into) => Some(unsafe { into.copy_from_nonoverlapping(from.as_ptr(), from.len()) }),
+            Some(into) => Some(unsafe { store(into, from) }),
             None => self
                 .registration_at(address)
                 .and(self.process_memory.as_ref())?
                 .write_all_at(from, address)
                 .ok(),
+        }
+    }
+}
+
+/// `memcpy` stores a short range twice, and a word that the collector or the program has just cleared would come back.
+///
+/// # Safety
+/// `into` must have room for `from`, and not overlap it.
+#[inline(always)]
+unsafe fn store(into: *mut u8, from: &[u8]) {
+    let is_aligned = into.addr() & from.len().wrapping_sub(1) == 0;
+    unsafe {
+        match from.len() {
+            1 => into.write_volatile(from[0]),
+            2 if is_aligned => {
+                into.cast::<u16>().write_volatile(from.as_ptr().cast::<u16>().read_unaligned())
+            }
+            4 if is_aligned => {
+                into.cast::<u32>().write_volatile(from.as_ptr().cast::<u32>().read_unaligned())
+            }
+            8 if is_aligned => {
+                into.cast::<u64>().write_volatile(from.as_ptr().cast::<u64>().read_unaligned())
+            }
+            length => into.copy_from_nonoverlapping(from.as_ptr(), length),
         }
     }
 }
@@ -225,6 +249,34 @@ fn pages(range: Range<u64>) -> std::ops::RangeInclusive<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The other thread takes each word as the collector does, and so would see one that is stored twice.
+    #[test]
+    fn a_word_is_stored_once() {
+        use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+        let mut memory = Memory::new(0).unwrap();
+        let address = memory.allocate(8, Part::HostVisible).unwrap();
+        // SAFETY: the word is mapped and aligned while `memory` lives.
+        let word = unsafe { AtomicU64::from_ptr(memory.mapped(address, 8).unwrap().cast()) };
+        let is_done = AtomicBool::new(false);
+        let repeats = std::thread::scope(|scope| {
+            let taker = scope.spawn(|| {
+                let (mut last, mut repeats) = (0, 0);
+                while !is_done.load(Relaxed) {
+                    if let taken @ 1.. = word.swap(0, Relaxed) {
+                        repeats += u32::from(std::mem::replace(&mut last, taken) == taken);
+                    }
+                }
+                repeats
+            });
+            for value in 1..10_000_000u64 {
+                memory.write(address, std::hint::black_box(&value.to_le_bytes()[..])).unwrap();
+            }
+            is_done.store(true, Relaxed);
+            taker.join().unwrap()
+        });
+        assert_eq!(repeats, 0);
+    }
 
     #[test]
     fn freed_ranges_merge_and_their_pages_fault() {
