@@ -111,20 +111,25 @@ pub fn is_used(value: Value) -> bool {
 
 /// Of an atomic: whether its result is compared for equality, as by a block that asks whether it is the last.
 pub fn draws_ticket(instruction: Value) -> bool {
-    reaches(instruction, &|user| user.tests_equality() && !user.is_in_dead_arm(), 4)
+    reaches(instruction, &Value::tests_equality, 4)
+}
+
+/// Leaves out what the optimiser would remove, so that an access means the same under `-G`.
+fn live_users<'c>(value: Value<'c>) -> impl Iterator<Item = Value<'c>> {
+    value.users().filter(|user| !user.is_in_dead_arm())
 }
 
 /// Whether such an instruction may use the value. Unoptimised code passes it through stack slots first.
 fn reaches<'c>(value: Value<'c>, is_sought: &dyn Fn(Value<'c>) -> bool, depth: u32) -> bool {
     use Opcode::*;
     let leads_on = |slot: Value<'c>| {
-        slot.users().any(|user| match user.opcode() {
+        live_users(slot).any(|user| match user.opcode() {
             Some(LLVMStore) if user.operand(0) != slot => false,
             Some(LLVMLoad) => reaches(user, is_sought, depth - 1),
             _ => is_sought(user),
         })
     };
-    value.users().any(|user| match user.opcode() {
+    live_users(value).any(|user| match user.opcode() {
         _ if depth == 0 => is_sought(user),
         Some(LLVMStore) if user.operand(1).opcode() == Some(LLVMAlloca) => leads_on(user.operand(1)),
         Some(LLVMBitCast) => reaches(user, is_sought, depth - 1),
@@ -157,14 +162,12 @@ fn decides_a_branch(value: Value, depth: u32) -> bool {
             user.callee().and_then(Value::as_assembly).is_some_and(|(text, _)| text.is_empty())
                 && decides_a_branch(user, depth - 1)
         }
-        Some(LLVMStore) if user.operand(1).opcode() == Some(LLVMAlloca) => user
-            .operand(1)
-            .users()
+        Some(LLVMStore) if user.operand(1).opcode() == Some(LLVMAlloca) => live_users(user.operand(1))
             .take(4)
             .any(|load| load.opcode() == Some(LLVMLoad) && decides_a_branch(load, depth / 2)),
         _ => false,
     };
-    depth > 0 && value.users().take(4).any(leads_on)
+    depth > 0 && live_users(value).take(4).any(leads_on)
 }
 
 /// `reads` is the strength with which the instruction reads memory, if it does.

@@ -1,6 +1,6 @@
 //! Schedules a launch's blocks and warps, in an order that depends on nothing but the program and a shuffle's seed.
 //!
-//! Blocks run one after another. Only when a warp seems to wait for another block is a further one started
+//! Unshuffled, blocks run one after another. Only when a warp seems to wait for another block is a further one started
 //! beside it, so locks and grid-wide barriers make progress and ordinary kernels stay small in memory.
 
 use super::super::code::{Action, Line, Source};
