@@ -20,6 +20,7 @@ enum Verdict : u32 {
   kWarpSynchronous,
   kUnknownMemory, // counts only if the GPU then faults
   kNotChecked,    // an operation ran that the pass does not understand
+  kStuck,         // a warp kept repeating a bad access, and its launch was stopped
 };
 
 // What an access promises about other threads.
@@ -109,6 +110,7 @@ constexpr unsigned char kPoison = 0xa7;
 constexpr u32 kShortcuts = 1 << 14, kMaxObjects = 1 << 18, kObjectSlots = 1 << 21, kRecentParts = 4096;
 constexpr u32 kMaxFindings = 1 << 14, kNumberedSites = 1 << 14, kBlockSlots = 1 << 14,
               kAnnouncements = 1 << 14;
+constexpr u32 kWatchedWarps = 1 << 15;
 constexpr u32 kShards = 256, kSegmentsPerShard = 1 << 13, kChunksPerArena = 64;
 
 constexpr u32 cell_bytes(u32 checks) { return checks & kRace ? 16 : checks & kInit ? 1 : 0; }
@@ -120,6 +122,7 @@ struct Checker {
   u32 checks, arena_count;
   char *arenas; // one per multiprocessor, for the state of its blocks
   Segment *segments;
+  u32 reserved_shared; // what the system keeps at the start of a block's shared memory
   alignas(128) u32 shortages;
   u32 levels_used, next_object, next_part, sites_numbered;
   alignas(128) u64 time; // counts releases
@@ -140,6 +143,9 @@ struct Checker {
   u32 freed_parts[kRecentParts];
   u32 object_slots[kObjectSlots];
   Object objects[kMaxObjects];
+  struct {
+    u32 warp, count;
+  } bad_reads[kWatchedWarps];
 };
 
 // In one allocation, so that a hook reaches the checker without another load.

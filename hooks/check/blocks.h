@@ -10,8 +10,6 @@ namespace cudainstr {
 // A stamp is a count of block barriers, and below that a count of the warp's other synchronisations since.
 constexpr u32 kTickBits = 10, kLastTick = (1 << kTickBits) - 1, kStampBits = 31;
 constexpr u32 kExitSlots = 4;
-// On sm_80 and later, the system keeps this much at the start of a block's shared memory.
-constexpr u32 kReservedShared = __CUDA_ARCH__ >= 800 ? 1024 : 0;
 
 struct WarpState {
   u32 stamp;
@@ -29,7 +27,9 @@ struct alignas(16) ThreadState {
 };
 
 struct alignas(16) BlockState {
-  u32 shared_bytes, cells_offset, threads_left, shared_counts_as_written;
+  u32 shared_end;
+  int cells_origin; // from this state, where the cell of shared address zero would lie
+  u32 threads_left, shared_counts_as_written;
   u64 acquired_at; // the latest time at which one of its threads may have seen another block's signal
   u64 barriers[2]; // by the epoch's parity: the site of the barrier that ends it
   u32 slot;        // in the table, plus one
@@ -58,17 +58,22 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL ThreadState &thread_state(Block *block, u32 th
 }
 CUDAINSTR_INLINE u32 epoch_of(u32 stamp) { return stamp >> kTickBits; }
 
+// The program's part of shared memory starts after the system's, which has no cells.
+CUDAINSTR_INLINE u32 shared_start() { return checker()->reserved_shared; }
 CUDAINSTR_INLINE u32 shared_bytes() {
   u32 bytes;
   asm("mov.u32 %0, %%total_smem_size;" : "=r"(bytes));
-  return kReservedShared + bytes;
+  return bytes;
 }
+CUDAINSTR_INLINE u32 shared_end() { return shared_start() + shared_bytes(); }
 
 CUDAINSTR_INLINE u32 cells_offset() { return sizeof(BlockState) + threads_in_block() * sizeof(ThreadState); }
+CUDAINSTR_INLINE int cells_origin(u32 bytes_per_cell) {
+  return cells_offset() - shared_start() / 4 * bytes_per_cell;
+}
 
-// The system's part of shared memory has no cells.
 CUDAINSTR_INLINE u32 state_bytes() {
-  return cells_offset() + (shared_bytes() - kReservedShared) / 4 * cell_bytes(checker()->checks);
+  return cells_offset() + shared_bytes() / 4 * cell_bytes(checker()->checks);
 }
 
 CUDAINSTR_INLINE u64 chunk_run() {

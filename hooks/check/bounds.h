@@ -11,7 +11,7 @@
 namespace cudainstr {
 
 // In what a check of one access returns, beside kStopHere.
-constexpr u32 kSkip = 1;
+constexpr u32 kSkip = 1, kHasNoShadow = 2;
 constexpr u64 kNullPage = 1 << 20;
 
 struct Access {
@@ -75,6 +75,42 @@ CUDAINSTR_INLINE u32 shared_offset(u64 generic) {
   return u32(u64((__attribute__((address_space(3))) char *)(char *)generic)) & 0xffffff;
 }
 
+// Fresh memory usually reads as zero, and the poison must not change that.
+CUDAINSTR_INLINE void clear_poison(u64 address, u64 bytes) {
+#pragma nounroll
+  for (u64 word = address & ~3ull; word < address + bytes; word += 4)
+    compare_and_swap(*in_global((u32 *)word), kPoison * 0x01010101u, 0u);
+}
+
+// A skipped load gives zero, and a skipped store is lost. A loop that waits for either would never end, so a warp
+// that keeps making bad reads ends its launch, as a fault would. Warps that share a slot restart each other's
+// count, but one that does not share is enough.
+CUDAINSTR_COLD void stop_if_stuck(Site *site) {
+  constexpr u32 kPatience = 1 << 16;
+  if (site->op == kStore) return;
+  u32 warp = u32(block_in_grid()) * ((threads_in_block() + 31) / 32) + thread_in_block() / 32;
+  u32 name = warp + mix(grid_key());
+  auto &slot = checker()->bad_reads[name % kWatchedWarps];
+  u32 count = read_fresh(slot.warp) == name ? read_fresh(slot.count) + 1 : 1;
+  write_through(slot.warp, name);
+  write_through(slot.count, count);
+  if (count < kPatience) return;
+  send(site->site, kGlobal, finding_of(kStuck));
+  __builtin_trap();
+}
+
+// Threads may wait for each other through a flag or a lock that lies past an allocation's end, or in freed memory.
+// That memory is nobody's, so such an access is made, and the program goes on as it does unchecked.
+CUDAINSTR_INLINE bool may_signal_there(const Access &access) {
+  Tracked *object = find_object(access.address, true);
+  if (access.site->strength < kVolatile || !object) return false;
+  u64 start = read_fresh(object->start), size = read_fresh(object->size);
+  u64 first_unused = is_live(object) ? start + size : start, end = start + size + read_fresh(object->padding);
+  if (!lies_within(first_unused, end - first_unused, access.address, access.size)) return false;
+  clear_poison(access.address, access.size);
+  return true;
+}
+
 CUDAINSTR_COLD u32 check_bounds(Block *block, u32 space, const Access &access) {
   Finding finding = finding_of(kOutOfBounds, access.address, access.size);
   bool strays;
@@ -86,19 +122,22 @@ CUDAINSTR_COLD u32 check_bounds(Block *block, u32 space, const Access &access) {
   } else {
     strays = strays_from_arrays(block, access, finding) ||
              (__nvvm_isspacep_shared((char *)access.address) &&
-              !lies_within(0, shared_bytes(), shared_offset(access.address), access.size));
+              !lies_within(0, shared_end(), shared_offset(access.address), access.size));
   }
   if (access.address & (access.site->alignment - 1) && (!strays || finding.verdict == kUnknownMemory)) {
     finding.verdict = kMisaligned, finding.detail = access.site->alignment;
     describe(finding, block, space, access.origin, access.base, access.extent);
-    return report(access.site, space, finding) | kSkip;
+  } else if (!strays) {
+    return 0;
   }
-  if (!strays) return 0;
+  u32 outcome = report(access.site, space, finding);
   // A load that only ends outside may be a deliberate over-read, whose first bytes matter.
-  bool is_over_read = access.site->op == kLoad && access.size <= 16 && finding.verdict == kOutOfBounds &&
+  bool is_over_read = access.site->op == kLoad && access.size <= 32 && finding.verdict == kOutOfBounds &&
                       lies_within(finding.object_start, finding.object_size, access.address, 1);
-  return report(access.site, space, finding) |
-         (finding.verdict == kUnknownMemory || is_over_read ? 0 : kSkip);
+  if (finding.verdict == kUnknownMemory || is_over_read) return outcome;
+  stop_if_stuck(access.site);
+  bool is_made = space == kGlobal && finding.verdict != kMisaligned && may_signal_there(access);
+  return outcome | (is_made ? kHasNoShadow : kSkip);
 }
 
 } // namespace cudainstr

@@ -52,9 +52,7 @@ extern "C" CUDAINSTR_DEVICE u32 __cudainstr_after_barrier(u64 token, u64 site) {
 
 // Where the cell of shared address zero would lie, if cells have this size.
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shared_cells(u64 token, u32 bytes) {
-  return token && cell_bytes(checker()->checks) == bytes
-             ? token + cells_offset() - kReservedShared / 4 * bytes
-             : 0;
+  return token && cell_bytes(checker()->checks) == bytes ? token + cells_origin(bytes) : 0;
 }
 
 template <class Cells> CUDAINSTR_INLINE bool note_whole_words(u64 place, u32 op) {

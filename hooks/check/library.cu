@@ -32,7 +32,7 @@ CUDAINSTR_INLINE bool is_selected() {
 HOOK u64 __cudainstr_open_block(u32 needs) {
   if (!__cudainstr_module.recorder) return 0;
   u32 checks = (checker()->checks | kForCallees) & needs, thread = thread_in_block();
-  if (!(checks & ~kInit) && (!checks || shared_bytes() == kReservedShared)) return 0;
+  if (!(checks & ~kInit) && (!checks || !shared_bytes())) return 0;
   if (!is_selected()) return 0;
   u32 chunk = from_first_thread(thread == 0 ? take_chunks() : 0);
   if (!chunk) return 0;
@@ -45,7 +45,9 @@ HOOK u64 __cudainstr_open_block(u32 needs) {
 #endif
     typedef u32 Four __attribute__((vector_size(16)));
     *in_global((Four *)(u64(block) + offset)) =
-        offset ? Four{} : Four{shared_bytes(), cells_offset(), threads_in_block(), is_trusted};
+        offset ? Four{}
+               : Four{shared_end(), u32(cells_origin(cell_bytes(checker()->checks))), threads_in_block(),
+                      is_trusted};
   }
   __nvvm_barrier_sync(0);
   if (needs & kForCallees) {
@@ -119,7 +121,7 @@ HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 bas
   if (block && checks & kRace)
     now = space == kGlobal ? moment_in<kGlobal>(in_global, token) : moment_in<kShared>(lanes, token);
   if (is_shared && block) {
-    shadow = token + block->cells_offset - kReservedShared / 4 * cell_bytes(checks);
+    shadow = token + block->cells_origin;
   } else if (auto &shortcut = shortcut_for(base); space == kGlobal && shortcut.start == base && base) {
     known = shortcut.size, shadow = shortcut.shadow, is_initialised = shortcut.initialised_size;
   }
@@ -133,9 +135,9 @@ HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 bas
       if (checks & kBounds && (!is_inside || access.address & (site->alignment - 1)))
         found = check_bounds(block, space, access);
       Touch touch = {access, block, space, operand};
-      if (found & kSkip || !(checks & (kInit | kRace))) {
+      if (found & (kSkip | kHasNoShadow) || !(checks & (kInit | kRace))) {
       } else if (is_shared) {
-        if (block && lies_within(kReservedShared, block->shared_bytes - kReservedShared,
+        if (block && lies_within(shared_start(), block->shared_end - shared_start(),
                                  shared_offset(access.address), access.size))
           found |= check_words<kShared>(touch, checks, shadow, false, now);
       } else if (space == kGlobal) {
@@ -154,6 +156,20 @@ HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 bas
     outcome |= (found & kStopHere) | (found & kSkip) << index;
     __nvvm_bar_warp_sync(lanes);
   }
+  return outcome;
+}
+
+// Called for an access that leaves an argument which is passed by value.
+HOOK u32 __cudainstr_stray_in_argument(u64 described, u32 space, u64 offset, u64 extent, u64 origin) {
+  if (!__cudainstr_module.recorder || !(checker()->checks & kBounds)) return 0;
+  u32 lanes = __nvvm_activemask();
+  Site *site = (Site *)described;
+  Finding finding = finding_of(kOutOfBounds, offset, site->size);
+  finding.object_size = extent;
+  finding.made = origin;
+  u32 outcome = report(site, space, finding) | kSkip;
+  stop_if_stuck(site);
+  __nvvm_bar_warp_sync(lanes);
   return outcome;
 }
 

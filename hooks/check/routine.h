@@ -80,7 +80,7 @@ CUDAINSTR_INLINE u32 note_in_shared(u64 token, Site *sites, u32 count, u32 point
   if (__nvvm_vote_any_sync(lanes, is_suspect || !token)) return 1;
   u32 checks = checker()->checks, stride = cell_bytes(checks);
   Moment now = moment_in<kShared>(lanes, token);
-  u64 shadow = token + now.block->cells_offset - kReservedShared / 4 * stride;
+  u64 shadow = token + now.block->cells_origin;
   bool is_fine = true;
 #pragma nounroll
   for (Site *site = sites; site != sites + count && stride; site++) {

@@ -309,7 +309,7 @@ CUDAINSTR_COLD u32 report_uninitialised(const Touch &touch, u64 shadow, u64 addr
   // Padding always follows a field.
   bool may_be_padding = access.site->strength == kCopied;
   u64 previous = access.address - 1;
-  bool has_previous = touch.space == kShared ? shared_offset(access.address) > kReservedShared
+  bool has_previous = touch.space == kShared ? shared_offset(access.address) > shared_start()
                                              : access.address > finding.object_start;
   if (may_be_padding &&
       (is_any_written ||
@@ -317,11 +317,7 @@ CUDAINSTR_COLD u32 report_uninitialised(const Touch &touch, u64 shadow, u64 addr
                          (touch.space == kGlobal && *(volatile unsigned char *)previous != kPoison)))))
     return 0;
   finding.detail = address - access.address;
-  // Fresh memory usually reads as zero, and the poison must not change that.
-  if (touch.space == kGlobal && op == kAtomic)
-#pragma nounroll
-    for (u64 word = access.address & ~3ull; word < access.address + access.size; word += 4)
-      compare_and_swap(*in_global((u32 *)word), kPoison * 0x01010101u, 0u);
+  if (touch.space == kGlobal && op == kAtomic) clear_poison(access.address, access.size);
   return report(access.site, touch.space, finding) |
          (touch.space == kGlobal && op == kLoad && !is_any_written && access.site->strength < kVolatile &&
                   access.site->has_value

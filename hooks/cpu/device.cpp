@@ -51,6 +51,8 @@ static Device *open_device() {
   state->socket = connect_abstract(getenv("CUDAINSTR_SIMULATOR"));
   std::vector<u64> facts = exchange(state->socket, kHello, {}, {}, &memory).values;
   state->arena = facts[0], state->part_bytes = facts[1], state->multiprocessors = facts[2];
+  state->architecture = facts[3];
+  state->reserved_shared_bytes = facts[4];
   auto map = [&](u64 address, u64 offset, u64 bytes, int access) {
     void *start = mmap((void *)address, bytes, access, MAP_SHARED | (address ? MAP_FIXED_NOREPLACE : 0),
                        memory, offset);
@@ -117,7 +119,8 @@ static ErrorText describe(cudaError_t code) {
 static cudaDeviceProp properties() {
   cudaDeviceProp p = {};
   strcpy(p.name, "cudainstr CPU device (simulated)");
-  p.major = 9;
+  p.major = device().architecture / 10;
+  p.minor = device().architecture % 10;
   p.totalGlobalMem = device().part_bytes;
   p.totalConstMem = 64 << 10;
   p.multiProcessorCount = device().multiprocessors;
@@ -130,7 +133,7 @@ static cudaDeviceProp properties() {
   p.sharedMemPerBlock = kDefaultSharedBytes;
   p.sharedMemPerBlockOptin = kMaxSharedBytes;
   p.sharedMemPerMultiprocessor = kSharedBytesPerSm;
-  p.reservedSharedMemPerBlock = kSharedBytesPerSm - kMaxSharedBytes;
+  p.reservedSharedMemPerBlock = device().reserved_shared_bytes;
   p.regsPerBlock = p.regsPerMultiprocessor = 65536;
   p.memPitch = 0x7fffffff;
   p.textureAlignment = 512;

@@ -43,7 +43,9 @@ namespace cudainstr::cpu {
 
 // Requests and replies are both framed by MessageHeader. src/simulator/server.rs answers them.
 enum Request : u32 {
-  kHello = 1, // Reply: the arena's address, the size of its three parts, multiprocessors; and its descriptor.
+  // Reply: the arena's address, the size of its three parts, multiprocessors, the architecture's number, the
+  // reserved bytes of shared memory; and the arena's descriptor.
+  kHello = 1,
   kLoadModule,   // unit ids; the path of their image. Reply: the module.
   kFindVariable, // module; name. Reply: address, size.
   kFindKernel,   // module; name. Reply: see kernels.cpp.
@@ -76,7 +78,7 @@ struct Allocation {
 
 struct Device {
   std::recursive_mutex mutex;
-  u64 arena = 0, part_bytes = 0, multiprocessors = 0;
+  u64 arena = 0, part_bytes = 0, multiprocessors = 0, architecture = 0, reserved_shared_bytes = 0;
   char *device_memory = nullptr; // a second mapping, through which copies reach what the host must not touch
   std::map<u64, Allocation> allocations;
   std::vector<u64> pending; // the streams of kernels that have not ended

@@ -217,7 +217,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {
   out->maxThreadsPerBlock = kernel->facts()[kMostThreads];
   out->maxDynamicSharedSizeBytes = dynamic_shared_limit(*kernel);
   out->ptxVersion = kernel->facts()[kPtxVersion];
-  out->binaryVersion = 90;
+  out->binaryVersion = device().architecture;
   // Registers limit nothing here, and this many would limit nothing on a GPU.
   out->numRegs = 32;
   return result();

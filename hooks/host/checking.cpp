@@ -35,8 +35,12 @@ bool Checking::prepare(Context &context) {
     u32 checks, arena_count;
     char *arenas;
     Segment *segments;
+    int reserved_shared;
   } head = {checks(), context.ring_count};
-  static_assert(offsetof(Checker, segments) + sizeof(Segment *) == sizeof head);
+  static_assert(offsetof(Checker, reserved_shared) == offsetof(decltype(head), reserved_shared));
+  // Code for an older architecture runs on this one too, so the hooks cannot know it when they are compiled.
+  REAL(cudaDeviceGetAttribute)(&head.reserved_shared, cudaDevAttrReservedSharedMemoryPerBlock,
+                               context.device);
   auto take = [&](void *place, size_t bytes) {
     return session.check(REAL(cudaMalloc)((void **)place, bytes), "allocate shadow memory");
   };

@@ -210,15 +210,9 @@ impl Builder {
             .replace("-S", "-emit-llvm-bc")
             .set("-o", file("device.bc"))
             .listing_headers(&file("device.d"));
-        // The attribute keeps the optimiser from adding loads that the source does not make. No sanitizer runs.
-        let is_checked = self.flags.compile.mode == crate::model::Mode::Check;
-        let front_end =
-            front_end.with(["-mllvm", "-force-attribute=sanitize_thread"].into_iter().filter(|_| is_checked));
         match supplied {
             Some(_) => fs_err::write(file("device.d"), "")?,
-            None => {
-                self.progress.run_explained(&mut front_end.command(), super::link_errors::explain_dialect)?
-            }
+            None => self.make_bitcode(front_end, &file("device.bc"))?,
         }
 
         phase("instrumenting");
@@ -249,6 +243,30 @@ impl Builder {
         }
         let entry = embedded::Entry { unit, architecture: self.target.machine.to_string(), ptx };
         Ok(DeviceHalf { fatbin: fs_err::read(file("device.fatbin"))?, entry })
+    }
+
+    /// Runs the front end, which writes `bitcode`. The pass has a look between that and the optimiser.
+    fn make_bitcode(&self, front_end: Job, bitcode: &Path) -> Result<()> {
+        let flags = &self.flags.compile;
+        let explain = super::link_errors::explain_dialect;
+        if flags.device_debug {
+            return self.progress.run_explained(&mut front_end.command(), explain);
+        }
+        self.progress
+            .run_explained(&mut front_end.clone().with(["-disable-llvm-passes"]).command(), explain)?;
+        let prepared = bitcode.with_extension("prepared.bc");
+        let context = Context::create();
+        let module = Module::read(&context, bitcode)?;
+        instrument::prepare(&module, flags.mode);
+        fs_err::write(&prepared, module.bitcode())?;
+        let optimiser = front_end.without("-mlink-builtin-bitcode").reading_ir(&prepared);
+        self.progress.run(&mut optimiser.with(self.optimiser_flags()).command())
+    }
+
+    /// The attribute keeps the optimiser from adding loads that the source does not make. No sanitizer runs.
+    fn optimiser_flags(&self) -> &'static [&'static str] {
+        let is_checked = self.flags.compile.mode == crate::model::Mode::Check;
+        if is_checked { &["-mllvm", "-force-attribute=sanitize_thread"] } else { &[] }
     }
 
     fn instrument(&self, input: &Path, output: &Path, is_users_hook: bool) -> Result<Instrumented> {

@@ -58,7 +58,7 @@ pub fn run(mut arguments: Arguments, mut words: Words) -> Result<u8> {
     let (mut job, mut program) = Job::prepare(&arguments.options, &words)?;
     let debugger = (!arguments.collect).then(|| Debugger::find(&job.builder.toolkit)).transpose()?;
     let refusal = match (&job.device, &debugger) {
-        (Device::Cpu, _) => Some(
+        (Device::Cpu(_), _) => Some(
             "kernels on the CPU device cannot be stopped; host breakpoints and the history of accesses work",
         ),
         (_, Some(Debugger { sees_kernels: false, .. })) => Some("only cuda-gdb can stop a kernel"),

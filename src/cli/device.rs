@@ -20,7 +20,7 @@ pub enum Choice {
 
 pub enum Device {
     Gpu(Gpu),
-    Cpu,
+    Cpu(Architecture),
 }
 
 impl Device {
@@ -31,17 +31,20 @@ impl Device {
             Some(Err(reason)) => eprintln!("cudainstr: simulating on the CPU device, because {reason}"),
             None => {}
         }
-        Ok(Device::Cpu)
+        Ok(Device::Cpu(simulator::architecture()?))
     }
 
     pub fn architecture(&self) -> Architecture {
-        if let Device::Gpu(gpu) = self { gpu.architecture } else { simulator::ARCHITECTURE }
+        match self {
+            Device::Gpu(gpu) => gpu.architecture,
+            Device::Cpu(architecture) => *architecture,
+        }
     }
 
     pub fn info(&self) -> DeviceInfo {
         match self {
             Device::Gpu(gpu) => DeviceInfo { name: gpu.name.clone(), simulated: false },
-            Device::Cpu => DeviceInfo { name: simulator::NAME.into(), simulated: true },
+            Device::Cpu(_) => DeviceInfo { name: simulator::NAME.into(), simulated: true },
         }
     }
 
@@ -49,7 +52,7 @@ impl Device {
         let own = self.architecture();
         let (runs, device) = match self {
             Device::Gpu(_) => (built_for.runs_on(own), "this GPU"),
-            Device::Cpu => (built_for.assembles_for(own), simulator::NAME),
+            Device::Cpu(_) => (built_for.assembles_for(own), simulator::NAME),
         };
         if !runs {
             bail!(
@@ -62,7 +65,7 @@ impl Device {
     /// The libraries to load into the program, in order, each as its directory and its name.
     pub fn libraries(&self, builder: &Builder) -> Result<Vec<(PathBuf, String)>> {
         let mut libraries = vec![(builder.shim()?, SHIM.to_owned())];
-        if let Device::Cpu = self {
+        if let Device::Cpu(_) = self {
             libraries.push((builder.stand_in_runtime()?, builder.toolkit.runtime_name()));
         }
         Ok(libraries)
@@ -78,8 +81,9 @@ impl Device {
         program: Command,
         run: impl FnOnce(Command) -> T,
     ) -> Result<(T, Vec<Audit>)> {
-        let Device::Cpu = self else { return Ok((run(program), Vec::new())) };
+        let &Device::Cpu(architecture) = self else { return Ok((run(program), Vec::new())) };
         let settings = simulator::Settings {
+            architecture,
             hook_ptx: builder.hook_ptx(is_checked)?,
             library_directories: builder.library_directories(),
             audit,

@@ -3,8 +3,8 @@
 use super::pointer::{Resolver, Target};
 use super::term::Term;
 use super::widths::{self, Piece};
-use super::{Options, assembly};
-use crate::llvm::{Module, Opcode, Value};
+use super::{Options, address, assembly, small_atomics};
+use crate::llvm::{Module, Opcode, Type, Value};
 use crate::model::{Mode, Op};
 
 pub struct Operation<'c> {
@@ -14,6 +14,8 @@ pub struct Operation<'c> {
 
 pub enum Effect<'c> {
     Access(Access<'c>),
+    /// For `check`: an access to an argument that is passed by value. It is no memory that other modes record.
+    InArgument(ArgumentAccess<'c>),
     Unknown {
         reason: String,
     },
@@ -33,6 +35,16 @@ pub struct Access<'c> {
     pub length: Option<Value<'c>>,
     /// 1 in the lanes that make the access, and 0 in the others.
     pub only_if: Option<Term<'c>>,
+    /// How many of its bytes it really reads, if it may be fewer than `size`.
+    pub bytes_read: Option<Term<'c>>,
+}
+
+/// It is known by its offset, since taking an argument's address would make the back end copy it to the stack.
+pub struct ArgumentAccess<'c> {
+    pub op: Op,
+    pub size: u32,
+    pub parameter: Value<'c>,
+    pub offset: Term<'c>,
 }
 
 pub enum Address<'c> {
@@ -99,11 +111,21 @@ impl<'c> Finder<'_, 'c> {
             // The back end drops a load that nothing uses, even when it does not optimise.
             Some(Opcode::LLVMLoad) if instruction.is_plain() && instruction.users().next().is_none() => {}
             Some(Opcode::LLVMLoad) => {
-                let pieces = widths::of_value(module, instruction.ty(), instruction.alignment());
+                let pieces = self.pieces(
+                    instruction,
+                    instruction.operand(0),
+                    instruction.ty(),
+                    instruction.alignment(),
+                );
                 self.add_pieces(instruction, Op::Load, instruction.operand(0), &pieces);
             }
             Some(Opcode::LLVMStore) => {
-                let pieces = widths::of_value(module, instruction.operand(0).ty(), instruction.alignment());
+                let pieces = self.pieces(
+                    instruction,
+                    instruction.operand(1),
+                    instruction.operand(0).ty(),
+                    instruction.alignment(),
+                );
                 self.add_pieces(instruction, Op::Store, instruction.operand(1), &pieces);
             }
             Some(Opcode::LLVMAtomicRMW | Opcode::LLVMAtomicCmpXchg) => {
@@ -152,7 +174,7 @@ impl<'c> Finder<'_, 'c> {
                 call,
                 Op::Load,
                 call.operand(0),
-                &widths::of_value(self.module, call.ty(), call.argument_alignment(0)),
+                &self.pieces(call, call.operand(0), call.ty(), call.argument_alignment(0)),
             );
         } else if is("llvm.nvvm.atomic.") {
             self.add_whole(call, Op::Atomic, self.module.size_of(call.ty()));
@@ -165,6 +187,10 @@ impl<'c> Finder<'_, 'c> {
         } else if is("llvm.masked.") {
             self.add_unknown(call, format!("the intrinsic {name}"));
         }
+    }
+
+    fn pieces(&self, instruction: Value<'c>, pointer: Value<'c>, ty: Type<'c>, alignment: u64) -> Vec<Piece> {
+        widths::of_value(self.module, ty, alignment, widths::widest(instruction.function(), pointer))
     }
 
     /// `sides` pairs each operation with the argument that holds its pointer.
@@ -211,13 +237,41 @@ impl<'c> Finder<'_, 'c> {
                 size: piece.size as u32,
                 length,
                 only_if: None,
+                bytes_read: None,
             };
             self.found.push(Operation { instruction, effect: Effect::Access(access) });
+        } else if self.as_written {
+            let size = length.map_or(Some(piece.size), Value::as_integer);
+            if let Some(size) = size {
+                self.add_in_argument(instruction, op, pointer, Piece { size, ..piece });
+            }
+        }
+    }
+
+    /// Unless the pointer is not an argument's, or surely stays inside it.
+    fn add_in_argument(&mut self, instruction: Value<'c>, op: Op, pointer: Value<'c>, piece: Piece) {
+        let mut linear = address::of(self.module, pointer);
+        linear.offset = linear.offset.wrapping_add_unsigned(piece.offset);
+        let parameter = linear.base.root;
+        let Some(ty) = parameter.by_value_type() else { return };
+        let offset = linear.distance_from_root();
+        let end = offset.as_number().and_then(|start| start.checked_add(piece.size));
+        if end.is_none_or(|end| end > self.module.size_of(ty)) {
+            let access = ArgumentAccess { op, size: piece.size as u32, parameter, offset };
+            self.found.push(Operation { instruction, effect: Effect::InArgument(access) });
         }
     }
 
     fn add_effects(&mut self, instruction: Value<'c>, effects: Vec<Effect<'c>>) {
-        self.found.extend(effects.into_iter().map(|effect| Operation { instruction, effect }));
+        for mut effect in effects {
+            if let Effect::Access(Access { address: Address::Computed(address), size, .. }) = &mut effect
+                && let Some((pointer, bytes)) = address.pointer().and_then(small_atomics::meant_by)
+            {
+                *address = Term::Value(pointer);
+                *size = bytes;
+            }
+            self.found.push(Operation { instruction, effect });
+        }
     }
 
     fn add_unknown(&mut self, instruction: Value<'c>, reason: String) {

@@ -1,5 +1,6 @@
 //! A pointer as a root, multiples of run-time values, and a constant.
 
+use super::term;
 use crate::llvm::{Module, Opcode, Value};
 
 /// Bounds the walk through a chain of arithmetic, and so keeps the pass linear.
@@ -52,6 +53,15 @@ pub fn of<'c>(module: &Module<'c>, pointer: Value<'c>) -> Linear<'c> {
 }
 
 impl<'c> Linear<'c> {
+    pub fn distance_from_root(&self) -> term::Term<'c> {
+        let mut sum = term::Term::Number(self.offset as u64);
+        for &Term { value, is_signed, stride } in &self.base.terms {
+            let index = if is_signed { term::Term::Signed(value) } else { term::Term::Value(value) };
+            sum = sum.with(Opcode::LLVMAdd, index.with(Opcode::LLVMMul, term::Term::Number(stride)));
+        }
+        sum
+    }
+
     fn add(&mut self, module: &Module<'c>, term: Term<'c>, depth: u32) {
         let Term { value, is_signed, stride } = term;
         let constant = |value: Value| {

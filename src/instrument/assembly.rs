@@ -35,21 +35,26 @@ fn operand_name(index: impl std::fmt::Display) -> String {
     format!("%operand{index}")
 }
 
-pub fn of_inline<'c>(call: Value<'c>, text: &str, constraints: &str) -> Vec<Effect<'c>> {
+/// None if the text is not PTX that cudainstr can parse.
+pub fn parse(text: &str) -> Option<Vec<Instruction>> {
     static PLACEHOLDER: LazyLock<regex::Regex> =
         LazyLock::new(|| regex::Regex::new(r"\$\{?(\d+)(:\w*\})?").expect("it is valid"));
+    let text = text.replace("${:uid}", "").replace("$$", "_");
+    let statements = ptx::parse_statements(&PLACEHOLDER.replace_all(&text, operand_name("$1"))).ok()?;
+    let as_instruction = |statement| match statement {
+        Statement::Instruction(instruction) => Some(instruction),
+        _ => None,
+    };
+    Some(statements.into_iter().filter_map(as_instruction).collect())
+}
+
+pub fn of_inline<'c>(call: Value<'c>, text: &str, constraints: &str) -> Vec<Effect<'c>> {
     let unknown = |why: &str| vec![Effect::Unknown { reason: format!("inline PTX {why}") }];
     // Every instruction that touches memory writes its address in brackets, but for the warpgroup's multiply.
     if !text.contains('[') && !text.contains("wgmma.mma_async") {
         return Vec::new();
     }
-    let text = PLACEHOLDER
-        .replace_all(&text.replace("${:uid}", "").replace("$$", "_"), operand_name("$1"))
-        .into_owned();
-    let Ok(statements) = ptx::parse_statements(&text) else { return unknown("that cudainstr cannot parse") };
-    let instructions = statements.iter().filter_map(|statement| {
-        if let Statement::Instruction(instruction) = statement { Some(instruction) } else { None }
-    });
+    let Some(instructions) = parse(text) else { return unknown("that cudainstr cannot parse") };
 
     // Outputs are numbered first and have no argument, unless an input is tied to them.
     let inputs =
@@ -57,7 +62,7 @@ pub fn of_inline<'c>(call: Value<'c>, text: &str, constraints: &str) -> Vec<Effe
     let names = inputs.map(|(index, constraint)| operand_name(constraint.parse().unwrap_or(index)));
     let mut registers: Registers = names.zip(call.arguments().into_iter().map(Term::Value)).collect();
     let (mut effects, mut has_jumped) = (Vec::new(), false);
-    for instruction in instructions {
+    for instruction in &instructions {
         has_jumped |= ["bra", "brx", "call", "ret", "exit"].contains(&instruction.opcode());
         effects.extend(Reader { instruction, registers: &registers }.effects());
         track(instruction, &mut registers);
@@ -142,10 +147,11 @@ struct Side<'c> {
     size: Option<u64>,
     only_if: Option<Term<'c>>,
     per_lane_step: Option<Term<'c>>,
+    bytes_read: Option<Term<'c>>,
 }
 
 fn side<'c>(op: Op, space: Option<Space>, address: Option<usize>, size: Option<u64>) -> Side<'c> {
-    Side { op, space, address, size, only_if: None, per_lane_step: None }
+    Side { op, space, address, size, only_if: None, per_lane_step: None, bytes_read: None }
 }
 
 fn first_lanes<'c>(count: u64) -> Option<Term<'c>> {
@@ -255,6 +261,9 @@ impl<'c> Reader<'_, 'c> {
                 if is_predicate { Comparison::LLVMIntEQ } else { Comparison::LLVMIntNE },
                 Term::Number(0),
             ));
+            if !is_predicate {
+                load.bytes_read = number(3);
+            }
         }
         Some(vec![load, side(writes, Some(to), Some(0), size)])
     }
@@ -328,6 +337,7 @@ impl<'c> Reader<'_, 'c> {
             size: side.size.unwrap_or(0) as u32,
             length: None,
             only_if,
+            bytes_read: side.bytes_read,
         })
     }
 }

@@ -7,6 +7,8 @@ mod access;
 mod address;
 mod annotations;
 mod assembly;
+mod casts;
+mod copies;
 mod emit;
 mod fusion;
 mod library_calls;
@@ -18,6 +20,7 @@ mod plan;
 mod pointer;
 mod repairs;
 mod sites;
+mod small_atomics;
 mod synchronisation;
 mod term;
 mod variables;
@@ -69,6 +72,14 @@ impl Options<'_> {
     }
 }
 
+/// Keeps what the optimiser would lose. It is for a module as clang's front end leaves it.
+pub fn prepare(module: &Module, mode: Mode) {
+    casts::restore_alignment(module);
+    if mode == Mode::Check {
+        small_atomics::mark(module);
+    }
+}
+
 /// Instruments `module`. With `fast_hooks`, the hooks' common paths are inlined from there.
 pub fn instrument<'c>(
     module: &Module<'c>,
@@ -80,7 +91,14 @@ pub fn instrument<'c>(
     repairs::expand_initialisers(module)?;
     repairs::declare_external_kernels(module);
     annotations::restore_kernel_attributes(module);
+    if !options.optimised {
+        prepare(module, options.mode);
+    }
     library_calls::inline_into_users_code(module, options)?;
+    // `check` takes a copy as a whole, since part of it may be padding.
+    if options.mode != Mode::Check {
+        copies::widen(module);
+    }
     if options.optimised {
         module.run_passes(BACK_END_PREVIEW)?;
         repairs::unwrap_parameters(module);

@@ -113,7 +113,9 @@ impl<'m, 'c> Finder<'m, 'c> {
                     self.find(user.operand(0), source, 0),
                     Builder::before(self.module, user, user.location()),
                 );
-                stored.parts().into_iter().zip(parts).for_each(|(value, slot)| builder.store(value, slot));
+                for (value, slot) in stored.parts().into_iter().zip(parts) {
+                    builder.store(value, slot);
+                }
                 continue;
             }
             for (index, incoming) in (0..).zip(user.operands()) {
@@ -183,7 +185,7 @@ impl<'m, 'c> Finder<'m, 'c> {
         }
     }
 
-    /// Of a variable or a stack slot.
+    /// Of a variable, a stack slot or an argument that is passed by value.
     fn size_of(&self, builder: &Builder<'_, 'c>, root: Value<'c>) -> Option<Value<'c>> {
         let module = self.module;
         let bytes = match root.opcode() {
@@ -191,7 +193,7 @@ impl<'m, 'c> Finder<'m, 'c> {
                 module.stride_of(root.allocated_type()).checked_mul(root.operand(0).as_integer()?)?
             }
             _ if root.is_variable() => module.size_of(root.value_type()),
-            _ => return None,
+            _ => module.size_of(root.by_value_type()?),
         };
         if bytes == 0 && pointer::space_of(root) == Some(Space::Shared) {
             return Some(builder.to_integer(
@@ -221,9 +223,9 @@ impl<'m, 'c> Finder<'m, 'c> {
                 let slots = [(); 3].map(|()| builder.stack_slot(self.module.int(64)));
                 // A pointer that is used before it is set vouches for nothing.
                 let builder = self.after(slot);
-                slots
-                    .into_iter()
-                    .for_each(|companion| builder.store(self.module.int(64).constant(0), companion));
+                for companion in slots {
+                    builder.store(self.module.int(64).zero(), companion);
+                }
                 self.unfinished.extend(
                     slot.users()
                         .filter(|user| user.opcode() == Some(Opcode::LLVMStore))

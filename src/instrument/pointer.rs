@@ -76,7 +76,7 @@ impl<'c> Resolver<'c> {
             root = root.operand(0);
         }
         match root.as_parameter() {
-            Some((function, index)) if function.parameter_has(index, "byval") => Target::NotRecorded,
+            Some(_) if root.by_value_type().is_some() => Target::NotRecorded,
             Some((function, _)) if function.is_kernel() => Target::Known(Space::Global),
             _ => Target::Generic { record_local: self.keep_stack_slots || indexed },
         }

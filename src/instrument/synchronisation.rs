@@ -170,6 +170,19 @@ fn decides_a_branch(value: Value, depth: u32) -> bool {
     depth > 0 && live_users(value).take(4).any(leads_on)
 }
 
+/// Of a barrier: whether it names how many threads take part, which may be fewer than the block has.
+fn has_thread_count(barrier: Value) -> bool {
+    let Some((text, _)) = barrier.callee().and_then(Value::as_assembly) else {
+        return ptx_of(barrier).is_some_and(|name| mentions(&name, &["count"]));
+    };
+    let names_count = |instruction: &crate::ptx::Instruction| {
+        // A reduction has a result and a vote beside the barrier's number.
+        let without_count = if instruction.has("red") { 3 } else { 1 };
+        ["bar", "barrier"].contains(&instruction.opcode()) && instruction.operands.len() > without_count
+    };
+    super::assembly::parse(&text).is_none_or(|instructions| instructions.iter().any(names_count))
+}
+
 /// `reads` is the strength with which the instruction reads memory, if it does.
 pub fn meaning(instruction: Value, reads: Option<Strength>) -> Meaning {
     let (ptx, mut meaning) = (ptx_of(instruction).unwrap_or_default(), Meaning::default());
@@ -181,7 +194,7 @@ pub fn meaning(instruction: Value, reads: Option<Strength>) -> Meaning {
     if is_barrier && says(&["warp"]) {
         // Lanes may meet there from different branches: each marks its arrival, and then the meeting.
         (meaning.before, meaning.after) = (vec![Step::WarpBarrier], vec![Step::WarpBarrier]);
-    } else if is_barrier && !says(&["cluster", "arrive", "count"]) && (says(&["red"]) || !ptx.contains(',')) {
+    } else if is_barrier && !says(&["cluster", "arrive"]) && !has_thread_count(instruction) {
         meaning.block_barrier = Some(says(&["bar", "aligned", "barrier0"]));
     } else if is_barrier || says(&["mbarrier"]) {
         meaning.before.extend(says(&["cp"]).then_some(Step::CopiesWaitedFor));

@@ -5,6 +5,8 @@ use crate::llvm::{Builder, Comparison, Module, Opcode, Value};
 #[derive(Clone)]
 pub enum Term<'c> {
     Value(Value<'c>),
+    /// An integer whose sign counts when it is widened.
+    Signed(Value<'c>),
     Number(u64),
     Lane,
     Arithmetic(Opcode, Box<[Term<'c>; 2]>),
@@ -43,6 +45,7 @@ impl<'c> Term<'c> {
         let both = |terms: &[Term<'c>; 2]| terms.each_ref().map(|term| term.build(module, builder));
         let value = match self {
             Term::Value(value) => *value,
+            Term::Signed(value) => builder.sign_extend(*value),
             Term::Number(number) => module.int(64).constant(*number),
             Term::Lane => {
                 builder.call(module.declare("llvm.nvvm.read.ptx.sreg.laneid", module.int(32), &[]), &[])

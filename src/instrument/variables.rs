@@ -38,6 +38,9 @@ fn is_named_in_source(variable: Value) -> bool {
 }
 
 pub fn describe<'c>(module: &Module<'c>, variable: Value<'c>) -> Variable {
+    if let Some(ty) = variable.by_value_type() {
+        return Variable { name: "a by-value argument".into(), size: Some(module.size_of(ty)) };
+    }
     let size = module.size_of(variable.value_type());
     // A variable inside a function demangles as `function(parameters)::name`.
     let qualified = demangle(&variable.name());

@@ -50,10 +50,15 @@ impl<'m, 'c> Builder<'m, 'c> {
 
     /// A pointer moved by a number of bytes.
     pub fn offset(&self, pointer: Value<'c>, bytes: i64) -> Value<'c> {
-        if bytes == 0 {
+        self.offset_by(pointer, self.module.int(64).constant(bytes as u64))
+    }
+
+    /// The same, for a number that need not be a constant.
+    pub fn offset_by(&self, pointer: Value<'c>, bytes: Value<'c>) -> Value<'c> {
+        if bytes.as_integer() == Some(0) {
             return pointer;
         }
-        let mut index = self.module.int(64).constant(bytes as u64).raw;
+        let mut index = bytes.raw;
         Value::wrap(unsafe {
             LLVMBuildGEP2(self.raw, self.module.int(8).raw, pointer.raw, &mut index, 1, UNNAMED)
         })
@@ -101,8 +106,8 @@ impl<'m, 'c> Builder<'m, 'c> {
         })
     }
 
-    pub fn store(&self, value: Value<'c>, pointer: Value<'c>) {
-        unsafe { LLVMBuildStore(self.raw, value.raw, pointer.raw) };
+    pub fn store(&self, value: Value<'c>, pointer: Value<'c>) -> Value<'c> {
+        Value::wrap(unsafe { LLVMBuildStore(self.raw, value.raw, pointer.raw) })
     }
 
     /// A `getelementptr` with the indices of another and a new base.
@@ -140,6 +145,20 @@ impl<'m, 'c> Builder<'m, 'c> {
 
     pub fn first_member(&self, aggregate: Value<'c>) -> Value<'c> {
         Value::wrap(unsafe { LLVMBuildExtractValue(self.raw, aggregate.raw, 0, UNNAMED) })
+    }
+
+    /// What a compare-and-swap gives when it finds what it expects.
+    pub fn successful_swap(&self, swap: Value<'c>) -> Value<'c> {
+        let (expected, succeeded) = (swap.operand(1), self.module.int(1).constant(1));
+        Value::wrap(unsafe {
+            let pair = LLVMBuildInsertValue(self.raw, swap.ty().zero().raw, expected.raw, 0, UNNAMED);
+            LLVMBuildInsertValue(self.raw, pair, succeeded.raw, 1, UNNAMED)
+        })
+    }
+
+    /// A signed integer as one of 64 bits.
+    pub fn sign_extend(&self, value: Value<'c>) -> Value<'c> {
+        Value::wrap(unsafe { LLVMBuildIntCast2(self.raw, value.raw, self.module.int(64).raw, 1, UNNAMED) })
     }
 
     pub fn negate(&self, float: Value<'c>) -> Value<'c> {

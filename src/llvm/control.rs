@@ -1,57 +1,95 @@
 //! Branches and phis.
 
 use super::builder::UNNAMED;
-use super::{Builder, Module, Opcode, Type, Value};
+use super::{Builder, Comparison, Module, Opcode, Type, Value};
 use inkwell::llvm_sys::core::*;
+use inkwell::llvm_sys::prelude::LLVMBasicBlockRef;
+
+/// A block, cut in three around one instruction. The first two have no jump at their end yet.
+struct Split {
+    before: LLVMBasicBlockRef,
+    own: LLVMBasicBlockRef,
+    after: LLVMBasicBlockRef,
+}
 
 impl<'c> Module<'c> {
-    /// Makes an instruction run only if `condition` holds, and give zero otherwise. Returns its new result.
-    ///
-    /// What comes before it moves to a new block, so that the phis of later blocks stay right. Guarding a block's
-    /// instructions from first to last therefore takes linear time.
-    pub fn guard(&self, instruction: Value<'c>, condition: Value<'c>) -> Value<'c> {
+    /// What comes before the instruction moves to a new block, so that the phis of later blocks stay right. Splitting
+    /// at a block's instructions from first to last therefore takes linear time.
+    fn split_at(&self, builder: &Builder<'_, 'c>, instruction: Value<'c>) -> Split {
         unsafe {
-            let (context, tail) = (self.context.raw(), LLVMGetInstructionParent(instruction.raw));
-            let [head, guarded] = [(); 2].map(|()| LLVMInsertBasicBlockInContext(context, tail, UNNAMED));
-            for jump in Vec::from_iter(
-                Value::wrap(LLVMBasicBlockAsValue(tail)).users().filter(|user| user.is_instruction()),
-            ) {
-                (0..LLVMGetNumSuccessors(jump.raw))
-                    .filter(|&index| LLVMGetSuccessor(jump.raw, index) == tail)
-                    .for_each(|index| LLVMSetSuccessor(jump.raw, index, head));
+            let after = LLVMGetInstructionParent(instruction.raw);
+            let [before, own] =
+                [(); 2].map(|()| LLVMInsertBasicBlockInContext(self.context.raw(), after, UNNAMED));
+            let users = Value::wrap(LLVMBasicBlockAsValue(after)).users();
+            let jumps: Vec<_> = users.filter(|user| user.is_instruction()).collect();
+            for jump in jumps {
+                for index in 0..LLVMGetNumSuccessors(jump.raw) {
+                    if LLVMGetSuccessor(jump.raw, index) == after {
+                        LLVMSetSuccessor(jump.raw, index, before);
+                    }
+                }
             }
-            let builder = LLVMCreateBuilderInContext(context);
-            let move_to = |block, moved| {
-                LLVMInstructionRemoveFromParent(moved);
-                LLVMPositionBuilderAtEnd(builder, block);
-                LLVMInsertIntoBuilder(builder, moved);
-            };
-            while LLVMGetFirstInstruction(tail) != instruction.raw {
-                move_to(head, LLVMGetFirstInstruction(tail));
+            // A builder with no location leaves each instruction its own.
+            LLVMSetCurrentDebugLocation2(builder.raw, std::ptr::null_mut());
+            LLVMPositionBuilderAtEnd(builder.raw, before);
+            while LLVMGetFirstInstruction(after) != instruction.raw {
+                builder.take(Value::wrap(LLVMGetFirstInstruction(after)));
             }
-            move_to(guarded, instruction.raw);
-            LLVMSetCurrentDebugLocation2(
-                builder,
-                instruction.location().map_or(std::ptr::null_mut(), |location| location.raw),
-            );
-            LLVMBuildBr(builder, tail);
-            LLVMPositionBuilderAtEnd(builder, head);
-            LLVMBuildCondBr(builder, condition.raw, guarded, tail);
-            let mut result = instruction;
-            if instruction.ty() != self.void() {
-                LLVMPositionBuilderBeforeInstrAndDbgRecords(builder, LLVMGetFirstInstruction(tail));
-                result = Value::wrap(LLVMBuildPhi(builder, instruction.ty().raw, UNNAMED));
-                instruction.replace_with(result);
-                LLVMAddIncoming(
-                    result.raw,
-                    [instruction.raw, LLVMConstNull(instruction.ty().raw)].as_mut_ptr(),
-                    [guarded, head].as_mut_ptr(),
-                    2,
-                );
-            }
-            LLVMDisposeBuilder(builder);
-            result
+            LLVMPositionBuilderAtEnd(builder.raw, own);
+            builder.take(instruction);
+            let location = instruction.location().map_or(std::ptr::null_mut(), |location| location.raw);
+            LLVMSetCurrentDebugLocation2(builder.raw, location);
+            Split { before, own, after }
         }
+    }
+
+    /// Makes an instruction run only if `condition` holds. Where it does not, a compare-and-swap seems to succeed,
+    /// so that a loop which retries it ends, and anything else gives zero.
+    pub fn guard(&self, instruction: Value<'c>, condition: Value<'c>) {
+        let builder = Builder::before(self, instruction, instruction.location());
+        let substitute = match instruction.opcode() {
+            Some(Opcode::LLVMAtomicCmpXchg) => Some(builder.successful_swap(instruction)),
+            _ if instruction.ty() == self.void() => None,
+            _ => Some(instruction.ty().zero()),
+        };
+        let Split { before, own, after } = self.split_at(&builder, instruction);
+        unsafe {
+            LLVMBuildBr(builder.raw, after);
+            LLVMPositionBuilderAtEnd(builder.raw, before);
+            LLVMBuildCondBr(builder.raw, condition.raw, own, after);
+            let Some(substitute) = substitute else { return };
+            LLVMPositionBuilderBeforeInstrAndDbgRecords(builder.raw, LLVMGetFirstInstruction(after));
+            let result = builder.phi(instruction.ty());
+            instruction.replace_with(result);
+            LLVMAddIncoming(
+                result.raw,
+                [instruction.raw, substitute.raw].as_mut_ptr(),
+                [own, before].as_mut_ptr(),
+                2,
+            );
+        }
+    }
+
+    /// Puts an instruction in a loop, and returns its counter. That goes from zero up to `end`, a multiple of `step`.
+    pub fn repeat(&self, instruction: Value<'c>, step: u64, end: u64) -> Value<'c> {
+        let long = self.int(64);
+        let builder = Builder::before(self, instruction, None);
+        let Split { before, own, after } = self.split_at(&builder, instruction);
+        let counter = Builder::before(self, instruction, None).phi(long);
+        let next = builder.arithmetic(Opcode::LLVMAdd, [counter, long.constant(step)]);
+        let goes_on = builder.compare(Comparison::LLVMIntULT, [next, long.constant(end)]);
+        unsafe {
+            LLVMBuildCondBr(builder.raw, goes_on.raw, own, after);
+            LLVMPositionBuilderAtEnd(builder.raw, before);
+            LLVMBuildBr(builder.raw, own);
+            LLVMAddIncoming(
+                counter.raw,
+                [long.zero().raw, next.raw].as_mut_ptr(),
+                [before, own].as_mut_ptr(),
+                2,
+            );
+        }
+        counter
     }
 }
 

@@ -53,9 +53,62 @@ impl<'c> Type<'c> {
         Some(scalar.to_owned())
     }
 
+    pub fn struct_name(self) -> Option<String> {
+        let name = if self.is_struct() { unsafe { LLVMGetStructName(self.raw) } } else { std::ptr::null() };
+        (!name.is_null()).then(|| unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy().into_owned())
+    }
+
+    /// What an array of any rank is made of. Any other type is its own.
+    pub fn innermost_element(self) -> Type<'c> {
+        let mut ty = self;
+        while ty.is_array() {
+            ty = Type::wrap(unsafe { LLVMGetElementType(ty.raw) });
+        }
+        ty
+    }
+
+    /// Whether it is an array, or a struct with one inside.
+    pub fn holds_array(self) -> bool {
+        let field = |index| Type::wrap(unsafe { LLVMStructGetTypeAtIndex(self.raw, index) });
+        let fields = if self.is_struct() { unsafe { LLVMCountStructElementTypes(self.raw) } } else { 0 };
+        self.is_array() || (0..fields).map(field).any(Type::holds_array)
+    }
+
+    /// An integer of this type, or a vector of integers that are all `value`.
+    pub fn filled_with(self, value: u64) -> Value<'c> {
+        if self.is_integer() {
+            return self.constant(value);
+        }
+        unsafe {
+            let element = LLVMConstInt(LLVMGetElementType(self.raw), value, 0);
+            let mut elements = vec![element; LLVMGetVectorSize(self.raw) as usize];
+            Value::wrap(LLVMConstVector(elements.as_mut_ptr(), elements.len() as u32))
+        }
+    }
+
+    /// Of any type but void.
+    pub fn zero(self) -> Value<'c> {
+        Value::wrap(unsafe { LLVMConstNull(self.raw) })
+    }
+
     /// An integer of this type.
     pub fn constant(self, value: u64) -> Value<'c> {
         Value::wrap(unsafe { LLVMConstInt(self.raw, value, 0) })
+    }
+}
+
+impl<'c> Value<'c> {
+    /// Of a `getelementptr`: the type that its indices lead to.
+    pub fn indexed_type(self) -> Option<Type<'c>> {
+        let mut ty = Type::wrap(unsafe { LLVMGetGEPSourceElementType(self.raw) });
+        for index in self.operands().skip(2) {
+            ty = Type::wrap(if ty.is_struct() {
+                unsafe { LLVMStructGetTypeAtIndex(ty.raw, index.as_integer()? as u32) }
+            } else {
+                unsafe { LLVMGetElementType(ty.raw) }
+            });
+        }
+        Some(ty)
     }
 }
 

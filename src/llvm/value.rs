@@ -101,6 +101,14 @@ impl<'c> Value<'c> {
         Some((function, index))
     }
 
+    /// The type that it points to, if this is a parameter that stands for an argument passed by value.
+    pub fn by_value_type(self) -> Option<Type<'c>> {
+        let (function, index) = self.as_parameter()?;
+        let attribute =
+            unsafe { LLVMGetEnumAttributeAtIndex(function.raw, index + 1, attribute_kind("byval")) };
+        (!attribute.is_null()).then(|| Type::wrap(unsafe { LLVMGetTypeAttributeValue(attribute) }))
+    }
+
     pub fn operands(self) -> impl Iterator<Item = Value<'c>> + use<'c> {
         let count = self.step(LLVMIsAUser).map_or(0, |_| unsafe { LLVMGetNumOperands(self.raw) });
         (0..count as u32).filter_map(move |index| Value::new(unsafe { LLVMGetOperand(self.raw, index) }))
@@ -169,6 +177,11 @@ impl<'c> Value<'c> {
     /// Of a load, a store or a variable.
     pub fn alignment(self) -> u64 {
         unsafe { LLVMGetAlignment(self.raw).max(1).into() }
+    }
+
+    /// Of a load, a store, a stack slot or a variable.
+    pub fn set_alignment(self, bytes: u64) {
+        unsafe { LLVMSetAlignment(self.raw, bytes as u32) }
     }
 
     /// Of a load or store: neither volatile nor atomic.
@@ -280,6 +293,14 @@ impl<'c> Value<'c> {
             if attribute.is_null() { 1 } else { LLVMGetEnumAttributeValue(attribute) }
         }
     }
+
+    /// Of a call.
+    pub fn set_argument_alignment(self, index: u32, bytes: u64) {
+        unsafe {
+            let attribute = LLVMCreateEnumAttribute(self.context(), attribute_kind("align"), bytes);
+            LLVMAddCallSiteAttribute(self.raw, index + 1, attribute);
+        }
+    }
 }
 
 /// Functions and global variables.
@@ -313,8 +334,8 @@ impl<'c> Value<'c> {
         .flat_map(|block| Value::chain(unsafe { LLVMGetFirstInstruction(block) }, LLVMGetNextInstruction))
     }
 
-    pub fn parameter_has(self, index: u32, name: &str) -> bool {
-        unsafe { !LLVMGetEnumAttributeAtIndex(self.raw, index + 1, attribute_kind(name)).is_null() }
+    pub fn parameters(self) -> impl Iterator<Item = Value<'c>> + use<'c> {
+        Value::chain(unsafe { LLVMGetFirstParam(self.raw) }, LLVMGetNextParam)
     }
 
     pub fn has_attribute(self, name: &str) -> bool {

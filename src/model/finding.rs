@@ -61,12 +61,14 @@ pub enum Verdict {
     UnknownMemory,
     #[value(skip)]
     NotChecked,
+    #[value(skip)]
+    Stuck,
 }
 
 impl Verdict {
     pub fn from_number(number: u64) -> Option<Verdict> {
         let shown = <Verdict as clap::ValueEnum>::value_variants().iter().copied();
-        shown.chain([Verdict::UnknownMemory, Verdict::NotChecked]).nth(number as usize)
+        shown.chain([Verdict::UnknownMemory, Verdict::NotChecked, Verdict::Stuck]).nth(number as usize)
     }
 
     pub fn name(self) -> String {
@@ -156,6 +158,7 @@ fn the_header_agrees() {
         "kWarpSynchronous",
         "kUnknownMemory",
         "kNotChecked",
+        "kStuck",
     ];
     let checks = ["kBounds", "kInit", "kRace", "kSync"]
         .into_iter()
@@ -168,6 +171,6 @@ fn the_header_agrees() {
     ];
     crate::toolchain::hook_sources::assert_agree(
         "checks.h",
-        verdicts.into_iter().zip(0..=Verdict::NotChecked as u64).chain(checks).chain(flags),
+        verdicts.into_iter().zip(0..=Verdict::Stuck as u64).chain(checks).chain(flags),
     );
 }

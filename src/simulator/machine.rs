@@ -34,7 +34,7 @@ impl Machine {
         let (output, heap_blocks, clocks, changes, hook_roots) = Default::default();
         Ok(Machine {
             memory: Memory::new(process)?,
-            program: Program::new(),
+            program: Program::new(super::reserved_shared_bytes(settings.architecture)),
             output,
             heap_blocks,
             heap_left: DEFAULT_HEAP_BYTES,

@@ -17,19 +17,32 @@ pub use audit::Audit;
 
 use crate::listener::Listener;
 use crate::toolchain::Architecture;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use std::path::PathBuf;
 use std::process::Command;
 
 pub const NAME: &str = "the CPU device";
-pub const ARCHITECTURE: Architecture = Architecture::plain(90);
+const DEFAULT_ARCHITECTURE: Architecture = Architecture::plain(90);
+const ARCHITECTURE_VARIABLE: &str = "CUDAINSTR_CPU_ARCH";
 
 const SOCKET_VARIABLE: &str = "CUDAINSTR_SIMULATOR";
 const MULTIPROCESSORS: u64 = 8;
-/// Each block's shared memory starts with this much for the system, as on sm_80 and later.
-const RESERVED_SHARED_BYTES: u64 = 1024;
+
+/// What the device presents itself as.
+pub fn architecture() -> Result<Architecture> {
+    let Ok(name) = std::env::var(ARCHITECTURE_VARIABLE) else { return Ok(DEFAULT_ARCHITECTURE) };
+    let asked: Architecture =
+        name.parse().map_err(|problem| anyhow!("{ARCHITECTURE_VARIABLE}: {problem}"))?;
+    Ok(Architecture::plain(asked.number))
+}
+
+/// What the system keeps at the start of each block's shared memory.
+fn reserved_shared_bytes(architecture: Architecture) -> u64 {
+    if architecture.number >= 80 { 1024 } else { 0 }
+}
 
 pub struct Settings {
+    pub architecture: Architecture,
     /// The hook libraries, which nvlink would have joined with each module.
     pub hook_ptx: Vec<String>,
     pub library_directories: Vec<PathBuf>,

@@ -1,8 +1,8 @@
 //! Loads and links PTX: gives every function and variable an address, and lowers functions on first use.
 
 use super::code::{Code, Line};
+use super::lower;
 use super::memory::{Memory, Part, window_of};
-use super::{RESERVED_SHARED_BYTES, lower};
 use crate::ptx::{self, Declaration, Kind, Linkage, Operand, StateSpace, Statement, Type};
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -101,6 +101,8 @@ pub struct Program {
     pointees: FxHashMap<Symbol, Vec<Symbol>>,
     /// The addresses of the hooks' own variables.
     pub hook_variables: FxHashSet<u64>,
+    /// The system's part of each block's shared memory.
+    pub reserved_shared_bytes: u64,
 }
 
 pub fn parameter_offsets(parameters: &[Declaration]) -> impl Iterator<Item = u64> {
@@ -112,10 +114,10 @@ pub fn parameter_offsets(parameters: &[Declaration]) -> impl Iterator<Item = u64
 }
 
 impl Program {
-    pub fn new() -> Program {
+    pub fn new(reserved_shared_bytes: u64) -> Program {
         let functions = BUILTINS.iter().map(|&(_, builtin)| Callee::Builtin(builtin)).collect();
         let (units, modules, shared, pointees, hook_variables) = Default::default();
-        Program { units, modules, functions, shared, pointees, hook_variables }
+        Program { units, modules, functions, shared, pointees, hook_variables, reserved_shared_bytes }
     }
 
     /// Links units of PTX, of which the first few are hook libraries, and returns the module's number.
@@ -309,7 +311,7 @@ impl Program {
             .shared_reached_from(id)
             .into_iter()
             .partition(|&variable| self.shared[variable].bytes() == 0);
-        let (mut shared_offsets, mut end) = (FxHashMap::default(), RESERVED_SHARED_BYTES);
+        let (mut shared_offsets, mut end) = (FxHashMap::default(), self.reserved_shared_bytes);
         for variable in fixed {
             let offset = end.next_multiple_of(self.shared[variable].alignment);
             shared_offsets.insert(variable, offset);

@@ -6,7 +6,7 @@ use super::execute::{Fault, Grid, Launch, Progress, Stop};
 use super::machine::Machine;
 use super::memory::{ARENA_START, PART_BYTES, Part};
 use super::program::{Kernel, Symbol};
-use super::{MULTIPROCESSORS, NAME, RESERVED_SHARED_BYTES, Settings};
+use super::{MULTIPROCESSORS, NAME, Settings};
 use crate::listener::{Message, is_readable};
 use anyhow::{Context, Result, anyhow, bail};
 use std::collections::BTreeMap;
@@ -106,7 +106,16 @@ impl Server<'_> {
     fn answer(&mut self, request: &Message) -> Result<Message> {
         let machine = &mut self.machine;
         let values = match (request.kind, &request.values[..]) {
-            (HELLO, []) => vec![ARENA_START, PART_BYTES, MULTIPROCESSORS],
+            (HELLO, []) => {
+                let architecture = self.settings.architecture.number.into();
+                vec![
+                    ARENA_START,
+                    PART_BYTES,
+                    MULTIPROCESSORS,
+                    architecture,
+                    machine.program.reserved_shared_bytes,
+                ]
+            }
             (LOAD_MODULE, units) => {
                 vec![self.load_module(Path::new(OsStr::from_bytes(&request.text)), units)?]
             }
@@ -184,7 +193,7 @@ impl Server<'_> {
         let kernel = self.machine.program.kernel(function)?;
         let facts = [
             self.kernels.len() as u64,
-            kernel.static_shared_end - RESERVED_SHARED_BYTES,
+            kernel.static_shared_end - self.machine.program.reserved_shared_bytes,
             kernel.max_threads,
             kernel.code.local_bytes,
             kernel.target,

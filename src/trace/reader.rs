@@ -243,6 +243,13 @@ impl Recording {
         }
     }
 
+    pub(crate) fn note_stuck(&self, site: &SiteInfo) {
+        let (file, line) = (&site.location.file, site.location.line);
+        self.add_gap(&format!(
+            "a launch was stopped, since a warp kept repeating the bad access at {file}:{line} and might never have ended"
+        ));
+    }
+
     pub(crate) fn lacks_values(&self) -> bool {
         self.lacks_values
     }

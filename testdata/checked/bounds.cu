@@ -1,4 +1,5 @@
 #include "cases.h"
+#include <cuda/atomic>
 #include <cudainstr_pool.h>
 
 KERNEL off_by_one(int *p, int n) {
@@ -219,3 +220,76 @@ KERNEL heap_double_free(void **keep) {
   if (!fixed) free(*(void *volatile *)keep); //= invalid-free
 }
 CASE(heap_double_free) { heap_double_free<fixed><<<1, 1>>>(fresh<void *>(1)); }
+
+struct Shape {
+  int sizes[4];
+  __device__ __noinline__ int size(int axis) const { return sizes[axis]; } //= out-of-bounds
+};
+
+KERNEL array_in_argument(int *out, Shape shape, int next) {
+  out[threadIdx.x] = shape.sizes[threadIdx.x] + next; //= out-of-bounds
+}
+CASE(array_in_argument) { array_in_argument<fixed><<<1, fixed ? 4 : 6>>>(fresh(6), Shape{{1, 2, 3, 4}}, 0); }
+
+KERNEL before_argument(int *out, const __grid_constant__ Shape shape) {
+  out[threadIdx.x] = shape.sizes[int(threadIdx.x) - !fixed]; //= out-of-bounds
+}
+CASE(before_argument) { before_argument<fixed><<<1, 4>>>(fresh(4), Shape{{1, 2, 3, 4}}); }
+
+KERNEL argument_written(int *out, Shape shape, int axis) {
+  shape.sizes[axis] = 1; //= out-of-bounds
+  *out = shape.sizes[threadIdx.x];
+}
+CASE(argument_written) { argument_written<fixed><<<1, 1>>>(fresh(1), Shape{}, fixed ? 3 : 4); }
+
+KERNEL argument_passed_on(int *out, Shape shape) { out[threadIdx.x] = shape.size(threadIdx.x); }
+CASE(argument_passed_on) { argument_passed_on<fixed><<<1, fixed ? 4 : 5>>>(fresh(5), Shape{}); }
+
+// In these three, a loop waits for the outcome of the bad access.
+KERNEL retry_past_the_end(int *cells) {
+  int *cell = cells + threadIdx.x, wanted;
+  int seen = *cell; //= out-of-bounds
+  do {
+    wanted = seen;
+    seen = atomicCAS(cell, wanted, wanted + 2); //= out-of-bounds
+  } while (seen != wanted);
+}
+CASE(retry_past_the_end) { retry_past_the_end<fixed><<<1, fixed ? 4 : 5>>>(zeroed(4)); }
+
+KERNEL retry_in_shared(int index) {
+  __shared__ int cells[4];
+  cells[3] = 0;
+  while (atomicCAS(&cells[index], 0, 1) != 0) {} //= out-of-bounds
+}
+CASE(retry_in_shared) { retry_in_shared<fixed><<<1, 1>>>(fixed ? 3 : 4); }
+
+KERNEL flag_past_the_end(volatile int *flag) {
+  if (threadIdx.x == 32) *flag = 1; //= out-of-bounds
+  while (*flag != 1) {}             //= out-of-bounds
+}
+CASE(flag_past_the_end) { flag_past_the_end<fixed><<<1, 33>>>(zeroed(4) + (fixed ? 3 : 4)); }
+
+KERNEL vector_copy_misaligned(float *out, const float *in) {
+  *(float4 *)out = *(const float4 *)in; //= misaligned
+}
+CASE(vector_copy_misaligned) { vector_copy_misaligned<fixed><<<1, 1>>>(fresh<float>(4), zeroed<float>(8) + (fixed ? 4 : 2)); }
+
+// libcu++ works on the whole word around the byte.
+KERNEL byte_atomic(unsigned char *counts) {
+  cuda::atomic_ref<unsigned char>(counts[threadIdx.x]).fetch_add(1); //= out-of-bounds
+}
+CASE(byte_atomic) { byte_atomic<fixed><<<1, fixed ? 5 : 6>>>(zeroed<unsigned char>(5)); }
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+#define COPY_PART(to, from, bytes) \
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;\ncp.async.wait_all;" ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes) : "memory")
+#else
+#define COPY_PART(to, from, bytes) *(to) = (from)[(bytes) / 4 - 1]
+#endif
+
+KERNEL partial_copy(int *out, const int *in, int bytes) {
+  __shared__ __align__(16) int s[4];
+  COPY_PART(s, in + 4, bytes); //= out-of-bounds
+  *out = s[0];
+}
+CASE(partial_copy) { partial_copy<fixed><<<1, 1>>>(fresh(1), zeroed(6), fixed ? 8 : 12); }

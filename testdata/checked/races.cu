@@ -316,3 +316,43 @@ KERNEL uneven_loop(int *out, int n) {
   }
 }
 CASE(uneven_loop) { uneven_loop<fixed><<<1, 64>>>(fresh(128), fixed ? 128 : 96); }
+
+KERNEL reduction_loop(int *out) {
+  __shared__ int s[128];
+  int t = threadIdx.x;
+  s[t] = t;
+  __syncthreads();
+  for (int step = 64; step; step /= 2) {
+    if (t < step) s[t] += s[t + step]; //= race
+    if (fixed) __syncthreads();
+  }
+  if (t == 0) *out = s[0];
+}
+CASE(reduction_loop) { reduction_loop<fixed><<<1, 128>>>(fresh(1)); }
+
+// Two warps meet at a barrier of their own. That must not upset the block's barrier, nor stand in for it.
+KERNEL named_reduction(int *out) {
+  __shared__ int s[96];
+  int t = threadIdx.x, votes = 0;
+  if (t < 64)
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.popc.u32 %0, 1, 64, p; }" : "=r"(votes) : "r"(t) : "memory");
+  s[t] = votes; //= race
+  if (fixed) __syncthreads();
+  out[t] = s[95 - t]; //= race
+}
+CASE(named_reduction) { named_reduction<fixed><<<1, 96>>>(fresh(96)); }
+
+KERNEL byte_atomic_beside_a_store(unsigned char *bytes) {
+  if (threadIdx.x == 0) cuda::atomic_ref<unsigned char>(bytes[1]).fetch_add(1); //= race
+  if (threadIdx.x == 32) bytes[fixed ? 2 : 1] = 7;                              //= race
+}
+CASE(byte_atomic_beside_a_store) { byte_atomic_beside_a_store<fixed><<<1, 64>>>(zeroed<unsigned char>(4)); }
+
+KERNEL short_atomic_beside_a_load(int *out) {
+  __shared__ __align__(4) unsigned short s[2];
+  if (threadIdx.x < 2) s[threadIdx.x] = 0;
+  __syncthreads();
+  if (threadIdx.x == 0) cuda::atomic_ref<unsigned short, cuda::thread_scope_block>(s[0]).store(1); //= race
+  if (threadIdx.x == 32) *out = ((unsigned char *)s)[fixed ? 2 : 1];                               //= race
+}
+CASE(short_atomic_beside_a_load) { short_atomic_beside_a_load<fixed><<<1, 64>>>(fresh(1)); }

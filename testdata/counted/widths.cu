@@ -15,14 +15,14 @@ __global__ void copy3(Three *out, const Three *in) {
   out[threadIdx.x] = in[threadIdx.x]; //= copy3 global load 3 96 384; copy3 global store 3 96 384
 }
 
-// A struct copy is made of integers, of which the widest has 8 bytes.
+// A struct's copy is as wide as its alignment allows.
 __global__ void copy4(Four *out, const Four *in) {
-  out[threadIdx.x] = in[threadIdx.x]; //= copy4 global load 2 64 512; copy4 global store 2 64 512
+  out[threadIdx.x] = in[threadIdx.x]; //= copy4 global load 1 32 512; copy4 global store 1 32 512
 }
 
-// From 128 bytes on, a copy is a loop over bytes.
+// From 128 bytes on, a copy is a loop.
 __global__ void large(Large *out, const Large *in) {
-  out[threadIdx.x] = in[threadIdx.x]; //= large global load 160 320 320; large global store 160 320 320
+  out[threadIdx.x] = in[threadIdx.x]; //= large global load 40 80 320; large global store 40 80 320
 }
 
 __global__ void fields(int *out, const Four *in) {

@@ -20,6 +20,21 @@ pub fn add(suite: &mut Suite) {
             labelled(sandbox, topic, &format!("--checks {topic}"))
         });
     }
+    // The hooks and libcu++ have other code for these. sm_75 is nvcc's default, which any later GPU runs too.
+    for topic in ["bounds", "init", "races"] {
+        suite.on_each_device(&format!("checking::labelled::{topic}::built_for_sm_75"), move |sandbox| {
+            labelled(sandbox, topic, "-arch=sm_75")
+        });
+        suite.on_gpu(&format!("checking::labelled::{topic}::built_for_sm_80"), move |sandbox| {
+            labelled(sandbox, topic, "-arch=sm_80")
+        });
+        for architecture in ["sm_75", "sm_80", "sm_100"] {
+            suite.on_simulated(architecture, &format!("checking::labelled::{topic}"), move |sandbox| {
+                labelled(sandbox, topic, "")
+            });
+        }
+    }
+    register!(suite.on_each_device: a_wait_for_a_skipped_access_ends, an_argument_is_named);
     register!(suite.on_each_device: a_finding_tells_its_story, results_are_kept, what_is_not_checked_never_passes, leaks_are_reported_on_request);
     register!(suite.on_cpu: stores_of_one_value_only_warn_in_any_order, a_dead_comparison_draws_no_ticket);
     register!(suite.alone_on_gpu: no_room_for_shadow_fails);
@@ -41,7 +56,7 @@ fn named_lines(report: &Value) -> BTreeSet<String> {
 fn labelled(sandbox: &Sandbox, topic: &str, flags: &str) {
     let file = format!("testdata/checked/{topic}.cu");
     let (mut text, mut flags) = (read(&file), flags.to_owned());
-    if sandbox.device == "gpu" {
+    if sandbox.device == "gpu" && !flags.contains("-arch") {
         (text, flags) = (text.replace(", with clusters", ""), flags + " -DWITH_CLUSTERS");
     }
     let expected: BTreeSet<_> = (1..)
@@ -92,6 +107,30 @@ fn a_dead_comparison_draws_no_ticket(sandbox: &Sandbox) {
     sandbox.write("a.cu", program);
     sandbox.cudainstr("check a.cu -G --json report.json").exits(1);
     assert_eq!(named_lines(&sandbox.report()), ["2 race", "4 race"].map(String::from).into());
+}
+
+/// Unchecked, the first load faults.
+fn a_wait_for_a_skipped_access_ends(sandbox: &Sandbox) {
+    let program = "#include <cstdio>\n__global__ void k(volatile int *flag) { while (!*flag) {} }\n\
+        int main() { k<<<1, 1>>>(nullptr); cudaDeviceSynchronize(); puts(\"the end\"); }";
+    sandbox.write("a.cu", program);
+    sandbox
+        .cudainstr("check a.cu")
+        .exits(1)
+        .says("error[out-of-bounds]")
+        .says("a warp kept repeating the bad access at a.cu:2")
+        .says("the end");
+}
+
+fn an_argument_is_named(sandbox: &Sandbox) {
+    let program = "struct Shape { int sizes[4]; };\n\
+        __global__ void k(int *out, Shape shape) { out[threadIdx.x] = shape.sizes[threadIdx.x]; }\n\
+        int main() { int *p; cudaMalloc(&p, 20); k<<<1, 5>>>(p, {}); }";
+    sandbox.write("a.cu", program);
+    sandbox
+        .cudainstr("check a.cu")
+        .exits(1)
+        .says("load of 4 bytes just past the end of a by-value argument of 16 bytes");
 }
 
 const OVERRUN: &str = "__device__ void put(int *p, int i) {\n  p[i] = 1; }\n__global__ void k(int *p) { put(p, blockIdx.x * 64 + threadIdx.x); }\n\

@@ -1,14 +1,15 @@
 //! What is particular to the CPU device, and the faults that it must share with a GPU.
 
 use crate::building::{KERNEL, MAIN};
-use crate::harness::{Outcome, Sandbox, Suite, line_of};
+use crate::harness::{Outcome, Sandbox, Suite, line_of, rows};
 use crate::register;
 
 const TROUBLE: &str = "testdata/programs/trouble.cu";
 
 pub fn add(suite: &mut Suite) {
     register!(suite.on_cpu: what_it_lacks_is_named, a_deadlock_names_its_lines, runs_are_reproducible, a_seed_picks_the_order, the_audit_notices_a_missed_access, sm_80_code_runs);
-    register!(suite.on_each_device: faults_become_cuda_errors);
+    register!(suite.on_each_device: faults_become_cuda_errors, every_hook_takes_every_type);
+    suite.on_simulated("sm_100", "cpu_device::a_wide_vector_is_one_request", a_wide_vector_is_one_request);
     suite.without_gpu("cpu_device::auto_falls_back_and_says_so", |sandbox| {
         sandbox
             .trace("examples/transpose.cu")
@@ -101,6 +102,28 @@ fn the_audit_notices_a_missed_access(sandbox: &Sandbox) {
         "{}: 4 global store requests of 4 bytes were executed but not recorded",
         at("hidden")
     ));
+}
+
+fn every_hook_takes_every_type(sandbox: &Sandbox) {
+    let audit = if sandbox.device == "cpu" { "--audit" } else { "" };
+    let ways = [("check", ""), ("check", "-G"), ("profile", ""), ("run", audit), ("run", "--values")];
+    for (command, options) in ways {
+        let line = format!("testdata/programs/constants.cu {options}");
+        assert_eq!(Outcome::of(&mut sandbox.recording(command, &line)).exits(0).stdout, "0 wrong\n");
+    }
+}
+
+/// From sm_100 on, one instruction moves 32 bytes of global memory. A warp's 1,024 bytes are 32 sectors.
+fn a_wide_vector_is_one_request(sandbox: &Sandbox) {
+    let program = "__global__ void k(double4_32a *to, const double4_32a *from) { to[threadIdx.x] = from[threadIdx.x]; }\n\
+        int main() { double4_32a *p; cudaMalloc(&p, 2048); k<<<1, 32>>>(p, p + 32); return cudaDeviceSynchronize(); }";
+    sandbox.write("a.cu", program);
+    for command in ["run --audit", "profile"] {
+        sandbox.cudainstr(&format!("{command} a.cu --json report.json")).exits(0);
+        let report = sandbox.report();
+        assert_eq!(rows(&report), ["a.cu:1 k global load 1 32 1024", "a.cu:1 k global store 1 32 1024"]);
+        assert_eq!(report["lines"][0]["sectors"], 32);
+    }
 }
 
 fn sm_80_code_runs(sandbox: &Sandbox) {

@@ -61,6 +61,19 @@ impl Suite {
         self.add(&format!("{name}::cpu"), "cpu", false, body);
     }
 
+    /// On a CPU device that presents itself as another architecture.
+    pub fn on_simulated(
+        &mut self,
+        architecture: &'static str,
+        name: &str,
+        body: impl FnOnce(&Sandbox) + Send + 'static,
+    ) {
+        self.on_cpu(&format!("{name}::{architecture}"), move |sandbox| {
+            sandbox.simulated_architecture.set(architecture).unwrap();
+            body(sandbox)
+        });
+    }
+
     fn add(
         &mut self,
         name: &str,
@@ -73,6 +86,7 @@ impl Suite {
             body(&Sandbox {
                 directory: tempfile::Builder::new().prefix("cudainstr tést ").tempdir()?,
                 device,
+                simulated_architecture: Default::default(),
             });
             Ok(())
         };
@@ -114,6 +128,7 @@ pub fn list(value: &Value) -> &[Value] {
 pub struct Sandbox {
     directory: tempfile::TempDir,
     pub device: &'static str,
+    simulated_architecture: std::sync::OnceLock<&'static str>,
 }
 
 #[derive(Debug)]
@@ -178,6 +193,9 @@ impl Sandbox {
         let mut command = self.tool(binary());
         let words = shlex::split(line).unwrap();
         command.arg(&words[0]);
+        if let Some(architecture) = self.simulated_architecture.get() {
+            command.env("CUDAINSTR_CPU_ARCH", architecture);
+        }
         if ["run", "profile", "check", "debug"].contains(&&*words[0]) && !line.contains("--device") {
             command.args(["--device", self.device]);
         }

@@ -158,6 +158,9 @@ impl<'m, 'c> Emitter<'m, 'c> {
                 size: access.size,
                 no_address: matches!(access.address, Address::Unknown),
             },
+            Effect::InArgument(access) => {
+                SiteKind::Access { op: access.op, size: access.size, no_address: false }
+            }
             Effect::Call { symbol } => SiteKind::Call { symbol: symbol.clone() },
             Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
         };

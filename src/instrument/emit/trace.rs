@@ -129,7 +129,7 @@ impl<'c> Emitter<'_, 'c> {
         site: u64,
         access: &Access<'c>,
     ) -> Option<()> {
-        let (Address::Pointer { offset, .. }, 1..=16) = (&access.address, access.size) else { return None };
+        let (Address::Pointer { offset, .. }, 1..=32) = (&access.address, access.size) else { return None };
         let place = sites::locate(instruction);
         let builder = Builder::before(self.module, instruction.next()?, place.0);
         let bits = builder.to_bits(match instruction.opcode()? {

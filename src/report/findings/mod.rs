@@ -162,6 +162,10 @@ impl<'r> Reader<'r> {
                 let Some((evidence, rest)) = evidence_in(request.request.lane_addresses(&mut [0; 32])) else {
                     return Ok(());
                 };
+                if evidence.verdict == Verdict::Stuck {
+                    recording.note_stuck(request.site);
+                    return Ok(());
+                }
                 if evidence.verdict == Verdict::NotChecked {
                     recording.note_if_partial(request.site);
                     return Ok(unchecked.push(request.site));

@@ -206,7 +206,7 @@ impl Runner<'_> {
             Special::Multiprocessor => self.block % MULTIPROCESSORS,
             Special::Grid => launch.id,
             Special::DynamicSharedBytes => launch.dynamic_shared_bytes,
-            Special::TotalSharedBytes => self.shared.len() as u64 - super::RESERVED_SHARED_BYTES,
+            Special::TotalSharedBytes => self.shared.len() as u64 - self.machine.program.reserved_shared_bytes,
             Special::Workspace(shift) => launch.workspace >> shift,
             Special::LocalAddress(offset) => path.frame.first_local + offset,
             Special::SharedAddress(variable) => *launch.kernel.shared_offsets.get(&variable).ok_or_else(|| {

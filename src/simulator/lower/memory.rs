@@ -44,15 +44,7 @@ impl<'f> Lowering<'f> {
         let (place, space) = (&instruction.operands.get(position)?, instruction.spaces().next());
         let is_argument = space == Some(StateSpace::Parameter);
         if let (true, Some((register, offset))) = (is_argument, self.scalar_parameter(place)) {
-            return match (&to[..], &from[..], offset) {
-                (&[to], [], 0..8) => Some(self.compute(
-                    lanewise(move |[value, ..]| extend.extend(value >> (8 * offset))),
-                    to,
-                    &[Source::Register(register)],
-                )),
-                ([], &[from], 0) => Some(self.copy(register, from)),
-                _ => None,
-            };
+            return self.access_scalar_parameter(register, u32::try_from(offset).ok()?, extend, &to, &from);
         }
         let address = self.address(place, space, operands)?;
         let update = if op == Op::Atomic { Some(atomic_update(instruction, ty)?) } else { None };
@@ -71,6 +63,33 @@ impl<'f> Lowering<'f> {
             is_argument,
         };
         Some(self.emit(Action::Memory(access.into())))
+    }
+
+    /// Loads or stores any part of it. The back end writes a constant that was a vector element by element.
+    fn access_scalar_parameter(
+        &mut self,
+        parameter: Register,
+        offset: u32,
+        element: Int,
+        to: &[Register],
+        from: &[Source],
+    ) -> Option<()> {
+        let shift_of = |index: usize| offset * 8 + index as u32 * element.bits;
+        if shift_of(to.len().max(from.len())) > 64 {
+            return None;
+        }
+        let whole = Source::Register(parameter);
+        for (index, &to) in to.iter().enumerate() {
+            let shift = shift_of(index);
+            self.compute(lanewise(move |[whole, ..]| element.extend(whole >> shift)), to, &[whole]);
+        }
+        for (index, &from) in from.iter().enumerate() {
+            let shift = shift_of(index);
+            let field = element.truncate(u64::MAX) << shift;
+            let insert = lanewise(move |[whole, part, ..]| whole & !field | part << shift & field);
+            self.compute(insert, parameter, &[whole, from]);
+        }
+        Some(())
     }
 
     /// Scalar parameters of device functions and of calls are kept in registers.
@@ -147,10 +166,19 @@ impl<'f> Lowering<'f> {
         };
         let present =
             rest[..rest.len().checked_sub(instruction.has("L2::cache_hint").into())?].first().unwrap_or(size);
-        if matches!(present, Operand::Name(name, _) if name.trim_start_matches('%').starts_with('p')) {
-            return None;
+        let is_predicate =
+            matches!(present, Operand::Name(name, _) if name.trim_start_matches('%').starts_with('p'));
+        let mut present = self.source(present, None, &mut operands.temporaries)?;
+        if is_predicate {
+            // It says whether to ignore the source.
+            let (count, bytes) = (operands.temporaries.next()?, *bytes);
+            self.compute(
+                lanewise(move |[ignores, ..]| if ignores & 1 != 0 { 0 } else { bytes }),
+                count,
+                &[present],
+            );
+            present = Source::Register(count);
         }
-        let present = self.source(present, None, &mut operands.temporaries)?;
         let (to, from) = (
             self.address(to, Some(StateSpace::Shared), operands)?,
             self.address(from, Some(StateSpace::Global), operands)?,

@@ -1,9 +1,9 @@
 //! Resolves names and literals to registers and constants.
 
+use super::super::MULTIPROCESSORS;
 use super::super::alu::{Format, lanewise};
 use super::super::code::*;
 use super::super::program::Symbol;
-use super::super::{MULTIPROCESSORS, RESERVED_SHARED_BYTES};
 use super::{Binding, Lowering, SINK};
 use crate::ptx::{Instruction, Operand, Type};
 use std::ops::Range;
@@ -54,7 +54,7 @@ fn special(name: &str) -> Option<Result<Special, u64>> {
         "%envreg1" => Special::Workspace(32),
         "%envreg2" => Special::Workspace(0),
         // Cooperative groups keeps the state of tiles wider than a warp in the reserved shared memory.
-        "%reserved_smem_offset_1" => return Some(Err(RESERVED_SHARED_BYTES / 4)),
+        "%reserved_smem_offset_1" => return Some(Err(256)),
         "%nsmid" => return Some(Err(MULTIPROCESSORS)),
         "%nwarpid" => return Some(Err(64)),
         "WARP_SZ" => return Some(Err(32)),

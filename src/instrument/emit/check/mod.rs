@@ -5,14 +5,15 @@
 
 mod screen;
 
-use super::super::access::{Access, Address, Effect, Operation};
+use super::super::access::{Access, Address, ArgumentAccess, Effect, Operation};
+use super::super::copies::Copy;
 use super::super::origins::{self, Extent, Finder};
 use super::super::plan::Plan;
 use super::super::pointer::{self, GENERIC, Target};
 use super::super::synchronisation::{self, Strength};
-use super::super::{sites, variables};
+use super::super::{sites, variables, widths};
 use super::{Emitter, MOST_INLINED_HOOKS, calls_out};
-use crate::llvm::{Builder, Comparison, Location, Opcode, Value};
+use crate::llvm::{Builder, Comparison, Location, Opcode, Type, Value};
 use crate::model::{Check, Checks, KNOWN_ORIGIN, LOCAL_ARRAY, Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
 use screen::{Group, Span};
@@ -61,7 +62,8 @@ impl<'c> origins::Source<'c> for Emitter<'_, 'c> {
     }
 
     fn name(&mut self, object: Value<'c>) -> u64 {
-        KNOWN_ORIGIN | if object.is_variable() { self.add_variable(object) } else { LOCAL_ARRAY }
+        let is_named = object.is_variable() || object.by_value_type().is_some();
+        KNOWN_ORIGIN | if is_named { self.add_variable(object) } else { LOCAL_ARRAY }
     }
 }
 
@@ -106,17 +108,13 @@ fn pointer_of<'c>(access: &Access<'c>) -> Option<Value<'c>> {
 }
 
 fn alignment_of(instruction: Value, access: &Access) -> u64 {
-    let size = u64::from(access.size);
-    match instruction.callee().filter(|callee| callee.name().starts_with("llvm.mem")) {
-        Some(_) if access.length.is_some() || size >= super::super::widths::COPY_LOOP_THRESHOLD => 1,
-        Some(callee) => {
-            let pointers = if callee.name().starts_with("llvm.memset") { 0..1 } else { 0..2 };
-            pointers
-                .map(|index| instruction.argument_alignment(index))
-                .fold(1 << size.clamp(1, 8).ilog2(), u64::min)
-        }
-        None => 1 << (size | 16).trailing_zeros(),
+    if let Some(copy) = Copy::of(instruction) {
+        return copy.width();
     }
+    // Assembly may move more than one instruction could, such as the row of a matrix.
+    let widest =
+        if instruction.callee().is_some() { widths::WIDEST_VECTOR } else { widths::WIDEST_GLOBAL_VECTOR };
+    1 << (u64::from(access.size) | widest).trailing_zeros()
 }
 
 impl<'m, 'c> Emitter<'m, 'c> {
@@ -175,7 +173,11 @@ impl<'m, 'c> Emitter<'m, 'c> {
         state.shared_cells = cell_bytes.filter(|_| state.has_state).map(cells);
 
         groups.iter().for_each(|group| self.check_group(&mut state, group));
-        for (operation, &site) in operations.iter().zip(&state.sites) {
+        for (operation, &site) in operations.iter().zip(&state.sites.clone()) {
+            if let Effect::InArgument(access) = &operation.effect {
+                self.check_in_argument(&mut state, operation.instruction, site, access);
+                continue;
+            }
             let is_hidden = operation
                 .access()
                 .is_none_or(|access| access.size == 0 || matches!(access.address, Address::Unknown));
@@ -265,7 +267,19 @@ impl<'m, 'c> Emitter<'m, 'c> {
         state.token = self.call(builder, "open_block", module.int(64), &[self.word(needs)]);
         let first_block =
             instructions.iter().take_while(|instruction| instruction.opcode() == Some(Opcode::LLVMAlloca));
-        arrays.extend(first_block.filter(|slot| slot.allocated_type().is_array()));
+        let (plain_arrays, structs): (Vec<Value>, Vec<Value>) = first_block
+            .filter(|slot| slot.allocated_type().holds_array())
+            .partition(|slot| slot.allocated_type().is_array());
+        arrays.extend(plain_arrays);
+        // The optimiser has copied to the stack each argument whose address is passed on.
+        if !self.options.optimised {
+            arrays.extend(
+                function
+                    .parameters()
+                    .filter(|parameter| parameter.by_value_type().is_some_and(Type::holds_array)),
+            );
+        }
+        arrays.extend(structs);
         for (index, &array) in (0..).zip(&arrays).take(if has_callees { DECLARED_ARRAYS } else { 0 }) {
             let Extent { start, size, origin } = state.origins.extent_of(array, self);
             self.call(
@@ -405,7 +419,8 @@ impl<'m, 'c> Emitter<'m, 'c> {
             };
             let is_blind =
                 synchronisation::is_exchange(instruction) && !synchronisation::is_used(instruction);
-            let size = if access.length.is_some() { 0 } else { access.size.into() };
+            let size =
+                if access.length.is_some() || access.bytes_read.is_some() { 0 } else { access.size.into() };
             let fields = [
                 offset_of(index) as u64,
                 size,
@@ -430,8 +445,12 @@ impl<'m, 'c> Emitter<'m, 'c> {
             access.only_if.as_ref().map(|holds| builder.to_integer(holds.build(module, &builder), 1));
         let conditions = self.needs_closer_look(&builder, state, &group).into_iter().chain(is_made);
         let only_if = conditions.reduce(|first, second| builder.arithmetic(Opcode::LLVMAnd, [first, second]));
-        let operand =
-            access.length.or(stored).map_or(self.long(0), |operand| builder.to_integer(operand, 64));
+        let bytes_read = access.bytes_read.as_ref().map(|bytes| bytes.build(module, &builder));
+        let operand = access
+            .length
+            .or(bytes_read)
+            .or(stored)
+            .map_or(self.long(0), |operand| builder.to_integer(operand, 64));
         let arguments = [
             state.token,
             described,
@@ -452,6 +471,30 @@ impl<'m, 'c> Emitter<'m, 'c> {
         {
             self.skip_if(state, instruction, outcome, bit);
         }
+    }
+
+    fn check_in_argument(
+        &mut self,
+        state: &mut Checked<'_, 'c>,
+        instruction: Value<'c>,
+        site: u64,
+        access: &ArgumentAccess<'c>,
+    ) {
+        let size = access.parameter.by_value_type().map_or(0, |ty| self.module.size_of(ty));
+        let origin = origins::Source::name(self, access.parameter);
+        let space = if instruction.function().is_kernel() { Space::Constant } else { Space::Local };
+        let fields = [0, access.size.into(), access.op as u64, 0, 1, 0];
+        let described = self.describe_sites(&[self.site_words(site, instruction, fields)]);
+
+        let builder = self.at(instruction);
+        let offset = access.offset.build(self.module, &builder);
+        let first_bad_offset = (size + 1).saturating_sub(access.size.into());
+        let strays = builder.compare(Comparison::LLVMIntUGE, [offset, self.long(first_bad_offset)]);
+        let arguments = [described, self.word(space as u32), offset, self.long(size), self.long(origin)];
+        let outcome = self.call(&builder, "stray_in_argument", self.module.int(32), &arguments);
+        state.conditions.insert(outcome, strays);
+        self.stop_if_asked(instruction, outcome);
+        self.skip_if(state, instruction, outcome, 0);
     }
 
     fn follow_synchronisation(&mut self, token: Value<'c>, instruction: Value<'c>, reads: Option<Strength>) {

@@ -4,6 +4,7 @@ use super::{Checked, Emitter, pointer_of};
 use crate::instrument::access::{Access, Address, Operation};
 use crate::instrument::origins::{self, Extent};
 use crate::instrument::pointer::{GENERIC, Target};
+use crate::instrument::widths::WIDEST_VECTOR;
 use crate::llvm::{Builder, Comparison::*, Opcode::*, Value};
 use crate::model::{Check, Op, Space};
 
@@ -98,7 +99,8 @@ impl<'c> Emitter<'_, 'c> {
             return access.length.is_none().then(is_suspect);
         }
         let is_routine = |span: &Span| {
-            span.is_plain && span.access.op == access.op && u64::from(span.access.size) == span.alignment
+            let size = u64::from(span.access.size);
+            span.is_plain && span.access.op == access.op && size == span.alignment && size <= WIDEST_VECTOR
         };
         let mut only_if = match &state.written {
             _ if may_be_in(access, Space::Shared) => None,
