@@ -23,6 +23,7 @@ mod cli;
 mod debugger;
 mod dwarf;
 mod embedded;
+mod encoding;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;

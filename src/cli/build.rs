@@ -129,18 +129,6 @@ fn adopt_device_code(bitcode: &Path, flags: &mut Flags) -> Result<()> {
     Ok(())
 }
 
-pub fn refuse_to_overwrite_inputs(output: &Path, flags: &Flags) -> Result<()> {
-    if output.canonicalize().is_ok_and(|output| {
-        flags.files().any(|input| input.canonicalize().is_ok_and(|input| input == output))
-    }) {
-        bail!(Usage(format!(
-            "{} is an input and would be overwritten; name another output",
-            output.display()
-        )));
-    }
-    Ok(())
-}
-
 pub fn refuse_other_actions(flags: &Flags) -> Result<()> {
     if flags.action != crate::build::Action::Link {
         bail!(Usage(
@@ -154,7 +142,7 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<()> {
     (arguments.options.mode, arguments.options.checks) = (arguments.mode, arguments.checks);
     let flags = arguments.options.flags(&words)?;
     refuse_other_actions(&flags)?;
-    refuse_to_overwrite_inputs(&arguments.output, &flags)?;
+    super::outputs::vet_build(Some(&arguments.output), &flags)?;
     // One architecture by name may be meant for another machine, so this one's GPU has no say then.
     let device =
         if flags.architectures.len() == 1 { None } else { Gpu::recall().ok().map(|gpu| gpu.architecture) };

@@ -51,9 +51,7 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
         return answer_as_nvcc(&words.compiler);
     }
     let flags = arguments.options.flags(&words)?;
-    if let Some(output) = &flags.output {
-        super::build::refuse_to_overwrite_inputs(output, &flags)?;
-    }
+    super::outputs::vet_build(flags.output.as_deref(), &flags)?;
     // Makefiles count on the driver to compile their PTX for a newer GPU, so this one's GPU has a say.
     let target = Target::choose(&flags.architectures, Gpu::recall().ok().map(|gpu| gpu.architecture));
     make(&Builder::new(flags.clone(), target, true)?, &flags).map(|()| 0)

@@ -1,11 +1,11 @@
 use super::Usage;
 use super::build::FLAGS_HELP;
-use super::recording::{Job, RecordOptions};
+use super::recording::{Files, Job, RecordOptions};
 use super::words::Words;
 use crate::model::{Check, Mode};
 use crate::report::findings::suppressions;
 use anyhow::Result;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Build and run a program, and find its memory errors and races
 #[derive(clap::Args)]
@@ -34,18 +34,21 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
     let mut rules = suppressions::rules_in(&arguments.suppress.join("\n"))
         .map_err(|error| Usage(format!("--suppress, {error}")))?;
     for file in &arguments.suppressions {
-        let bytes = fs_err::read(file).map_err(|error| Usage(error.to_string()))?;
-        rules.extend(
-            suppressions::rules_in(&String::from_utf8_lossy(&bytes))
-                .map_err(|error| Usage(format!("{}, {error}", file.display())))?,
-        );
+        rules.extend(read_rules(file)?);
     }
-    rules.extend(
-        ["same-value", "warp-synchronous"].map(String::from).into_iter().filter(|_| arguments.no_warnings),
-    );
     (arguments.options.building.mode, arguments.options.building.checks) = (Mode::Check, arguments.checks);
-    let (mut job, program) = Job::prepare(&arguments.options, &words)?;
-    (job.settings.info.suppressions, job.sarif) = (rules, arguments.sarif);
+    let files = Files { sarif: arguments.sarif, inputs: arguments.suppressions };
+    let (mut job, program) = Job::prepare(&arguments.options, &words, files)?;
+    job.settings.info.suppressions = rules;
+    job.settings.info.hides_warnings = arguments.no_warnings;
     let outcome = job.record(program)?;
     arguments.options.gates.of_check(outcome.status, &job.deliver(&outcome)?)
+}
+
+fn read_rules(file: &Path) -> Result<Vec<String>, Usage> {
+    let name = file.display().to_string();
+    let bytes = fs_err::read(file).map_err(|error| Usage(error.to_string()))?;
+    crate::encoding::refuse_utf16(&bytes, &name).map_err(|error| Usage(error.to_string()))?;
+    suppressions::rules_in(&String::from_utf8_lossy(&bytes))
+        .map_err(|error| Usage(format!("{name}, {error}")))
 }

@@ -1,6 +1,6 @@
 use super::Usage;
 use super::device::Device;
-use super::recording::{Job, RecordOptions};
+use super::recording::{Files, Job, RecordOptions};
 use super::words::Words;
 use crate::debugger::{self, Debugger};
 use crate::model::Stop;
@@ -55,7 +55,7 @@ pub fn run(mut arguments: Arguments, mut words: Words) -> Result<u8> {
     if arguments.stop_at.as_ref().is_some_and(|stop| !stop.findings.is_empty()) {
         arguments.options.building.mode = crate::model::Mode::Check;
     }
-    let (mut job, mut program) = Job::prepare(&arguments.options, &words)?;
+    let (mut job, mut program) = Job::prepare(&arguments.options, &words, Files::default())?;
     let debugger = (!arguments.collect).then(|| Debugger::find(&job.builder.toolkit)).transpose()?;
     let refusal = match (&job.device, &debugger) {
         (Device::Cpu, _) => Some(
@@ -92,7 +92,9 @@ pub fn run(mut arguments: Arguments, mut words: Words) -> Result<u8> {
     for stop in job.settings.stops.iter().flat_map(Stops::never_hit) {
         eprintln!("cudainstr: never reached: {stop}");
     }
-    job.deliver(&outcome)?;
+    if !outcome.recordings.is_empty() {
+        job.deliver(&outcome)?;
+    }
     Ok(outcome.status)
 }
 

@@ -1,11 +1,10 @@
-use super::reading::AllFilters;
 use super::values::Plain;
 use super::verdict::Gates;
 use crate::model::Mode;
 use crate::report::Report;
 use crate::report::diff::{Diff, Side};
-use anyhow::{Result, ensure};
-use std::io::BufReader;
+use crate::trace::{Input, Recording};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
 /// Show what changed on each line between two runs, following lines that moved
@@ -22,16 +21,14 @@ pub struct Arguments {
 }
 
 fn read(path: PathBuf) -> Result<Side> {
-    let as_report = || {
-        let mut text = BufReader::new(std::fs::File::open(Some(&path).filter(|path| path.is_file())?).ok()?);
-        crate::trace::skip_byte_order_mark(&mut text).ok()?;
-        serde_json::from_reader(text).ok()
-    };
-    let side: Side = match as_report() {
-        Some(side) => side,
-        None => serde_json::from_value(serde_json::to_value(Report::of(
-            &AllFilters::default().open(std::slice::from_ref(&path))?,
-        ))?)?,
+    let side = match Input::open(&path)? {
+        Input::Report(text) => Side::of_json(text).with_context(|| {
+            format!("cannot read the report {}; make it again with --json", Input::name_of(&path))
+        })?,
+        Input::Recordings(mut recordings) => {
+            Recording::name_apart(&mut recordings);
+            Side::of(&Report::of(&recordings))?
+        }
     };
     ensure!(
         side.mode != Some(Mode::Check),
@@ -43,6 +40,7 @@ fn read(path: PathBuf) -> Result<Side> {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let (old, new) = (read(arguments.old)?, read(arguments.new)?);
-    arguments.format.print(&Diff::of(&old, &new))?;
-    arguments.gates.of_growth(&old, &new)
+    let diff = Diff::of(&old, &new);
+    arguments.format.print(&diff)?;
+    arguments.gates.of_growth(&diff)
 }

@@ -1,6 +1,7 @@
 use super::Usage;
 use super::reading::{self, AllFilters};
-use crate::output;
+use crate::output::{self, Content};
+use crate::report;
 use crate::report::export::{json, parquet, perfetto};
 use crate::trace::Recording;
 use anyhow::{Context, Result, bail};
@@ -34,6 +35,12 @@ pub enum Format {
     Perfetto,
 }
 
+impl Format {
+    pub fn content(self) -> Content {
+        if self == Format::Parquet { Content::Tables } else { Content::Other }
+    }
+}
+
 /// The format that a file's extension names.
 pub fn named_by<F: clap::ValueEnum>(path: Option<&Path>) -> Option<F> {
     F::from_str(path?.extension()?.to_str()?, true).ok()
@@ -64,9 +71,16 @@ pub fn write(recordings: &[Recording], format: Format, path: Option<&Path>) -> R
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let path = arguments.output.as_deref();
-    reading::refuse_to_overwrite(path, &arguments.traces)?;
+    let format = arguments.format.or(named_by(path));
+    if format.is_none()
+        && named_by::<report::Format>(path).is_some_and(|format| format != report::Format::Text)
+    {
+        bail!(Usage("-o names a format of `cudainstr report`; use that command, or give --format".into()));
+    }
+    let format = format.unwrap_or(Format::Jsonl);
+    reading::vet_output(path, format.content(), &arguments.traces)?;
     let recordings = arguments.filters.open(&arguments.traces)?;
     recordings.iter().try_for_each(reading::require_accesses)?;
-    write(&recordings, arguments.format.or(named_by(path)).unwrap_or(Format::Jsonl), path)?;
+    write(&recordings, format, path)?;
     Ok(recordings.iter().for_each(reading::warn_of_gaps))
 }

@@ -1,5 +1,6 @@
 use crate::instrument::{self, Options};
 use crate::llvm::{Context, Module};
+use crate::output::Output;
 use crate::toolchain::{self, Clang, Toolkit};
 use crate::words::counted;
 use anyhow::{Context as _, Result};
@@ -16,6 +17,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
+    super::outputs::vet(&[Output::file("-o", &arguments.output)], &[&arguments.input])?;
     let context = Context::create();
     let module = Module::read(&context, &arguments.input)?;
     let library_directories =

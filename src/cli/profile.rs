@@ -1,5 +1,5 @@
 use super::build::FLAGS_HELP;
-use super::recording::{Job, RecordOptions};
+use super::recording::{Files, Job, RecordOptions};
 use super::words::Words;
 use crate::model::Mode;
 use anyhow::Result;
@@ -14,7 +14,7 @@ pub struct Arguments {
 
 pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
     arguments.options.building.mode = Mode::Profile;
-    let (job, program) = Job::prepare(&arguments.options, &words)?;
+    let (job, program) = Job::prepare(&arguments.options, &words, Files::default())?;
     let outcome = job.record(program)?;
     arguments.options.gates.of_costs(outcome.status, &job.deliver(&outcome)?)
 }

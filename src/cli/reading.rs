@@ -2,10 +2,11 @@
 
 use super::{Usage, values};
 use crate::model::{Mode, Op, Space};
+use crate::output::{Content, Output};
 use crate::trace::{Filter, Recording};
 use anyhow::{Result, bail, ensure};
 use std::ops::{Range, RangeInclusive};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Filters")]
@@ -116,7 +117,7 @@ impl AllFilters {
         }
         if let Some((file, _)) = &filter.lines {
             let mut frames = recordings.iter().flat_map(Recording::sites).flat_map(|site| &site.chain);
-            if !frames.any(|frame| std::path::Path::new(&*frame.file).ends_with(file)) {
+            if !frames.any(|frame| Path::new(&*frame.file).ends_with(file)) {
                 bail!(Usage(format!(
                     "no file named `{file}` has an access; write --line as a.cu, a.cu:12 or a.cu:12-20"
                 )));
@@ -160,14 +161,8 @@ pub fn warn_of_gaps(recording: &Recording) {
     }
 }
 
-/// An output must not take the place of what it is made from.
-pub fn refuse_to_overwrite(output: Option<&std::path::Path>, inputs: &[PathBuf]) -> Result<()> {
-    let Some(output) = output.and_then(|output| output.canonicalize().ok()) else { return Ok(()) };
-    if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == output)) {
-        bail!(Usage(format!(
-            "{} is an input and would be overwritten; name another output",
-            output.display()
-        )));
-    }
-    Ok(())
+/// For the commands that make one output of recordings. Without a path, it goes to stdout.
+pub fn vet_output(path: Option<&Path>, content: Content, traces: &[PathBuf]) -> Result<()> {
+    let outputs = Vec::from_iter(path.map(|path| Output { option: "-o", path, content }));
+    super::outputs::vet(&outputs, &Vec::from_iter(traces.iter().map(PathBuf::as_path)))
 }

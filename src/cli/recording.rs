@@ -1,20 +1,22 @@
 //! What the commands that run a program share: their options, building it, and recording it.
 
-use super::build::{BuildOptions, refuse_to_overwrite_inputs};
+use super::build::BuildOptions;
+use super::delivery::Delivery;
 use super::device::{self, Device};
 use super::verdict::{Gates, Summary};
 use super::words::Words;
-use super::{Usage, export, reading, values};
+use super::{Usage, outputs, reading, telling, values};
 use crate::build::{Builder, Flags, Input, Target};
+use crate::embedded;
 use crate::model::{Mode, RunInfo, Space, Unit};
 use crate::record::{self, Filters, Recorded, Settings};
-use crate::report::{Report, text};
+use crate::report::Report;
+use crate::report::findings::live::Announcer;
 use crate::simulator::Audit;
 use crate::trace::Recording;
-use crate::{embedded, output};
 use anyhow::{Context, Result, anyhow, bail};
-use std::ffi::OsString;
-use std::io::Write;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -22,15 +24,6 @@ use std::process::Command;
 
 /// Only a trace sends much through the rings, and pinning large ones takes time.
 const FEW_RING_SLOTS: u32 = 256;
-
-/// How much the closing summary shows.
-fn extent_of_summary(mode: Mode) -> text::Extent {
-    if mode == Mode::Trace {
-        text::Extent { rows: 60, wasteful_lines: 3, findings: 0 }
-    } else {
-        text::Extent { rows: 0, wasteful_lines: 10, findings: 50 }
-    }
-}
 
 #[derive(clap::Args)]
 pub struct RecordOptions {
@@ -40,7 +33,7 @@ pub struct RecordOptions {
     /// With --device cpu, interleave warps and blocks at random; the same seed gives the same order
     #[arg(long, value_name = "SEED")]
     shuffle: Option<u64>,
-    /// The recording; a name ending in .json or .jsonl gets that format [default: <first source's stem>.citrace]
+    /// The recording; a name ending in a format of `export` or `report`, such as .json or .html, gets that format [default: <first source's stem>.citrace]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Also write the report, as `report --format json` prints it
@@ -83,10 +76,14 @@ pub struct Job<'o> {
     pub settings: Settings,
     pub optimised: bool,
     pub audit: bool,
+    delivery: Delivery,
+}
+
+/// The files that a command's own options name.
+#[derive(Default)]
+pub struct Files {
     pub sarif: Option<PathBuf>,
-    output: PathBuf,
-    /// Holds the recording while the output is to have another format.
-    _staging: Option<tempfile::TempDir>,
+    pub inputs: Vec<PathBuf>,
 }
 
 pub struct Outcome {
@@ -109,9 +106,15 @@ fn command_in<'w>(options: &RecordOptions, words: &'w Words) -> Result<(Option<P
     }
 }
 
+/// The words that may name a file which is read, such as the program's data or `@flags`.
+fn files_named_in(words: &Words) -> impl Iterator<Item = &Path> {
+    let typed = words.compiler.iter().chain(&words.program).map(|word| word.as_bytes());
+    typed.map(|word| Path::new(OsStr::from_bytes(word.strip_prefix(b"@").unwrap_or(word))))
+}
+
 impl<'o> Job<'o> {
     /// Builds what needs building, and returns the command that starts the program.
-    pub fn prepare(options: &'o RecordOptions, words: &Words) -> Result<(Self, Command)> {
+    pub fn prepare(options: &'o RecordOptions, words: &Words, files: Files) -> Result<(Self, Command)> {
         options.gates.refuse_budgets_for(options.building.mode)?;
         if options.shuffle.is_some() && options.device != device::Choice::Cpu {
             bail!(Usage("--shuffle needs --device cpu".into()));
@@ -127,10 +130,12 @@ impl<'o> Job<'o> {
             .to_owned();
         let output =
             options.output.clone().unwrap_or_else(|| Path::new(&stem).with_added_extension("citrace"));
-        [Some(&output), options.json.as_ref()]
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| refuse_to_overwrite_inputs(path, &flags))?;
+        let delivery = Delivery::plan(output, options.json.clone(), files.sarif, options.building.mode)?;
+        let mut inputs = outputs::read_by_build(&flags);
+        inputs.extend(launcher.as_deref());
+        inputs.extend(files.inputs.iter().map(PathBuf::as_path));
+        inputs.extend(files_named_in(words));
+        outputs::vet(&delivery.outputs(), &inputs)?;
 
         let (mut optimised, mut mode) = (!flags.compile.device_debug, options.building.mode);
         let mut checks = options.building.checks();
@@ -165,8 +170,6 @@ impl<'o> Job<'o> {
         let mut program = Command::new(std::path::absolute(&executable)?);
         program.arg0(prebuilt.unwrap_or_else(|| Path::new(".").join(&stem))).args(program_arguments);
         device::preload(&mut program, libraries?, &builder)?;
-        let staging =
-            export_format(&output).map(|_| tempfile::tempdir_in(output::folder_of(&output))).transpose()?;
         let text = |words: &[OsString]| {
             Vec::from_iter(
                 words.iter().filter(|_| !options.exec).map(|word| word.to_string_lossy().into_owned()),
@@ -178,13 +181,13 @@ impl<'o> Job<'o> {
             filters: options.filters.as_typed(),
             target: [text(&words.compiler), options.building.as_typed()].concat(),
             arguments: text(program_arguments),
-            rank: None,
             checks,
-            suppressions: Vec::new(),
             mode,
+            ..RunInfo::default()
         };
         let settings = Settings {
-            output: staging.as_ref().map_or(output.clone(), |staging| staging.path().join("run.citrace")),
+            output: delivery.recording_path(),
+            has_launcher: options.exec,
             max_bytes: options.max_size,
             ring_slots: if mode == Mode::Trace {
                 1 << (options.ring_size / record::SLOT_BYTES as u64).ilog2()
@@ -196,82 +199,43 @@ impl<'o> Job<'o> {
             library_directories: builder.library_directories(),
             stops: None,
         };
-        Ok((
-            Job {
-                options,
-                device,
-                builder,
-                settings,
-                optimised,
-                audit: false,
-                sarif: None,
-                output,
-                _staging: staging,
-            },
-            program,
-        ))
+        Ok((Job { options, device, builder, settings, optimised, audit: false, delivery }, program))
     }
 
     pub fn record(&self, program: Command) -> Result<Outcome> {
+        let is_checked = self.settings.info.mode == Mode::Check;
+        let announcer = Announcer::default();
+        let announce = |so_far: &Recording| telling::new_findings(&announcer, so_far);
+        // A debugger tells findings itself, by stopping at them.
+        let observer: Option<record::Observer> =
+            if is_checked && self.settings.stops.is_none() { Some(&announce) } else { None };
         let (outcome, audits) = self.device.serve(
             &self.builder,
             self.audit,
             self.options.shuffle,
-            self.settings.info.mode == Mode::Check,
+            is_checked,
             program,
-            |program| record::record(program, &self.settings),
+            |program| record::record(program, &self.settings, observer),
         )?;
         let (status, recordings) = outcome?;
         let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8;
         Ok(Outcome { status, recordings, audits })
     }
 
-    /// Prints each process's summary, and writes the files that were asked for.
-    pub fn deliver(&self, outcome: &Outcome) -> Result<Vec<Summary>> {
-        let summaries =
-            outcome.recordings.iter().map(|recorded| self.deliver_one(recorded)).collect::<Result<_>>()?;
-        outcome
-            .recordings
-            .iter()
-            .find_map(|recorded| recorded.fatal.clone())
-            .map_or(Ok(summaries), |reason| bail!(reason))
-    }
-
-    fn deliver_one(&self, recorded: &Recorded) -> Result<Summary> {
-        let labelled = |path| record::with_label(path, recorded.label.as_deref());
-        let recordings = [Recording::open(&recorded.path)?];
-        if let Some(reason) = &recorded.unwritten_gap {
-            recordings[0].add_gap(reason);
-        }
+    /// Prints one summary of all processes, and writes the files that were asked for. There must be a recording.
+    pub fn deliver(&self, outcome: &Outcome) -> Result<Summary> {
+        let recordings = self.delivery.open(&outcome.recordings)?;
         let report = Report::of(&recordings);
         if self.settings.stops.is_none() {
-            let mut summary = b"cudainstr: ".to_vec();
-            text::write(&report, extent_of_summary(self.options.building.mode), &mut summary)?;
-            _ = std::io::stderr().write_all(&summary);
+            let keeps_recording = self.delivery.keeps_recording();
+            telling::summary(&report, self.options.building.mode, outcome.status, keeps_recording)?;
         }
-        let output = labelled(&self.output);
-        if let Some(format) = export_format(&output) {
-            match self.options.building.mode {
-                Mode::Trace => export::write(&recordings, format, Some(&output))?,
-                // There are no accesses to export.
-                _ => output::replace_file(&output, |out| {
-                    Ok(writeln!(out, "{}", serde_json::to_string(&report)?)?)
-                })?,
-            }
-        }
-        _ = writeln!(
-            std::io::stderr(),
-            "\ncudainstr: wrote {} ({})",
-            output.display(),
-            indicatif::BinaryBytes(fs_err::metadata(&output)?.len())
-        );
-        if let Some(path) = &self.options.json {
-            output::write_to(Some(&labelled(path)), |out| output::json(&report, out))?;
-        }
-        if let Some(path) = &self.sarif {
-            output::write_to(Some(&labelled(path)), |out| {
-                output::json(&crate::report::findings::sarif::of(&report), out)
-            })?;
+        // One file that cannot be written is no reason to lose the others.
+        let reports = self.delivery.write_reports(&recordings, &report);
+        telling::fates(&self.delivery.write_output(&outcome.recordings, &recordings, &report)?);
+        reports?;
+        if let Some(reason) = outcome.recordings.iter().find_map(|recorded| recorded.fatal.clone()) {
+            bail!(reason);
         }
         Ok(Summary::of(&report))
     }
@@ -287,11 +251,6 @@ fn usable_mode(program: &Path, built: Mode, wanted: Mode) -> Result<Mode> {
         _ => bail!("{program} is built with --mode {}; {cure}", built.name()),
     }
     Ok(built)
-}
-
-fn export_format(output: &Path) -> Option<export::Format> {
-    export::named_by(Some(output))
-        .filter(|format| matches!(format, export::Format::Json | export::Format::Jsonl))
 }
 
 /// The target, if it is a program rather than something to build one from.

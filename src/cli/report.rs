@@ -1,8 +1,9 @@
 use super::reading::{self, AllFilters};
 use super::verdict::{Gates, Summary};
-use crate::output;
-use crate::report::{Report, findings, html, text};
-use anyhow::Result;
+use super::{Usage, export};
+use crate::output::{self, Content};
+use crate::report::{Format, Report};
+use anyhow::{Result, bail};
 use std::path::PathBuf;
 
 /// Print a recording's accesses and findings by source line
@@ -23,28 +24,16 @@ pub struct Arguments {
     gates: Gates,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    /// One page that works offline
-    Html,
-    Sarif,
-}
-
 pub fn run(arguments: Arguments) -> Result<u8> {
     let path = arguments.output.as_deref();
-    reading::refuse_to_overwrite(path, &arguments.traces)?;
+    reading::vet_output(path, Content::Other, &arguments.traces)?;
+    let format = arguments.format.or(export::named_by(path));
+    if format.is_none() && export::named_by::<export::Format>(path).is_some() {
+        bail!(Usage("-o names a format of `cudainstr export`; use that command, or give --format".into()));
+    }
     let recordings = arguments.filters.open(&arguments.traces)?;
     let report = Report::of(&recordings);
-    output::write_to(path, |out| {
-        match arguments.format.or(super::export::named_by(path)).unwrap_or(Format::Text) {
-            Format::Text => Ok(text::write(&report, text::Extent::WHOLE, out)?),
-            Format::Json => output::json(&report, out),
-            Format::Html => Ok(html::write(&recordings, &report, out)?),
-            Format::Sarif => output::json(&findings::sarif::of(&report), out),
-        }
-    })?;
     arguments.gates.refuse_budgets_for(report.mode)?;
-    arguments.gates.of_costs(0, &[Summary::of(&report)])
+    output::write_to(path, |out| format.unwrap_or(Format::Text).write(&recordings, &report, out))?;
+    arguments.gates.of_costs(0, &Summary::of(&report))
 }

@@ -1,9 +1,8 @@
 use super::Usage;
 use super::build::FLAGS_HELP;
 use super::device::Choice;
-use super::recording::{Job, RecordOptions};
+use super::recording::{Files, Job, RecordOptions};
 use super::words::Words;
-use crate::trace::Recording;
 use anyhow::{Result, bail, ensure};
 
 /// Build and run a program, record every memory access, and print them by source line
@@ -22,14 +21,14 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     if arguments.audit && arguments.options.device != Choice::Cpu {
         bail!(Usage("--audit needs --device cpu".into()));
     }
-    let (mut job, program) = Job::prepare(&arguments.options, &words)?;
+    let (mut job, program) = Job::prepare(&arguments.options, &words, Files::default())?;
     job.audit = arguments.audit;
     let outcome = job.record(program)?;
-    let summaries = job.deliver(&outcome)?;
+    let summary = job.deliver(&outcome)?;
     for (audit, recorded) in outcome.audits.into_iter().zip(&outcome.recordings) {
-        let differences = audit.compare(&Recording::open(&recorded.path)?, job.optimised);
+        let differences = audit.compare(&recorded.open("the recording")?, job.optimised);
         ensure!(differences.is_empty(), "the audit failed:\n  {}", differences.join("\n  "));
         eprintln!("cudainstr: the audit found exactly the executed accesses in the recording");
     }
-    arguments.options.gates.of_costs(outcome.status, &summaries)
+    arguments.options.gates.of_costs(outcome.status, &summary)
 }

@@ -2,8 +2,8 @@
 
 use super::Usage;
 use crate::model::{Mode, Space, Totals};
-use crate::report::Report;
-use crate::report::diff::Side;
+use crate::report::diff::Diff;
+use crate::report::{Coverage, Report};
 use anyhow::{Result, bail};
 use indicatif::HumanCount;
 
@@ -39,9 +39,9 @@ fn budget(text: &str) -> Result<Budget, &'static str> {
 
 const BUDGETED: [Space; 2] = [Space::Global, Space::Shared];
 
-/// What the exit status needs of one process's report.
+/// What the exit status needs of a report.
 pub struct Summary {
-    launches: u64,
+    coverage: Coverage,
     findings: usize,
     costs: [Totals; 2],
     missing: Vec<String>,
@@ -50,7 +50,7 @@ pub struct Summary {
 impl Summary {
     pub fn of(report: &Report) -> Summary {
         Summary {
-            launches: report.launches,
+            coverage: report.coverage(),
             findings: report.findings.len(),
             costs: BUDGETED.map(|space| report.totals(space)),
             missing: report.missing.clone(),
@@ -100,47 +100,66 @@ impl Gates {
         is_over
     }
 
-    /// `status` is the program's.
-    pub fn of_costs(&self, status: u8, summaries: &[Summary]) -> Result<u8> {
-        let total = |index: usize| summaries.iter().map(|summary| summary.costs[index]).sum::<Totals>();
-        let is_over =
-            self.is_over_budget([0, 1].map(total).map(|totals| (totals.excess(), totals.ideal)), "");
-        match loss_in(summaries.iter().flat_map(|summary| &summary.missing)) {
-            _ if status != 0 || !self.has_budget() => Ok(status),
-            _ if is_over => Ok(self.error_exitcode),
-            Some(loss) => bail!("the budgets cannot be judged: {loss}"),
-            None if summaries.iter().all(|summary| summary.launches == 0) => {
-                bail!("the budgets cannot be judged: {NO_KERNEL}")
+    /// A budget for a space that was filtered out would always be met.
+    fn require_budgeted_spaces(&self, coverage: &Coverage) -> Result<()> {
+        for (space, budget) in BUDGETED.into_iter().zip([self.max_excess_sectors, self.max_bank_conflicts]) {
+            if let Some(filter) = coverage.filter_without(space).filter(|_| budget.is_some()) {
+                bail!("{UNJUDGED}: {filter} leaves out {} memory, which has a budget", space.name());
             }
-            None => Ok(0),
         }
+        Ok(())
     }
 
-    pub fn of_growth(&self, old: &Side, new: &Side) -> Result<u8> {
+    /// `status` is the program's.
+    pub fn of_costs(&self, status: u8, summary: &Summary) -> Result<u8> {
+        let is_over = self.is_over_budget(summary.costs.map(|totals| (totals.excess(), totals.ideal)), "");
+        if status != 0 || !self.has_budget() {
+            return Ok(status);
+        }
+        if is_over {
+            return Ok(self.error_exitcode);
+        }
+        if let Some(loss) = loss_in(&summary.missing) {
+            bail!("{UNJUDGED}: {loss}");
+        }
+        if summary.coverage.is_empty() {
+            bail!("{UNJUDGED}: {NO_KERNEL}");
+        }
+        self.require_budgeted_spaces(&summary.coverage)?;
+        Ok(0)
+    }
+
+    pub fn of_growth(&self, diff: &Diff) -> Result<u8> {
+        if !self.has_budget() {
+            return Ok(0);
+        }
+        let [old, new] = diff.sides;
+        if let Some(reason) = loss_in(old.missing.iter().chain(&new.missing)).or(diff.mismatches.first()) {
+            bail!("{UNJUDGED}: {reason}");
+        }
         let growth = |space| {
             (new.totals(space).excess().saturating_sub(old.totals(space).excess()), old.totals(space).ideal)
         };
-        match loss_in(old.missing.iter().chain(&new.missing)).filter(|_| self.has_budget()) {
-            Some(loss) => bail!("the budgets cannot be judged: {loss}"),
-            None => {
-                Ok(if self.is_over_budget(BUDGETED.map(growth), "more ") { self.error_exitcode } else { 0 })
-            }
+        if self.is_over_budget(BUDGETED.map(growth), "more ") {
+            return Ok(self.error_exitcode);
         }
+        self.require_budgeted_spaces(&new.coverage())?;
+        Ok(0)
     }
 
-    pub fn of_check(&self, status: u8, summaries: &[Summary]) -> Result<u8> {
-        let has_findings = summaries.iter().any(|summary| summary.findings > 0);
+    pub fn of_check(&self, status: u8, summary: &Summary) -> Result<u8> {
+        let has_findings = summary.findings > 0;
         let status = if status == 0 && has_findings { self.error_exitcode } else { status };
-        match loss_in(summaries.iter().flat_map(|summary| &summary.missing)) {
+        match loss_in(&summary.missing) {
             _ if has_findings && status != 0 => Ok(status),
-            _ if summaries.iter().all(|summary| summary.launches == 0) => {
-                bail!("no kernel was checked; {NO_KERNEL}")
-            }
+            _ if summary.coverage.launches == 0 => bail!("no kernel was checked; {NO_KERNEL}"),
             Some(loss) if status <= 128 => bail!("the check is incomplete: {loss}"),
             _ => Ok(status),
         }
     }
 }
+
+const UNJUDGED: &str = "the budgets cannot be judged";
 
 const NO_KERNEL: &str =
     "see that the program launches a kernel that cudainstr built, and that no filter leaves it out";

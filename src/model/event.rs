@@ -71,6 +71,11 @@ pub struct RunInfo {
     pub(crate) checks: super::Checks,
     #[serde(default)]
     pub(crate) suppressions: Vec<String>,
+    #[serde(default)]
+    pub(crate) hides_warnings: bool,
+    /// How a launcher started the process. Empty if cudainstr did.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) command: Vec<String>,
 }
 
 impl RunInfo {
@@ -80,22 +85,26 @@ impl RunInfo {
             self.target.iter().map(String::as_str).chain(self.target.is_empty().then_some("PROGRAM"));
         let arguments =
             self.arguments.first().map(|_| "--").into_iter().chain(self.arguments.iter().map(String::as_str));
-        let is_plain = |word: &str| {
-            !word.is_empty()
-                && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "+,-./:=_".contains(letter))
-        };
-        let quote = |word: &str| {
-            if is_plain(word) { word.into() } else { shlex::try_quote(word).unwrap_or_default().into_owned() }
-        };
-        ["cudainstr", "debug"]
-            .into_iter()
-            .chain(target)
-            .chain(options.iter().copied())
-            .chain(arguments)
-            .map(quote)
-            .collect::<Vec<_>>()
-            .join(" ")
+        shell_line(
+            ["cudainstr", "debug"].into_iter().chain(target).chain(options.iter().copied()).chain(arguments),
+        )
     }
+
+    /// The process's command as a shell takes it, if a launcher started it.
+    pub(crate) fn command_line(&self) -> Option<String> {
+        Some(shell_line(self.command.iter().map(String::as_str))).filter(|line| !line.is_empty())
+    }
+}
+
+fn shell_line<'w>(words: impl Iterator<Item = &'w str>) -> String {
+    let is_plain = |word: &str| {
+        !word.is_empty()
+            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "+,-./:=_".contains(letter))
+    };
+    let quote = |word: &str| {
+        if is_plain(word) { word.into() } else { shlex::try_quote(word).unwrap_or_default().into_owned() }
+    };
+    words.map(quote).collect::<Vec<_>>().join(" ")
 }
 
 /// What the program ran on.

@@ -3,20 +3,26 @@
 mod checkpoint;
 mod counters;
 mod drain;
+mod file;
 mod images;
+mod process;
 mod ring;
 mod session;
 mod signals;
 mod stops;
+mod watch;
 mod wire;
 
 pub use stops::Stops;
+pub use watch::Observer;
 pub use wire::SLOT_BYTES;
 
 use crate::listener::{Listener, Message};
 use crate::model::{Event, RunInfo};
 use crate::trace::writer::Writer;
+use crate::trace::{self, Recording};
 use anyhow::{Context, Result};
+use file::RecordingFile;
 use std::ops::RangeInclusive;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -32,7 +38,10 @@ pub struct Filters {
 }
 
 pub struct Settings {
-    pub output: PathBuf,
+    /// Where the recording lies, from the moment that a process uses CUDA. With None it has no name.
+    pub output: Option<PathBuf>,
+    /// The program is one such as ctest, which starts those that are recorded.
+    pub has_launcher: bool,
     pub max_bytes: u64,
     /// Per multiprocessor; a power of two.
     pub ring_slots: u32,
@@ -51,13 +60,26 @@ impl Settings {
 }
 
 pub struct Recorded {
-    pub path: PathBuf,
+    pub file: RecordingFile,
+    /// No process used CUDA, and the file only says so. It has taken no other file's place.
+    pub is_placeholder: bool,
     /// What `with_label` put into the name, for any process but the first outside MPI.
     pub label: Option<String>,
     /// Why the recording stopped, if there was no room to say so in it.
-    pub unwritten_gap: Option<String>,
+    unwritten_gap: Option<String>,
     /// Why the device could not go on with the process.
     pub fatal: Option<String>,
+}
+
+impl Recorded {
+    /// `name` is what reports call it.
+    pub fn open(&self, name: &str) -> Result<Recording, trace::Error> {
+        let recording = self.file.open(name)?;
+        if let Some(reason) = &self.unwritten_gap {
+            recording.add_gap(reason);
+        }
+        Ok(recording)
+    }
 }
 
 /// `a.citrace` with the label `rank1` is `a.rank1.citrace`.
@@ -69,10 +91,11 @@ pub fn with_label(path: &Path, label: Option<&str>) -> PathBuf {
 }
 
 /// Runs `program`, which must have the shim preloaded. Outside a debugger there is always a recording.
-pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, Vec<Recorded>)> {
-    let folder = crate::output::folder_of(&settings.output);
-    tempfile::tempfile_in(folder)
-        .with_context(|| format!("cannot write {}; name another place with -o", settings.output.display()))?;
+pub fn record(
+    mut program: Command,
+    settings: &Settings,
+    observer: Option<Observer>,
+) -> Result<(ExitStatus, Vec<Recorded>)> {
     let listener = Listener::new().context("cannot open the collector's socket")?;
     let mut child = program
         .env(wire::SOCKET_VARIABLE, &listener.name)
@@ -80,22 +103,17 @@ pub fn record(mut program: Command, settings: &Settings) -> Result<(ExitStatus, 
         .with_context(|| format!("cannot start {}", program.get_program().display()))?;
     // The command may hold the end of a pipe, whose reader waits for it to close.
     drop(program);
+    process::allow_many_open_files();
     let labels = Mutex::new(Vec::new());
     let wait = || {
         let _forwarding = signals::Forwarding::to(child.id());
         child.wait()
     };
     let (status, served) =
-        listener.serve_during(|socket, process| serve(&socket, process, settings, &labels), wait);
+        listener.serve_during(|socket, process| serve(&socket, process, settings, observer, &labels), wait);
     let mut recordings = served.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
     if recordings.is_empty() && settings.stops.is_none() {
-        // The shim never sees a program that holds its own copy of the runtime, so this cannot be called complete.
-        let reason = "no process allocated or launched through the shared CUDA runtime; if the program links cudart statically, link it with -lcudart".into();
-        let explain = |writer: Arc<Writer>| {
-            writer.write_events(&[Event::Gap { reason }]);
-            None
-        };
-        recordings.push(write_recording(settings, None, None, explain)?);
+        recordings.push(placeholder(settings)?);
     }
     Ok((status?, recordings))
 }
@@ -104,6 +122,7 @@ fn serve(
     mut socket: &UnixStream,
     process: i32,
     settings: &Settings,
+    observer: Option<Observer>,
     labels: &Mutex<Vec<Option<String>>>,
 ) -> Result<Option<Recorded>> {
     let hello = match (Message::read(&mut socket), &settings.stops) {
@@ -123,27 +142,42 @@ fn serve(
         .unwrap_or_else(|| Some(format!("pid{process}-{}", taken.len())));
     taken.push(label.clone());
     drop(taken);
-    if let Some(stops) = &settings.stops {
-        stops.add_recording(process, with_label(&settings.output, label.as_deref()));
+
+    let mut info = RunInfo { rank, ..settings.info.clone() };
+    if settings.has_launcher {
+        process::describe(process, &mut info);
     }
-    write_recording(settings, label, rank, |writer| {
-        session::Session::serve(settings, socket, process, writer)
-    })
-    .map(Some)
+    let path = settings.output.as_deref().map(|output| with_label(output, label.as_deref()));
+    let (file, writer) = start_recording(path, info, settings)?;
+    if let Some(stops) = &settings.stops {
+        stops.add_recording(process, file.path_of_descriptor());
+    }
+    let session = || session::Session::serve(settings, socket, process, writer.clone());
+    let fatal = match observer {
+        Some(observer) => watch::during(&file, observer, session),
+        None => session(),
+    };
+    Ok(Some(Recorded { file, is_placeholder: false, label, unwritten_gap: writer.finish(), fatal }))
 }
 
-fn write_recording(
+fn placeholder(settings: &Settings) -> Result<Recorded> {
+    let (file, writer) = start_recording(None, settings.info.clone(), settings)?;
+    // The shim never sees a program that holds its own copy of the runtime, so this cannot be called complete.
+    let reason = "no process allocated or launched through the shared CUDA runtime; if the program links cudart statically, link it with -lcudart".into();
+    writer.write_events(&[Event::Gap { reason }]);
+    Ok(Recorded { file, is_placeholder: true, label: None, unwritten_gap: writer.finish(), fatal: None })
+}
+
+fn start_recording(
+    path: Option<PathBuf>,
+    info: RunInfo,
     settings: &Settings,
-    label: Option<String>,
-    rank: Option<u64>,
-    fill: impl FnOnce(Arc<Writer>) -> Option<String>,
-) -> Result<Recorded> {
-    let path = with_label(&settings.output, label.as_deref());
-    let writer = Arc::new(
-        Writer::create(&path, settings.max_bytes)
-            .context("cannot write the recording; name another place with -o")?,
-    );
-    writer.write_events(&[Event::Start(RunInfo { rank, ..settings.info.clone() })]);
-    let fatal = fill(writer.clone());
-    Ok(Recorded { path, label, unwritten_gap: writer.finish(), fatal })
+) -> Result<(RecordingFile, Arc<Writer>)> {
+    let failure = match &path {
+        Some(path) => format!("cannot write {}; name another place with -o", path.display()),
+        None => "cannot write a temporary file; name another folder with TMPDIR".into(),
+    };
+    let file = RecordingFile::create(path, info).context(failure)?;
+    let writer = Arc::new(file.writer(settings.max_bytes)?);
+    Ok((file, writer))
 }

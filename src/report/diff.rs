@@ -3,8 +3,10 @@
 //! Lines are known by their text. Those that keep their order are paired first, then those that moved, even to
 //! another file, and last those that were edited in place.
 
+use super::{Coverage, Report};
 use crate::model::{Op, Space, Totals};
 use crate::words::{counted, place, printable, table};
+use anyhow::{Context, Result, bail};
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, DiffOp, capture_diff_slices};
@@ -16,6 +18,10 @@ use std::fmt;
 pub struct Side {
     pub missing: Vec<String>,
     pub mode: Option<crate::model::Mode>,
+    schema: Option<String>,
+    launches: Option<u64>,
+    #[serde(default)]
+    filters: Vec<String>,
     lines: Vec<Row>,
 }
 
@@ -56,8 +62,12 @@ pub struct Diff<'s> {
     /// The largest change of excess first.
     changes: Vec<Change<'s>>,
     unchanged: u64,
+    /// Why the two sides did not measure the same thing. These are in `missing` too.
     #[serde(skip)]
-    sides: [&'s Side; 2],
+    pub mismatches: Vec<String>,
+    /// The old and the new.
+    #[serde(skip)]
+    pub sides: [&'s Side; 2],
 }
 
 #[derive(Serialize)]
@@ -79,6 +89,25 @@ struct Version<'s> {
 }
 
 impl Side {
+    pub fn of(report: &Report) -> Result<Side> {
+        Ok(serde_json::from_value(serde_json::to_value(report)?)?)
+    }
+
+    pub fn of_json(text: impl std::io::Read) -> Result<Side> {
+        let side: Side = serde_json::from_reader(text).context("its JSON is malformed")?;
+        if let Some(schema) = side.schema.as_deref().filter(|&schema| schema != Report::SCHEMA) {
+            bail!("it has the schema {}, and this cudainstr reads {}", printable(schema, 80), Report::SCHEMA);
+        }
+        Ok(side)
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let has_rows = !self.lines.is_empty();
+        // A baseline may have been cut down to its rows.
+        let launches = self.launches.unwrap_or(has_rows.into());
+        Coverage { launches, has_rows, filters: self.filters.clone() }
+    }
+
     pub fn totals(&self, space: Space) -> Totals {
         let rows = self.lines.iter().filter(|row| row.space == space).map(|row| row.figures);
         rows.map(|Figures { requests, accesses, cost, ideal, .. }| Totals {
@@ -140,6 +169,37 @@ fn follow<'s>(old: &'s Side, new: &'s Side) -> BTreeMap<&'s Line, &'s Line> {
     pairs
 }
 
+/// The reasons for which costs may differ although the program's do not.
+fn mismatches(old: &Side, new: &Side) -> Vec<String> {
+    let (before, after) = (old.coverage(), new.coverage());
+    let mut reasons = Vec::new();
+    for (name, coverage) in [("old", &before), ("new", &after)] {
+        if coverage.is_empty() {
+            reasons.push(format!(
+                "the {name} run measured nothing, {}; see that it launches a kernel, and that no filter leaves it out",
+                coverage.shown_filters()
+            ));
+        }
+    }
+    if !before.is_filtered_like(&after) {
+        reasons.push(format!(
+            "the old run was made {} and the new one {}; give both the same filters",
+            before.shown_filters(),
+            after.shown_filters()
+        ));
+    }
+    for kernel in BTreeSet::from_iter(old.lines.iter().map(|row| &row.kernel)) {
+        let gap = crate::trace::uninstrumented_kernel_gap(kernel);
+        let ran_unseen = |side: &Side| side.missing.iter().any(|reason| reason.ends_with(&gap));
+        if ran_unseen(new) && !ran_unseen(old) {
+            reasons.push(format!(
+                "only the old run measured the kernel {kernel}; build its file with cudainstr"
+            ));
+        }
+    }
+    reasons
+}
+
 fn figures(version: &Option<Version>) -> Figures {
     version.as_ref().map_or(Figures::default(), |version| version.figures)
 }
@@ -171,17 +231,20 @@ impl<'s> Diff<'s> {
         changes.sort_by_key(|change| {
             std::cmp::Reverse(excess(figures(&change.old)).abs_diff(excess(figures(&change.new))))
         });
-        let missing = Vec::from_iter(
+        let mut missing = Vec::from_iter(
             [("old", old), ("new", new)]
                 .iter()
                 .flat_map(|(name, side)| side.missing.iter().map(move |gap| format!("{name}: {gap}"))),
         );
+        let mismatches = mismatches(old, new);
+        missing.extend_from_slice(&mismatches);
         Diff {
             schema: "cudainstr.diff/1",
             complete: missing.is_empty(),
             missing,
             changes,
             unchanged: same.len() as u64,
+            mismatches,
             sides: [old, new],
         }
     }

@@ -1,6 +1,8 @@
 //! Sums a recording by source line. Serialised, this is the JSON report.
 
+use super::Coverage;
 use super::findings::{Finding, Findings};
+use super::processes::Process;
 use super::tally::Entry;
 use crate::analysis::advice::{self, Advice};
 use crate::analysis::costs;
@@ -25,8 +27,13 @@ pub struct Report<'r> {
     pub findings: Vec<Finding<'r>>,
     pub warnings: Vec<Finding<'r>>,
     pub suppressed: usize,
+    pub unused_suppressions: Vec<&'r str>,
     pub uninstrumented: Vec<Uninstrumented<'r>>,
     pub faults: Vec<crate::query::Stray<'r>>,
+    pub processes: Vec<Process<'r>>,
+    /// What relative paths start from. An export does not know it.
+    #[serde(skip)]
+    pub directory: &'r str,
 }
 
 #[derive(Serialize)]
@@ -106,6 +113,12 @@ pub struct Uninstrumented<'r> {
 }
 
 impl<'r> Report<'r> {
+    pub const SCHEMA: &'static str = "cudainstr.report/1";
+
+    pub fn coverage(&self) -> Coverage {
+        Coverage { launches: self.launches, has_rows: !self.lines.is_empty(), filters: self.filters.to_vec() }
+    }
+
     pub fn totals(&self, space: Space) -> Totals {
         self.lines.iter().filter(|line| line.space == space).map(|line| *line.totals).sum()
     }
@@ -166,7 +179,7 @@ impl<'r> Report<'r> {
             row.approximate |= site.approximate;
             row.chains.insert(&site.chain);
         }
-        let Findings { errors, warnings, suppressed, unchecked } = Findings::of(recordings);
+        let Findings { errors, warnings, suppressed, unused_rules, unchecked } = Findings::of(recordings);
         unchecked.into_iter().filter_map(unknown_key).for_each(|key| *unknown.entry(key).or_default() += 1);
         let uninstrumented: Vec<_> = unknown
             .into_iter()
@@ -182,7 +195,7 @@ impl<'r> Report<'r> {
         );
         let info = recordings[0].info();
         Report {
-            schema: "cudainstr.report/1",
+            schema: Report::SCHEMA,
             device: &info.device,
             complete: missing.is_empty(),
             missing,
@@ -195,12 +208,15 @@ impl<'r> Report<'r> {
             findings: errors,
             warnings,
             suppressed,
+            unused_suppressions: unused_rules,
             faults: recordings
                 .iter()
                 .filter(|recording| recording.has_fault())
                 .flat_map(crate::query::strays)
                 .collect(),
             uninstrumented,
+            processes: recordings.iter().filter_map(Process::of).collect(),
+            directory: &info.directory,
         }
     }
 }

@@ -47,7 +47,11 @@ pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result
         writeln!(out, "\n~ includes an access whose line the optimiser dropped; -G gives exact lines")?;
     }
     super::waste::write(report, extent.wasteful_lines, out)?;
-    write_findings(report, extent.findings, out)?;
+    for finding in report.findings.iter().chain(&report.warnings).take(extent.findings) {
+        super::findings::write(finding, out)?;
+    }
+    super::processes::write(&report.processes, report.mode, out)?;
+    write_count_of_findings(report, extent.findings, out)?;
     write_uninstrumented(report, out)?;
     write_strays(report, out)?;
     if !report.complete {
@@ -93,12 +97,10 @@ fn write_table(lines: &[&Line], out: &mut dyn Write) -> io::Result<()> {
     table(&HEADINGS, rows, out)
 }
 
-fn write_findings(report: &Report, most: usize, out: &mut dyn Write) -> io::Result<()> {
+fn write_count_of_findings(report: &Report, shown: usize, out: &mut dyn Write) -> io::Result<()> {
     if report.mode != Mode::Check {
         return Ok(());
     }
-    let all = || report.findings.iter().chain(&report.warnings);
-    all().take(most).try_for_each(|finding| super::findings::write(finding, out))?;
     let (errors, warnings) = (
         counted(report.findings.len() as u64, "error", "errors"),
         counted(report.warnings.len() as u64, "warning", "warnings"),
@@ -107,7 +109,14 @@ fn write_findings(report: &Report, most: usize, out: &mut dyn Write) -> io::Resu
     if report.suppressed > 0 {
         write!(out, ", {} suppressed", report.suppressed)?;
     }
-    writeln!(out, "{}", if all().count() > most { "; `cudainstr report` shows them all" } else { "" })
+    if report.findings.len() + report.warnings.len() > shown {
+        write!(out, "; `cudainstr report` shows them all")?;
+    }
+    writeln!(out)?;
+    for rule in &report.unused_suppressions {
+        writeln!(out, "note: the suppression `{}` matches no finding", printable(rule, 400))?;
+    }
+    Ok(())
 }
 
 fn write_strays(report: &Report, out: &mut dyn Write) -> io::Result<()> {

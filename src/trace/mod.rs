@@ -5,6 +5,7 @@ mod filter;
 pub(crate) mod frame;
 mod import;
 mod index;
+mod input;
 mod items;
 mod launches;
 mod lifetimes;
@@ -18,7 +19,7 @@ pub use items::{Access, Allocation, HostCopy, Object};
 pub use launches::Launch;
 pub use reader::Recording;
 pub use sites::{SiteInfo, SourceLocation};
-pub(crate) use {filter::Filter, import::skip_byte_order_mark, items::Step};
+pub(crate) use {filter::Filter, input::Input, items::Step, scan::uninstrumented_kernel_gap};
 
 /// Why a file cannot be read as a recording. Damage past the header is no error: see [`Recording::gaps`].
 #[derive(Debug, thiserror::Error)]

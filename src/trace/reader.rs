@@ -9,7 +9,6 @@ use super::{Allocation, Error, Filter, HostCopy, Object, Step};
 use crate::model::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -61,6 +60,16 @@ impl Recording {
 
     fn read(path: &Path, is_live: bool) -> Result<Recording, Error> {
         let (file, path) = fs_err::File::open(path)?.into_parts();
+        Recording::of_file(file, &path, &path.file_stem().unwrap_or_default().to_string_lossy(), is_live)
+    }
+
+    /// `path` is only for errors, and `name` is what reports call it.
+    pub(crate) fn of_file(
+        file: std::fs::File,
+        path: &Path,
+        name: &str,
+        is_live: bool,
+    ) -> Result<Recording, Error> {
         let mut header = [0; frame::FILE_HEADER_BYTES as usize];
         if file.read_exact_at(&mut header, 0).is_err() || !header.starts_with(frame::MAGIC) {
             return Err(Error::NotARecording(path.display().to_string()));
@@ -69,8 +78,7 @@ impl Recording {
         if version > frame::VERSION {
             return Err(Error::NewerVersion(path.display().to_string(), version));
         }
-        let mut recording =
-            Recording::empty(file, path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+        let mut recording = Recording::empty(file, name.into());
         recording.scan(is_live)?;
         Ok(recording)
     }
@@ -95,23 +103,6 @@ impl Recording {
             counts,
             gaps,
             lacks_values: false,
-        }
-    }
-
-    /// A recording, or an export in JSON, which may hold several. `-` is stdin.
-    pub(crate) fn open_any(path: &Path) -> Result<Vec<Recording>, Error> {
-        let is_stdin = path == Path::new("-");
-        let source: Box<dyn Read> =
-            if is_stdin { Box::new(std::io::stdin()) } else { Box::new(fs_err::File::open(path)?) };
-        let mut text = BufReader::with_capacity(1 << 16, source);
-        match text.fill_buf()?.starts_with(frame::MAGIC) {
-            true if path.is_file() && !is_stdin => Ok(vec![Recording::open(path)?]),
-            true => {
-                Err(std::io::Error::other("a recording cannot be read from a pipe; name its file").into())
-            }
-            false => {
-                super::import::import(text, &if is_stdin { "stdin".into() } else { path.to_string_lossy() })
-            }
         }
     }
 

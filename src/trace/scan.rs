@@ -9,6 +9,7 @@ use crate::model::{
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::FileExt;
 
 /// What is gathered from events and put together once all are read.
 #[derive(Default)]
@@ -29,6 +30,10 @@ impl Pending {
     }
 }
 
+pub fn uninstrumented_kernel_gap(kernel: &str) -> String {
+    format!("the kernel {kernel} ran, but is not instrumented; build its file with cudainstr")
+}
+
 impl Recording {
     pub(super) fn scan(&mut self, is_live: bool) -> std::io::Result<()> {
         let (mut pending, mut index) = (Pending { is_live, ..Pending::default() }, None);
@@ -42,15 +47,32 @@ impl Recording {
                 Kind::Events => self.read_events(&header, &mut pending),
             }
         }
-        if !pending.is_live
-            && pending.declared_requests
-                != Some(self.frames.iter().map(|frame| u64::from(frame.requests.items)).sum())
-        {
+        if !pending.is_live {
+            self.check_ending(position, length, pending.declared_requests);
+        }
+        Ok(self.assemble(pending))
+    }
+
+    /// The last whole frame ends at `position`, and the file at `length`.
+    fn check_ending(&self, position: u64, length: u64, declared_requests: Option<u64>) {
+        let requests = self.frames.iter().map(|frame| u64::from(frame.requests.items)).sum();
+        let is_closed = declared_requests == Some(requests);
+        if !is_closed {
             self.add_gap(
                 "the file ends early: it was cut short or damaged, or cudainstr was stopped while writing it",
             );
         }
-        Ok(self.assemble(pending))
+        let mut next = [0; frame::MAGIC.len()];
+        if self.file.read_exact_at(&mut next, position).is_ok() && next == *frame::MAGIC {
+            self.add_gap(
+                "another recording is joined to this one, and is not read; name the files one by one, \
+                 as in `cudainstr report a.citrace b.citrace`",
+            );
+        } else if is_closed && position < length {
+            self.add_gap(
+                "the file is damaged: it goes on after the recording's end, and the rest is not read",
+            );
+        }
     }
 
     fn read_events(&mut self, header: &Header, pending: &mut Pending) {
@@ -159,9 +181,7 @@ impl Recording {
         let foreign: BTreeSet<_> =
             self.launches.iter().filter(|launch| !launch.instrumented).map(|launch| &launch.kernel).collect();
         for kernel in foreign {
-            self.add_gap(format!(
-                "the kernel {kernel} ran, but is not instrumented; build its file with cudainstr"
-            ));
+            self.add_gap(uninstrumented_kernel_gap(kernel));
         }
         let unstarted = self.launches.iter().filter(|launch| launch.instrumented && !launch.started).count();
         if unstarted > 0 && !pending.is_live {

@@ -1,11 +1,10 @@
 //! Appends frames to a recording, from any thread, until the size cap or the disk stops it.
 
 use super::frame::{self, Kind};
-use crate::model::Event;
-use fs_err::File;
-use fs_err::os::unix::fs::FileExt;
+use crate::model::{Event, RunInfo};
+use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -28,10 +27,14 @@ struct State {
 }
 
 impl Writer {
-    pub fn create(path: &Path, max_bytes: u64) -> io::Result<Writer> {
-        let file = File::create(path)?;
-        file.write_all_at(&frame::file_header(), 0)?;
-        let state = State { file, bytes: frame::FILE_HEADER_BYTES, requests: 0, stop_reason: None };
+    /// The least that is a recording.
+    pub fn opening(info: RunInfo) -> io::Result<Vec<u8>> {
+        Ok([frame::file_header(), pack_events(&[Event::Start(info)])?].concat())
+    }
+
+    /// Goes on with a file that holds an `opening`.
+    pub fn after_opening(file: File, max_bytes: u64) -> io::Result<Writer> {
+        let state = State { bytes: file.metadata()?.len(), file, requests: 0, stop_reason: None };
         Ok(Writer { max_bytes, stopped: AtomicBool::new(false), state: Mutex::new(state) })
     }
 

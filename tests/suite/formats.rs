@@ -17,7 +17,7 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_each_device: outputs_follow_the_schemas, the_outputs_name_picks_its_format);
 }
 
-fn validate<'v>(schema: &str, values: impl IntoIterator<Item = &'v Value>) {
+pub fn validate<'v>(schema: &str, values: impl IntoIterator<Item = &'v Value>) {
     let validator = jsonschema::validator_for(
         &serde_json::from_str(&read(format!("docs/schemas/{schema}.schema.json"))).unwrap(),
     )

@@ -7,6 +7,7 @@ mod checking;
 mod cpu_device;
 mod debugging;
 mod diagnosis;
+mod files;
 mod formats;
 mod harness;
 mod profiling;
@@ -15,6 +16,7 @@ mod projects;
 mod questions;
 mod recording;
 mod stress;
+mod verdicts;
 
 use nix::sys::signal::{SigHandler, Signal, signal};
 
@@ -30,12 +32,14 @@ fn main() {
         programs::add,
         debugging::add,
         diagnosis::add,
+        files::add,
         formats::add,
         profiling::add,
         projects::add,
         questions::add,
         recording::add,
         stress::add,
+        verdicts::add,
     ] {
         add(&mut suite);
     }

@@ -238,5 +238,8 @@ pub fn write(recording: &Recording, folder: &Path) -> Result<()> {
         table("copies", COPIES)?.fill(objects::copies(recording))?,
         table("recordings", RECORDINGS)?.fill([summary])?,
     ];
-    files.into_iter().try_for_each(Staged::commit)
+    for file in files {
+        file.commit()?;
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! What `check` found, once per line or pair of lines.
 
+pub mod live;
 mod message;
 pub mod sarif;
 pub mod suppressions;
@@ -9,7 +10,8 @@ pub use message::write;
 use crate::model::*;
 use crate::trace::{Launch, Recording, SiteInfo, SourceLocation};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use suppressions::Suppressions;
 
 #[derive(Serialize)]
 pub struct Finding<'r> {
@@ -74,6 +76,8 @@ pub struct Findings<'r> {
     pub errors: Vec<Finding<'r>>,
     pub warnings: Vec<Finding<'r>>,
     pub suppressed: usize,
+    /// The rules that covered no finding of any recording.
+    pub unused_rules: Vec<&'r str>,
     /// The operations that ran unchecked.
     pub unchecked: Vec<&'r SiteInfo>,
 }
@@ -229,10 +233,37 @@ impl<'r> Reader<'r> {
     }
 }
 
+/// What makes findings one: the line, the other line of a pair, and the kind.
+type Key<'r> = (&'r str, u32, Option<(&'r str, u32)>, Verdict);
+
+impl<'r> Finding<'r> {
+    /// Which of two comes second is an accident of timing, so they are put in the order of the source.
+    fn order_places(&mut self) {
+        if let Some(other) = &mut self.other
+            && (other.file, other.line) < (self.at.file, self.at.line)
+        {
+            std::mem::swap(other, &mut self.at);
+        }
+    }
+
+    fn key(&self) -> Key<'r> {
+        (self.at.file, self.at.line, self.other.as_ref().map(|other| (other.file, other.line)), self.kind)
+    }
+
+    fn absorb(&mut self, later: &Finding) {
+        self.count = self.count.saturating_add(later.count);
+        if self.kind == Verdict::Leak {
+            self.size = self.size.saturating_add(later.size);
+        }
+    }
+}
+
 impl<'r> Findings<'r> {
     pub fn of(recordings: &'r [Recording]) -> Findings<'r> {
-        let (mut findings, mut found, mut by_lines) =
-            (Findings::default(), Vec::new(), BTreeMap::<_, Finding>::new());
+        let mut findings = Findings::default();
+        let mut shown = BTreeMap::<Key, Finding>::new();
+        let mut suppressed = BTreeSet::<Key>::new();
+        let mut is_rule_used = BTreeMap::<&str, bool>::new();
         for recording in recordings.iter().filter(|recording| recording.info().mode == Mode::Check) {
             let reader = Reader(recording);
             let by_host = recording
@@ -240,56 +271,43 @@ impl<'r> Findings<'r> {
                 .by_host
                 .iter()
                 .map(|(evidence, at)| reader.finding(evidence, reader.on_host(at.as_ref()), None));
-            found.extend(
-                reader.by_kernels(&mut findings.unchecked).into_iter().chain(by_host).chain(reader.leaks()),
-            );
-        }
-        for mut finding in found {
-            // Which of two comes second is an accident of timing.
-            if let Some(other) = finding
-                .other
-                .as_mut()
-                .filter(|other| (other.file, other.line) < (finding.at.file, finding.at.line))
-            {
-                std::mem::swap(other, &mut finding.at);
+            let found =
+                reader.by_kernels(&mut findings.unchecked).into_iter().chain(by_host).chain(reader.leaks());
+            let mut rules = Suppressions::of(recording.info());
+            for mut finding in found {
+                finding.order_places();
+                // Rules come before merging, so one for a kernel or a caller hides no other's finding on that line.
+                if rules.apply_to(&finding) {
+                    suppressed.insert(finding.key());
+                } else if let Some(first) = shown.get_mut(&finding.key()) {
+                    first.absorb(&finding);
+                } else {
+                    finding.debug = debug_command(recording.info(), &finding);
+                    shown.insert(finding.key(), finding);
+                }
             }
-            let (key, count, size) = (
-                (
-                    finding.at.file,
-                    finding.at.line,
-                    finding.other.as_ref().map(|other| (other.file, other.line)),
-                    finding.kind,
-                ),
-                finding.count,
-                finding.size,
-            );
-            let merge = |first: &mut Finding| {
-                first.count = first.count.saturating_add(count);
-                first.size = first.size.saturating_add(if first.kind == Verdict::Leak { size } else { 0 });
-            };
-            by_lines.entry(key).and_modify(merge).or_insert(finding);
+            for (rule, is_used) in rules.uses() {
+                *is_rule_used.entry(rule).or_default() |= is_used;
+            }
         }
         // Where stores of different values race, it is no news that some were equal.
-        let races = Vec::from_iter(by_lines.keys().filter(|key| key.3 == Verdict::Race).copied());
-        races
-            .into_iter()
-            .for_each(|(file, line, other, _)| _ = by_lines.remove(&(file, line, other, Verdict::SameValue)));
-        let rules = Vec::from_iter(
-            recordings[0]
-                .info()
-                .suppressions
-                .iter()
-                .filter_map(|rule| rule.parse::<suppressions::Rule>().ok()),
-        );
-        for mut finding in by_lines.into_values() {
-            (finding.message, finding.debug) =
-                (message::of(&finding), debug_command(recordings[0].info(), &finding));
-            match finding.kind.is_warning() {
-                _ if rules.iter().any(|rule| rule.covers(&finding)) => findings.suppressed += 1,
-                true => findings.warnings.push(finding),
-                false => findings.errors.push(finding),
+        let races =
+            Vec::from_iter(shown.keys().chain(&suppressed).filter(|key| key.3 == Verdict::Race).copied());
+        for (file, line, other, _) in races {
+            shown.remove(&(file, line, other, Verdict::SameValue));
+            suppressed.remove(&(file, line, other, Verdict::SameValue));
+        }
+        for mut finding in shown.into_values() {
+            finding.message = message::of(&finding);
+            if finding.kind.is_warning() {
+                findings.warnings.push(finding);
+            } else {
+                findings.errors.push(finding);
             }
         }
+        findings.suppressed = suppressed.len();
+        findings.unused_rules =
+            is_rule_used.into_iter().filter(|(_, is_used)| !is_used).map(|(rule, _)| rule).collect();
         findings
     }
 }

@@ -6,7 +6,10 @@ use super::Finding;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-fn location(file: &str, line: u32, column: u32) -> Value {
+/// What relative paths start from, under the name that code scanning gives a checkout.
+const BASE_ID: &str = "%SRCROOT%";
+
+fn uri(path: &str) -> String {
     let escape = |byte: u8| {
         if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
             char::from(byte).into()
@@ -14,9 +17,35 @@ fn location(file: &str, line: u32, column: u32) -> Value {
             format!("%{byte:02X}")
         }
     };
-    let uri = if file.starts_with('/') { "file://" } else { "" }.to_owned()
-        + &file.bytes().map(escape).collect::<String>();
-    json!({"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line.max(1), "startColumn": column.max(1)}}})
+    let scheme = if path.starts_with('/') { "file://" } else { "" };
+    format!("{scheme}{}", path.bytes().map(escape).collect::<String>())
+}
+
+fn location(file: &str, line: u32, column: u32) -> Value {
+    let mut artifact = json!({"uri": uri(file)});
+    if !file.starts_with('/') {
+        artifact["uriBaseId"] = BASE_ID.into();
+    }
+    let region = json!({"startLine": line.max(1), "startColumn": column.max(1)});
+    json!({"physicalLocation": {"artifactLocation": artifact, "region": region}})
+}
+
+/// GitHub refuses the file of a run that was not successful. That is right only if nothing was looked at, since
+/// an upload without results would close every alert. What a run with results lacks is told in warnings.
+fn invocation(report: &Report, has_results: bool) -> Value {
+    let is_successful = report.launches > 0 || has_results;
+    let level = if is_successful { "warning" } else { "error" };
+    let notifications =
+        report.missing.iter().map(|reason| json!({"level": level, "message": message(reason)}));
+    json!({"executionSuccessful": is_successful, "toolExecutionNotifications": Vec::from_iter(notifications)})
+}
+
+fn base(directory: &str) -> Value {
+    let mut base = json!({"description": {"text": "The folder in which cudainstr ran"}});
+    if !directory.is_empty() {
+        base["uri"] = uri(&format!("{}/", directory.trim_end_matches('/'))).into();
+    }
+    base
 }
 
 /// Brackets would make a link of a name such as `tile[3](x)`, and braces a placeholder.
@@ -59,14 +88,13 @@ pub fn of(report: &Report) -> Value {
     let results =
         Vec::from_iter(report.findings.iter().chain(&report.warnings).map(of_finding).chain(wasteful));
     let rules = BTreeSet::from_iter(results.iter().filter_map(|result| result["ruleId"].as_str()));
-    let notifications =
-        report.missing.iter().map(|reason| json!({"level": "error", "message": message(reason)}));
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
             "tool": {"driver": {"name": "cudainstr", "version": env!("CARGO_PKG_VERSION"), "rules": Vec::from_iter(rules.iter().map(|id| json!({"id": id})))}},
-            "invocations": [{"executionSuccessful": report.complete, "toolExecutionNotifications": Vec::from_iter(notifications)}],
+            "invocations": [invocation(report, !results.is_empty())],
+            "originalUriBaseIds": {BASE_ID: base(report.directory)},
             "results": results,
         }],
     })

@@ -83,16 +83,8 @@ fn tidy(mut value: Value) -> Value {
     value
 }
 
-pub fn skip_byte_order_mark(text: &mut impl BufRead) -> std::io::Result<()> {
-    let mark = "\u{feff}".as_bytes();
-    Ok(if text.fill_buf()?.starts_with(mark) {
-        text.consume(mark.len())
-    })
-}
-
 /// One recording for each that the export was made from.
-pub(crate) fn import(mut text: impl BufRead, name: &str) -> Result<Vec<Recording>, Error> {
-    skip_byte_order_mark(&mut text)?;
+pub(crate) fn import(text: impl BufRead, name: &str) -> Result<Vec<Recording>, Error> {
     let (mut imports, mut json, mut damage) =
         (Imports::default(), serde_json::Deserializer::from_reader(text), None);
     while damage.is_none() && json.end().is_err() {
@@ -103,7 +95,10 @@ pub(crate) fn import(mut text: impl BufRead, name: &str) -> Result<Vec<Recording
         Some(error) if recordings.is_empty() && error.is_data() => {
             return Err(Error::NotAnExport(name.into(), error.to_string()));
         }
-        _ if recordings.is_empty() => return Err(Error::NotARecording(name.into())),
+        Some(error) if recordings.is_empty() => {
+            return Err(Error::NotAnExport(name.into(), format!("its JSON is malformed: {error}")));
+        }
+        None if recordings.is_empty() => return Err(Error::NotARecording(name.into())),
         Some(error) => recordings.iter().for_each(|recording| {
             recording.add_gap(format!("the JSON is damaged or cut short, and the rest is not read: {error}"))
         }),

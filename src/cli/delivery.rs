@@ -1,0 +1,185 @@
+//! The files that a run leaves: what `-o` becomes, where the recording lies meanwhile, and the reports.
+//! Nothing here prints.
+
+use super::{Usage, export};
+use crate::model::Mode;
+use crate::output::{self, Content, Output};
+use crate::record::{Recorded, with_label};
+use crate::report::{self, Report};
+use crate::trace::Recording;
+use anyhow::{Result, bail};
+use std::path::{Path, PathBuf};
+
+pub struct Delivery {
+    output: PathBuf,
+    form: Form,
+    /// Each with its option. They cover all of the run's processes.
+    reports: Vec<(&'static str, PathBuf, report::Format)>,
+}
+
+/// What the name given to `-o` asks for.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Recording,
+    Export(export::Format),
+    Report(report::Format),
+    /// The JSON report, for a mode that has no accesses to export.
+    ReportOnOneLine,
+}
+
+/// What became of the file that `-o` names, or of one process's.
+pub enum Fate {
+    /// The size is None for a folder.
+    Written(PathBuf, Option<u64>),
+    /// Nothing was recorded, so the file that was there is left.
+    Kept(PathBuf),
+    /// Something else took the name while the program ran.
+    Displaced(PathBuf),
+}
+
+impl Form {
+    fn named_by(output: &Path, mode: Mode) -> Result<Form> {
+        use export::Format::{Json, Jsonl};
+        Ok(match (export::named_by(Some(output)), export::named_by(Some(output))) {
+            (Some(format), _) if mode == Mode::Trace => Form::Export(format),
+            (Some(Json | Jsonl), _) => Form::ReportOnOneLine,
+            (Some(_), _) => bail!(Usage(format!(
+                "{} names an export of accesses, which `{}` does not record; use `cudainstr run`",
+                output.display(),
+                mode.name()
+            ))),
+            (None, Some(format)) => Form::Report(format),
+            (None, None) => Form::Recording,
+        })
+    }
+}
+
+impl Delivery {
+    pub fn plan(
+        output: PathBuf,
+        json: Option<PathBuf>,
+        sarif: Option<PathBuf>,
+        mode: Mode,
+    ) -> Result<Delivery> {
+        if output::is_dash(&output) {
+            bail!(Usage(
+                "the program keeps stdout, so -o needs a file; -o /dev/null keeps no recording".into()
+            ));
+        }
+        let mut reports = Vec::new();
+        for (option, path, format) in
+            [("--json", json, report::Format::Json), ("--sarif", sarif, report::Format::Sarif)]
+        {
+            if let Some(path) = path {
+                reports.push((option, path, format));
+            }
+        }
+        Ok(Delivery { form: Form::named_by(&output, mode)?, output, reports })
+    }
+
+    /// All that will be written, for vetting.
+    pub fn outputs(&self) -> Vec<Output<'_>> {
+        let content = match self.form {
+            Form::Recording => Content::Recording,
+            Form::Export(format) => format.content(),
+            Form::Report(_) | Form::ReportOnOneLine => Content::Other,
+        };
+        let mut outputs = vec![Output { option: "-o", path: &self.output, content }];
+        outputs.extend(self.reports.iter().map(|(option, path, _)| Output::file(option, path)));
+        outputs
+    }
+
+    pub fn keeps_recording(&self) -> bool {
+        self.form == Form::Recording && !output::is_stream(&self.output)
+    }
+
+    /// Where the recording lies while the program runs, and so what a run that is killed leaves.
+    pub fn recording_path(&self) -> Option<PathBuf> {
+        match self.form {
+            _ if output::is_stream(&self.output) => None,
+            Form::Recording => Some(self.output.clone()),
+            _ => Some(self.output.with_added_extension(format!("{}.citrace", std::process::id()))),
+        }
+    }
+
+    /// Opens what this run recorded, under the names that `report` would give its files.
+    pub fn open(&self, recorded: &[Recorded]) -> Result<Vec<Recording>> {
+        let open = |recorded: &Recorded| {
+            let path = with_label(&self.output, recorded.label.as_deref());
+            Ok(recorded.open(&path.file_stem().unwrap_or_default().to_string_lossy())?)
+        };
+        recorded.iter().map(open).collect()
+    }
+
+    /// These are written even if nothing ran, since an earlier run's verdict must not pass for this one's.
+    pub fn write_reports(&self, recordings: &[Recording], report: &Report) -> Result<()> {
+        for (_, path, format) in &self.reports {
+            output::write_to(Some(path), |out| format.write(recordings, report, out))?;
+        }
+        Ok(())
+    }
+
+    /// Writes what `-o` names. `recordings` are those of `recorded`, and `report` is of them.
+    pub fn write_output(
+        &self,
+        recorded: &[Recorded],
+        recordings: &[Recording],
+        report: &Report,
+    ) -> Result<Vec<Fate>> {
+        let is_stream = output::is_stream(&self.output);
+        if recorded.iter().all(|recorded| recorded.is_placeholder) && self.output.exists() && !is_stream {
+            return Ok(vec![Fate::Kept(self.output.clone())]);
+        }
+        let path_for =
+            |recorded: &Recorded| with_label(&self.output, recorded.label.as_deref().filter(|_| !is_stream));
+        let whole = Some(self.output.as_path());
+        let mut fates = Vec::new();
+        match self.form {
+            Form::Recording => {
+                for recorded in recorded {
+                    fates.push(place_recording(recorded, path_for(recorded))?);
+                }
+            }
+            Form::Export(format @ (export::Format::Json | export::Format::Jsonl)) => {
+                for (recorded, recording) in recorded.iter().zip(recordings) {
+                    let path = path_for(recorded);
+                    export::write(std::slice::from_ref(recording), format, Some(&path))?;
+                    fates.push(written(path));
+                }
+            }
+            Form::Export(format) => {
+                export::write(recordings, format, whole)?;
+                fates.push(written(self.output.clone()));
+            }
+            Form::Report(format) => {
+                output::write_to(whole, |out| format.write(recordings, report, out))?;
+                fates.push(written(self.output.clone()));
+            }
+            Form::ReportOnOneLine => {
+                output::write_to(whole, |out| Ok(writeln!(out, "{}", serde_json::to_string(report)?)?))?;
+                fates.push(written(self.output.clone()));
+            }
+        }
+        if self.form != Form::Recording {
+            // Only now, so that a conversion that fails leaves the recording.
+            for path in recorded.iter().filter_map(|recorded| recorded.file.current_path()) {
+                fs_err::remove_file(path)?;
+            }
+        }
+        Ok(if is_stream { Vec::new() } else { fates })
+    }
+}
+
+fn place_recording(recorded: &Recorded, path: PathBuf) -> Result<Fate> {
+    if !recorded.file.was_named() {
+        output::write_to(Some(&path), |out| Ok(recorded.file.copy_to(out)?))?;
+    } else if recorded.file.current_path().is_none() {
+        return Ok(Fate::Displaced(path));
+    }
+    Ok(Fate::Written(path, Some(recorded.file.bytes()?)))
+}
+
+fn written(path: PathBuf) -> Fate {
+    let bytes = path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+    Fate::Written(path, bytes)
+}

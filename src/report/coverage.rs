@@ -1,0 +1,52 @@
+//! Whether figures stand for a program's costs. A budget must not pass because too little was measured.
+
+use crate::model::Space;
+use std::collections::BTreeSet;
+
+/// How much a report measured.
+pub struct Coverage {
+    pub launches: u64,
+    pub has_rows: bool,
+    /// As reports show them, such as `--kernel=scan`.
+    pub filters: Vec<String>,
+}
+
+impl Coverage {
+    /// A kernel may well make no access. With a filter, though, no rows mean that it took nothing.
+    pub fn is_empty(&self) -> bool {
+        self.launches == 0 || !self.has_rows && !self.filters.is_empty()
+    }
+
+    /// The filter that leaves out all accesses to this space.
+    pub fn filter_without(&self, space: Space) -> Option<&String> {
+        self.filters.iter().find(|filter| {
+            filter
+                .strip_prefix("--spaces=")
+                .is_some_and(|list| list.split(',').all(|name| name != space.name()))
+        })
+    }
+
+    pub fn is_filtered_like(&self, other: &Coverage) -> bool {
+        self.filter_set() == other.filter_set()
+    }
+
+    /// `with --block=0`, or `with no filter`.
+    pub fn shown_filters(&self) -> String {
+        if self.filters.is_empty() {
+            "with no filter".into()
+        } else {
+            format!("with {}", self.filters.join(" "))
+        }
+    }
+
+    /// The order of the filters makes no difference, and neither does the order within a list.
+    fn filter_set(&self) -> BTreeSet<(&str, BTreeSet<&str>)> {
+        let parts = self.filters.iter().map(|filter| filter.split_once('=').unwrap_or((filter, "")));
+        parts
+            .map(|(option, value)| match option {
+                "--spaces" | "--ops" => (option, value.split(',').collect()),
+                _ => (option, BTreeSet::from([value])),
+            })
+            .collect()
+    }
+}
