@@ -215,7 +215,7 @@ impl<'m, 'c> Finder<'m, 'c> {
         let is_simple_use = |user: Value<'c>| match user.opcode() {
             Some(Opcode::LLVMLoad) => true,
             Some(Opcode::LLVMStore) => user.operand(0) != slot && is_pointer(user.operand(0)),
-            _ => false,
+            _ => user.is_lifetime_marker(),
         };
         let companions =
             (slot.opcode() == Some(Opcode::LLVMAlloca) && slot.users().all(is_simple_use)).then(|| {

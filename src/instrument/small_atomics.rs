@@ -62,10 +62,7 @@ fn only_value_of_slot(load: Value) -> Option<Value> {
         return None;
     }
     let slot = load.operand(0);
-    let is_harmless = |user: &Value| {
-        user.opcode() == Some(Opcode::LLVMLoad)
-            || user.callee().is_some_and(|callee| callee.name().starts_with("llvm.lifetime"))
-    };
+    let is_harmless = |user: &Value| user.opcode() == Some(Opcode::LLVMLoad) || user.is_lifetime_marker();
     let mut others = slot.users().filter(|user| !is_harmless(user));
     let store =
         others.next().filter(|user| user.opcode() == Some(Opcode::LLVMStore) && user.operand(1) == slot)?;

@@ -281,6 +281,11 @@ impl<'c> Value<'c> {
         self.step(LLVMIsACallInst)?.step(LLVMGetCalledValue)
     }
 
+    /// Whether it only says where a stack slot is in use. Inlining adds these.
+    pub fn is_lifetime_marker(self) -> bool {
+        self.callee().is_some_and(|callee| callee.name().starts_with("llvm.lifetime"))
+    }
+
     /// Of a call.
     pub fn arguments(self) -> Vec<Value<'c>> {
         (0..unsafe { LLVMGetNumArgOperands(self.raw) }).map(|index| self.operand(index)).collect()

@@ -1,6 +1,7 @@
 //! Whether figures stand for a program's costs. A budget must not pass because too little was measured.
 
 use crate::model::Space;
+use crate::trace::{Launch, Recording};
 use std::collections::BTreeSet;
 
 /// How much a report measured.
@@ -9,6 +10,16 @@ pub struct Coverage {
     pub has_rows: bool,
     /// As reports show them, such as `--kernel=scan`.
     pub filters: Vec<String>,
+}
+
+/// Whether `--block` starts past the end of every grid, so that launches were taken and nothing in them.
+pub fn selects_no_block(recordings: &[Recording]) -> bool {
+    let first_block =
+        |filter: &String| filter.strip_prefix("--block=")?.split('-').next()?.parse::<u64>().ok();
+    let Some(first) = recordings[0].info().filters.iter().find_map(first_block) else { return false };
+    let blocks = |launch: &Launch| launch.grid.map(u64::from).into_iter().fold(1, u64::saturating_mul);
+    let launches = recordings.iter().flat_map(Recording::launches).filter(|launch| launch.recorded);
+    launches.map(blocks).max().is_some_and(|most| most <= first)
 }
 
 impl Coverage {

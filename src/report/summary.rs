@@ -34,6 +34,8 @@ pub struct Report<'r> {
     /// What relative paths start from. An export does not know it.
     #[serde(skip)]
     pub directory: &'r str,
+    #[serde(skip)]
+    selects_no_block: bool,
 }
 
 #[derive(Serialize)]
@@ -116,7 +118,8 @@ impl<'r> Report<'r> {
     pub const SCHEMA: &'static str = "cudainstr.report/1";
 
     pub fn coverage(&self) -> Coverage {
-        Coverage { launches: self.launches, has_rows: !self.lines.is_empty(), filters: self.filters.to_vec() }
+        let launches = if self.selects_no_block { 0 } else { self.launches };
+        Coverage { launches, has_rows: !self.lines.is_empty(), filters: self.filters.to_vec() }
     }
 
     pub fn totals(&self, space: Space) -> Totals {
@@ -217,6 +220,7 @@ impl<'r> Report<'r> {
             uninstrumented,
             processes: recordings.iter().filter_map(Process::of).collect(),
             directory: &info.directory,
+            selects_no_block: super::coverage::selects_no_block(recordings),
         }
     }
 }

@@ -1,5 +1,6 @@
 // Each CASE is a small program with a bug, and with `fixed` its corrected twin. A comment `//= KIND` marks each
-// line that `check` must name for the bug. Arguments: `bugs` or `fixed`, and then a case, or none for all.
+// line that `check` must name for the bug, and `, with FEATURE` after it one that needs that feature. Arguments:
+// `bugs` or `fixed`, and then a case, or none for all.
 #pragma once
 #include <cstdio>
 #include <cstring>

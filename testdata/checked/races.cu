@@ -270,11 +270,11 @@ CASE(named_barrier) { named_barrier<fixed><<<1, 96>>>(fresh(64)); }
 
 KERNEL copy_not_awaited(int *out, const int *in) {
   __shared__ int s[64];
-  __pipeline_memcpy_async(&s[threadIdx.x], &in[threadIdx.x], 4); //= race
+  __pipeline_memcpy_async(&s[threadIdx.x], &in[threadIdx.x], 4); //= race, with cp.async
   __pipeline_commit();
   if (fixed) __pipeline_wait_prior(0);
   __syncthreads();
-  out[threadIdx.x] = s[63 - threadIdx.x]; //= race
+  out[threadIdx.x] = s[63 - threadIdx.x]; //= race, with cp.async
 }
 CASE(copy_not_awaited) { copy_not_awaited<fixed><<<1, 64>>>(fresh(64), zeroed(64)); }
 

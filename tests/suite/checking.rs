@@ -30,7 +30,7 @@ pub fn add(suite: &mut Suite) {
         });
         for architecture in ["sm_75", "sm_80", "sm_100"] {
             suite.on_simulated(architecture, &format!("checking::labelled::{topic}"), move |sandbox| {
-                labelled(sandbox, topic, "")
+                labelled(sandbox, topic, &format!("-arch={architecture}"))
             });
         }
     }
@@ -59,9 +59,12 @@ fn labelled(sandbox: &Sandbox, topic: &str, flags: &str) {
     if sandbox.device == "gpu" && !flags.contains("-arch") {
         (text, flags) = (text.replace(", with clusters", ""), flags + " -DWITH_CLUSTERS");
     }
+    if !flags.contains("sm_75") {
+        text = text.replace(", with cp.async", "");
+    }
     let expected: BTreeSet<_> = (1..)
         .zip(text.lines())
-        .filter(|(_, line)| !line.ends_with(", with clusters"))
+        .filter(|(_, line)| !line.contains(", with "))
         .filter_map(|(number, line)| Some(format!("{number} {}", line.split_once("//= ")?.1)))
         .collect();
     let [twins, bugs] = ["fixed", "bugs"].map(|which| {
@@ -198,6 +201,7 @@ fn what_is_not_checked_never_passes(sandbox: &Sandbox) {
     sandbox.cudainstr("build a.cu --mode check --checks bounds -o a").exits(0);
     sandbox.cudainstr("check a").exits(0).says("checked 1 launch for bounds on").says("0 errors");
     sandbox.cudainstr("check a --kernel other").exits(125).says("no kernel was checked");
+    sandbox.cudainstr("check a --block 999").exits(125).says("no kernel was checked");
     sandbox.cudainstr("check a --checks race").exits(125).says("built without the checks race");
     Outcome::of(sandbox.command("check a").env("KILL", "1"))
         .exits(125)
