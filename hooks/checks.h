@@ -20,6 +20,8 @@ enum Verdict : u32 {
   kWarpSynchronous,
   kUnknownMemory, // counts only if the GPU then faults
   kNotChecked,    // an operation ran that the pass does not understand
+  kFailedLaunch,
+  kFailedCall,
 };
 
 // What an access promises about other threads.

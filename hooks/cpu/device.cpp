@@ -106,6 +106,12 @@ static ErrorText describe(cudaError_t code) {
       ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
       ERROR(cudaErrorCooperativeLaunchTooLarge, "too many blocks in cooperative launch"),
       ERROR(cudaErrorNotSupported, "operation not supported"),
+      ERROR(cudaErrorMissingConfiguration, "__global__ function call is not configured"),
+      ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
+      ERROR(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
+      ERROR(cudaErrorStreamCaptureInvalidated, "operation failed due to a previous error during capture"),
+      ERROR(cudaErrorStreamCaptureImplicit,
+            "operation would make the legacy stream depend on a capturing blocking stream"),
       ERROR(cudaErrorUnknown, "unknown error"),
   };
 #undef ERROR
@@ -123,8 +129,9 @@ static cudaDeviceProp properties() {
   p.multiProcessorCount = device().multiprocessors;
   p.warpSize = 32;
   p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = kMaxBlockThreads;
-  p.maxThreadsDim[2] = 64;
-  p.maxGridSize[0] = 0x7fffffff, p.maxGridSize[1] = p.maxGridSize[2] = 0xffff;
+  p.maxThreadsDim[2] = kMaxBlockDepth;
+  p.maxGridSize[0] = kMaxGridWidth;
+  p.maxGridSize[1] = p.maxGridSize[2] = kMaxGridHeightOrDepth;
   p.maxThreadsPerMultiProcessor = kThreadsPerSm;
   p.maxBlocksPerMultiProcessor = kBlocksPerSm;
   p.sharedMemPerBlock = kDefaultSharedBytes;

@@ -26,6 +26,8 @@ struct CUstream_st {
   unsigned flags;
   int priority;
   cudaGraph_t capture = nullptr;
+  std::optional<int> device; // none for a default stream, which every device has
+  bool is_destroyed = false;
 };
 
 struct CUgraphNode_st {
@@ -37,6 +39,7 @@ struct CUgraphNode_st {
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
   std::vector<cudaStream_t> streams; // those that capture into it
+  bool is_invalidated = false;       // by a call that a capture does not allow
 };
 
 namespace cudainstr::cpu {
@@ -66,6 +69,8 @@ struct Reply {
 
 // The limits of compute capability 9.0.
 constexpr int kMaxBlockThreads = 1024, kThreadsPerSm = 2048, kBlocksPerSm = 32;
+constexpr u32 kMaxBlockDepth = 64, kMaxGridWidth = 0x7fffffff, kMaxGridHeightOrDepth = 0xffff;
+constexpr size_t kMaxLocalBytes = 512 << 10;
 constexpr size_t kDefaultSharedBytes = 48 << 10, kMaxSharedBytes = 227 << 10, kSharedBytesPerSm = 228 << 10;
 
 struct Allocation {
@@ -79,7 +84,8 @@ struct Device {
   u64 arena = 0, part_bytes = 0, multiprocessors = 0;
   char *device_memory = nullptr; // a second mapping, through which copies reach what the host must not touch
   std::map<u64, Allocation> allocations;
-  std::vector<u64> pending; // the streams of kernels that have not ended
+  std::vector<u64> pending;          // the streams of kernels that have not ended
+  std::vector<cudaGraph_t> captures; // those under way
   std::string printed;
   cudaError_t fault = cudaSuccess;  // a kernel's, before the program has waited for it
   cudaError_t sticky = cudaSuccess; // and after
@@ -110,6 +116,8 @@ cudaError_t enqueue(cudaStream_t stream, cudaGraphNodeType, std::function<cudaEr
 cudaError_t synchronize(cudaStream_t stream);
 inline const cudaStream_t kAllStreams = (cudaStream_t)-1;
 cudaStream_t actual_stream(cudaStream_t);
+// Why a kernel cannot be launched in this stream now, if it cannot.
+cudaError_t check_launch_stream(cudaStream_t);
 // Sends a launch or an advance, and goes on until the kernels have ended or all wait.
 void run_kernels(Request, const std::vector<u64> &values = {}, const std::string &text = {});
 

@@ -28,13 +28,22 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return result(); }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
   if (actual_stream(stream)->id == 0) return result(cudaErrorStreamCaptureUnsupported);
-  return actual_stream(stream)->capture = new CUgraph_st{{}, {actual_stream(stream)}}, result();
+  cudaGraph_t graph = new CUgraph_st{{}, {actual_stream(stream)}};
+  actual_stream(stream)->capture = graph;
+  std::lock_guard lock(device().mutex);
+  device().captures.push_back(graph);
+  return result();
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   if (!(*graph = actual_stream(stream)->capture)) return result(cudaErrorIllegalState);
   for (cudaStream_t member : (*graph)->streams) member->capture = nullptr;
-  return result();
+  std::lock_guard lock(device().mutex);
+  std::vector<cudaGraph_t> &captures = device().captures;
+  captures.erase(std::remove(captures.begin(), captures.end(), *graph), captures.end());
+  if (!(*graph)->is_invalidated) return result();
+  delete std::exchange(*graph, nullptr);
+  return result(cudaErrorStreamCaptureInvalidated);
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *status) {
@@ -85,6 +94,7 @@ cudaError_t cudaGraphKernelNodeGetParams(cudaGraphNode_t node, cudaKernelNodePar
 
 // As with a GPU, a graph's kernels get their grid numbers here, and keep them in every replay.
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long) {
+  if (!graph) return result(cudaErrorInvalidValue);
   *executable = new CUgraphExec_st{{graph->nodes.begin(), graph->nodes.end()},
                                    device().next_grid.fetch_add(graph->nodes.size())};
   return result();
@@ -96,6 +106,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  if (!executable) return result(cudaErrorInvalidValue);
   return enqueue(stream, cudaGraphNodeTypeGraph, [=] {
     cudaError_t status = cudaSuccess;
     for (size_t index = 0; index < executable->nodes.size() && !status; index++) {

@@ -87,17 +87,33 @@ static u64 blocks_per_sm(const Symbol &kernel, u64 threads, size_t dynamic_share
       {kBlocksPerSm, kThreadsPerSm / ((threads + 31) / 32 * 32), kSharedBytesPerSm / shared});
 }
 
+static bool is_within(dim3 size, dim3 limit) {
+  bool is_empty = size.x == 0 || size.y == 0 || size.z == 0;
+  return !is_empty && size.x <= limit.x && size.y <= limit.y && size.z <= limit.z;
+}
+
+// Why a GPU would refuse a launch of this shape, if it would.
+static cudaError_t check_shape(const Symbol &kernel, dim3 grid, dim3 block, size_t shared, bool cooperative) {
+  if (!is_within(grid, {kMaxGridWidth, kMaxGridHeightOrDepth, kMaxGridHeightOrDepth}) ||
+      !is_within(block, {kMaxBlockThreads, kMaxBlockThreads, kMaxBlockDepth}))
+    return cudaErrorInvalidValue;
+  u64 threads = u64(block.x) * block.y * block.z, blocks = u64(grid.x) * grid.y * grid.z;
+  if (threads > std::min<u64>(kMaxBlockThreads, kernel.facts()[kMostThreads])) return cudaErrorInvalidValue;
+  if (shared > dynamic_shared_limit(kernel) || kernel.facts()[kLocalBytes] > kMaxLocalBytes)
+    return cudaErrorInvalidValue;
+  if (cooperative && blocks > blocks_per_sm(kernel, threads, shared) * device().multiprocessors)
+    return cudaErrorCooperativeLaunchTooLarge;
+  return cudaSuccess;
+}
+
 static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
                           cudaStream_t stream, bool cooperative) {
   Symbol *kernel = find(stub, kFindKernel);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
-  u64 threads = u64(block.x) * block.y * block.z, blocks = u64(grid.x) * grid.y * grid.z;
-  bool fits = threads <= kernel->facts()[kMostThreads] && block.z <= 64 && grid.x >> 31 == 0 &&
-              (grid.y | grid.z) >> 16 == 0;
-  if (!threads || !blocks || !fits || shared > dynamic_shared_limit(*kernel))
-    return result(cudaErrorInvalidValue);
-  if (cooperative && blocks > blocks_per_sm(*kernel, threads, shared) * device().multiprocessors)
-    return result(cudaErrorCooperativeLaunchTooLarge);
+  if (cudaError_t refusal = check_shape(*kernel, grid, block, shared, cooperative)) return result(refusal);
+  bool has_parameters = kernel->facts().size() > kParameters;
+  if (has_parameters && !arguments) return result(cudaErrorInvalidValue);
+  if (cudaError_t refusal = check_launch_stream(stream)) return result(refusal);
   std::string packed;
   for (size_t fact = kParameters; fact < kernel->facts().size(); fact += 2) {
     packed.resize(kernel->facts()[fact]);
@@ -199,6 +215,7 @@ cudaError_t cudaLaunchCooperativeKernel(const void *stub, dim3 grid, dim3 block,
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *stub, void **arguments) {
+  if (!config) return result(cudaErrorInvalidValue);
   bool cooperative = false;
   for (auto *attribute = config->attrs; attribute != config->attrs + config->numAttrs; attribute++) {
     cooperative |= attribute->id == cudaLaunchAttributeCooperative && attribute->val.cooperative;
@@ -206,6 +223,24 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *st
   }
   return launch(stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream,
                 cooperative);
+}
+
+// The twins for per-thread default streams. A launch there is allowed where one in the legacy stream is not.
+#define LAUNCH_PER_THREAD(name, Function)                                                                    \
+  EXPORT cudaError_t name##_ptsz(Function kernel, dim3 grid, dim3 block, void **arguments, size_t shared,    \
+                                 cudaStream_t stream) {                                                      \
+    return name(kernel, grid, block, arguments, shared, stream ? stream : cudaStreamPerThread);              \
+  }
+LAUNCH_PER_THREAD(cudaLaunchKernel, const void *)
+LAUNCH_PER_THREAD(cudaLaunchCooperativeKernel, const void *)
+LAUNCH_PER_THREAD(__cudaLaunchKernel, cudaKernel_t)
+
+EXPORT cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t *config, const void *stub,
+                                            void **arguments) {
+  if (!config || config->stream) return cudaLaunchKernelExC(config, stub, arguments);
+  cudaLaunchConfig_t per_thread = *config;
+  per_thread.stream = cudaStreamPerThread;
+  return cudaLaunchKernelExC(&per_thread, stub, arguments);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {

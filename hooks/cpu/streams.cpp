@@ -21,6 +21,28 @@ cudaStream_t actual_stream(cudaStream_t stream) {
   return !stream || stream == cudaStreamLegacy ? &legacy : stream == cudaStreamPerThread ? own : stream;
 }
 
+cudaError_t check_launch_stream(cudaStream_t handle) {
+  cudaStream_t stream = actual_stream(handle);
+  if (stream->is_destroyed || stream->device.value_or(current_ordinal) != current_ordinal)
+    return cudaErrorInvalidResourceHandle;
+  if (stream->capture && stream->capture->is_invalidated) return cudaErrorStreamCaptureInvalidated;
+  if (stream != actual_stream(cudaStreamLegacy)) return cudaSuccess;
+
+  // The legacy stream waits for every blocking stream of its device, which one that is captured cannot allow.
+  auto is_waited_for = [](cudaStream_t other) {
+    return !(other->flags & cudaStreamNonBlocking) &&
+           other->device.value_or(current_ordinal) == current_ordinal;
+  };
+  cudaError_t status = cudaSuccess;
+  std::lock_guard lock(device().mutex);
+  for (cudaGraph_t graph : device().captures) {
+    if (std::none_of(graph->streams.begin(), graph->streams.end(), is_waited_for)) continue;
+    graph->is_invalidated = true;
+    status = cudaErrorStreamCaptureImplicit;
+  }
+  return status;
+}
+
 void run_kernels(Request request, const std::vector<u64> &values, const std::string &text) {
   Device &state = device();
   for (bool first = true, working = true; working; first = false) {
@@ -77,14 +99,20 @@ cudaError_t synchronize(cudaStream_t stream) {
 cudaError_t cudaDeviceSynchronize() { return synchronize(kAllStreams); }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
-  return *stream = new CUstream_st{++streams_made, flags, priority}, result();
+  return *stream = new CUstream_st{++streams_made, flags, priority, nullptr, current_ordinal}, result();
 }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
   return cudaStreamCreateWithPriority(stream, flags, 0);
 }
 cudaError_t cudaStreamCreate(cudaStream_t *stream) { return cudaStreamCreateWithPriority(stream, 0, 0); }
 // Events and pending kernels may still name a destroyed stream, so it stays allocated.
-cudaError_t cudaStreamDestroy(cudaStream_t) { return result(); }
+cudaError_t cudaStreamDestroy(cudaStream_t handle) {
+  cudaStream_t stream = actual_stream(handle);
+  bool is_default = !stream->device;
+  if (is_default || stream->is_destroyed) return result(cudaErrorInvalidResourceHandle);
+  stream->is_destroyed = true;
+  return result();
+}
 cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned *flags) {
   return *flags = actual_stream(stream)->flags, result();
 }

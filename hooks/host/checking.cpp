@@ -125,9 +125,10 @@ void Checking::remove(u64 start) {
 
 void Checking::report(Verdict verdict, const void *address, size_t bytes, const Allocation *allocation) {
   Object object = allocation ? allocation->object : Object{};
-  if (checks() & kBounds)
-    Session::get().collector.tell_with_caller(
-        kHostFinding, {verdict, u64(address), bytes, object.start, object.size, object.made, object.freed});
+  if (!(checks() & kBounds)) return;
+  Session::get().collector.tell_with_caller(
+      kHostFinding, {verdict, u64(address), bytes, object.start, object.size, object.made, object.freed});
+  call_has_finding = true;
 }
 
 cudaError_t Checking::free(void *start, bool is_host, const cudaStream_t *stream,

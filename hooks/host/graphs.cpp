@@ -62,7 +62,17 @@ template <class Call> static cudaError_t replay(cudaGraphExec_t executable, cuda
   return status;
 }
 
+// A kernel that is refused as a node never runs, though the rest of its graph may.
+static cudaError_t watch_node(const char *called, cudaError_t status, const cudaKernelNodeParams *node) {
+  if (!node) return status;
+  LaunchShape shape = {node->func, node->gridDim, node->blockDim, node->sharedMemBytes};
+  return watch_launch(called, status, &shape);
+}
+
 // clang-format off
+INTERPOSE(cudaGraphAddKernelNode,
+          (cudaGraphNode_t *out, cudaGraph_t graph, const cudaGraphNode_t *after, size_t count, const cudaKernelNodeParams *node),
+          watch_node(called, real(out, graph, after, count, node), node))
 INTERPOSE(cudaGraphInstantiate, (cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags),
           instantiate(out, graph, [&] { return real(out, graph, flags); }))
 INTERPOSE(cudaGraphInstantiateWithFlags, (cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags),
@@ -70,5 +80,5 @@ INTERPOSE(cudaGraphInstantiateWithFlags, (cudaGraphExec_t *out, cudaGraph_t grap
 INTERPOSE_STREAMED(cudaGraphInstantiateWithParams, _ptsz, (cudaGraphExec_t *out, cudaGraph_t graph, cudaGraphInstantiateParams *how),
                    instantiate(out, graph, [&] { return real(out, graph, how); }))
 INTERPOSE_STREAMED(cudaGraphLaunch, _ptsz, (cudaGraphExec_t graph, cudaStream_t stream),
-                   replay(graph, resolve(stream), [&] { return real(graph, stream); }))
+                   watch_launch(called, replay(graph, resolve(stream), [&] { return real(graph, stream); }), nullptr))
 // clang-format on

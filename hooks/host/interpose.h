@@ -1,10 +1,11 @@
 // Defining the runtime's functions again, with something done around the real call.
 #pragma once
 
+#include "failures.h"
 #include "session.h"
 
-// Defines `name`, and its twin for per-thread default streams. In the body, `real` is the runtime's function
-// and `resolve` gives the stream that a handle stands for.
+// Defines `name`, and its twin for per-thread default streams. In the body, `real` is the runtime's function,
+// `called` is its name, and `resolve` gives the stream that a handle stands for.
 #define INTERPOSE_STREAMED(name, suffix, parameters, ...)                                                    \
   INTERPOSE_AS(name, cudaStream_t(nullptr), parameters, __VA_ARGS__)                                         \
   INTERPOSE_AS(name##suffix, cudaStreamPerThread, parameters, __VA_ARGS__)
@@ -15,7 +16,8 @@
   EXPORT cudaError_t name parameters {                                                                       \
     auto real = REAL(name);                                                                                  \
     [[maybe_unused]] auto resolve = [](cudaStream_t stream) { return stream ? stream : default_stream; };    \
-    return __VA_ARGS__;                                                                                      \
+    const char *called = #name;                                                                              \
+    return watch(called, [&] { return __VA_ARGS__; });                                                       \
   }
 
 namespace cudainstr {

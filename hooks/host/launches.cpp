@@ -28,7 +28,7 @@ EXPORT void __cudaRegisterFunction(void **handle, const char *stub, char *device
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   auto code = session.modules.find(handle);
-  if (code != session.modules.end()) session.kernels.try_emplace(stub, Kernel{code->second, symbol});
+  if (code != session.modules.end()) session.kernels.try_emplace(stub, Kernel{code->second, symbol, stub});
 }
 
 EXPORT void __cudaRegisterVar(void **handle, char *shadow, char *device_address, const char *symbol,
@@ -72,8 +72,7 @@ EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared
 
 // The lock is held across the call, so that the collector hears of launches in the order of their grid numbers.
 template <class Call>
-static cudaError_t launch(const void *stub, dim3 grid, dim3 block, size_t shared, cudaStream_t stream,
-                          Call call) {
+static cudaError_t record_launch(const LaunchShape &shape, cudaStream_t stream, Call call) {
   Session &session = Session::get();
   std::unique_lock lock(session.mutex);
   if (!session.collector.is_listening()) return lock.unlock(), call();
@@ -85,16 +84,22 @@ static cudaError_t launch(const void *stub, dim3 grid, dim3 block, size_t shared
     stop->first_grid = session.next_grid(context), stop->last_grid = kFirstReplayKey - 1;
   cudaError_t status = call();
   if (status == cudaSuccess)
-    session.after_launch(context, stub, grid, block, shared, stream_identity(stream));
+    session.after_launch(context, shape.kernel, shape.grid, shape.block, shape.shared_bytes,
+                         stream_identity(stream));
   for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
   return status;
+}
+
+template <class Call>
+static cudaError_t launch(const char *called, LaunchShape shape, cudaStream_t stream, Call call) {
+  return watch_launch(called, record_launch(shape, stream, call), &shape);
 }
 
 #define INTERPOSE_LAUNCH(name, Function)                                                                     \
   INTERPOSE_STREAMED(                                                                                        \
       name, _ptsz,                                                                                           \
       (Function kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream),        \
-      launch(kernel, grid, block, shared, resolve(stream),                                                   \
+      launch(called, {kernel, grid, block, shared}, resolve(stream),                                         \
              [&] { return real(kernel, grid, block, arguments, shared, stream); }))
 
 INTERPOSE_LAUNCH(cudaLaunchKernel, const void *)
@@ -103,15 +108,17 @@ INTERPOSE_LAUNCH(__cudaLaunchKernel, cudaKernel_t)
 
 INTERPOSE_STREAMED(cudaLaunchKernelExC, _ptsz,
                    (const cudaLaunchConfig_t *config, const void *kernel, void **arguments),
-                   !config ? real(config, kernel, arguments)
-                           : launch(kernel, config->gridDim, config->blockDim, config->dynamicSmemBytes,
-                                    resolve(config->stream), [&] { return real(config, kernel, arguments); }))
+                   !config
+                       ? watch_launch(called, real(config, kernel, arguments), nullptr)
+                       : launch(called, {kernel, config->gridDim, config->blockDim, config->dynamicSmemBytes},
+                                resolve(config->stream), [&] { return real(config, kernel, arguments); }))
 
 EXPORT cudaError_t cudaDeviceReset() {
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   Context context = session.detach_for_reset();
-  cudaError_t status = REAL(cudaDeviceReset)();
+  cudaError_t status = watch("cudaDeviceReset", REAL(cudaDeviceReset));
+  if (status == cudaSuccess) session.faults_told.clear();
   if (context.control) munmap(context.control, context.shared_bytes);
   return status;
 }

@@ -30,6 +30,7 @@ enum MessageKind : u32 {
   kNote,       // number; a variable's symbol. Findings name the caller's line by this number.
   kHostFinding, // verdict, address, bytes, the object's start and size, and the notes of its making and freeing.
   kFindingCount, // context, index, count.
+  kFailure, // verdict; a line each for the call, the error's name, the kernel's symbol if any, and the cause.
 };
 
 enum Mode : u32 { kTrace, kProfile, kCheck };

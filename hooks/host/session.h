@@ -70,6 +70,7 @@ struct DeviceCode {
 struct Kernel {
   DeviceCode *code;
   std::string symbol;
+  const void *stub;
 };
 
 // Lets the shim call CUDA while another stream is being captured, and hides its errors from the program.
@@ -122,6 +123,7 @@ public:
   std::map<void **, DeviceCode *> modules;
   std::unordered_map<const void *, Kernel> kernels;
   std::unordered_map<const void *, std::string> variables;
+  std::unordered_set<cudaError_t> faults_told; // since the last reset
 
   void add_module(void **handle, const void *wrapper);
   void remove_module(void **handle);

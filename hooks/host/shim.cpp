@@ -2,6 +2,7 @@
 #include "checking.cpp"
 #include "collector.cpp"
 #include "counters.cpp"
+#include "failures.cpp"
 #include "graphs.cpp"
 #include "launches.cpp"
 #include "memory.cpp"

@@ -13,12 +13,13 @@ mod link;
 mod link_errors;
 mod progress;
 mod ptx_edits;
+mod shim;
 mod stand_in;
 mod support;
 
 pub use compile::belongs_to;
 pub use flags::{Action, Flags, Input};
-pub use support::SHIM;
+pub use shim::SHIM;
 
 use crate::toolchain::{self, Architecture, Clang, Toolkit};
 use anyhow::{Context, Result, anyhow};

@@ -2,8 +2,8 @@
 
 use super::Builder;
 use super::flags::joined;
+use super::shim::without_stream_suffix;
 use anyhow::Result;
-use object::{Object, ObjectSymbol};
 use std::path::PathBuf;
 
 /// The calls with which a program starts to use the driver, or a library that has kernels of its own.
@@ -32,16 +32,9 @@ impl Builder {
         self.support_step(("stand-in", "the CPU device's runtime"), |sources, out| {
             let (name, stubs, versions) =
                 (self.toolkit.runtime_name(), out.join("stubs.cpp"), out.join("versions"));
-            let real = fs_err::read(self.toolkit.runtime())?;
-            let real = object::File::parse(&*real)?;
-            let exported = real
-                .dynamic_symbols()
-                .filter(|symbol| symbol.is_definition() && symbol.kind() == object::SymbolKind::Text);
-            let definitions: String = exported
-                .filter_map(|symbol| symbol.name().ok())
-                .chain(GPU_ONLY.iter().copied())
-                .map(stub)
-                .collect();
+            let exported = self.toolkit.runtime_functions()?;
+            let definitions: String =
+                exported.iter().map(String::as_str).chain(GPU_ONLY.iter().copied()).map(stub).collect();
             fs_err::write(
                 &stubs,
                 format!("extern \"C\" void cudainstr_lacks(const char *);\n{definitions}"),
@@ -59,7 +52,7 @@ impl Builder {
 fn stub(name: &str) -> String {
     let head = r#"extern "C" __attribute__((weak, visibility("default")))"#;
     // Work runs as it is issued, so a per-thread default stream can be the legacy one.
-    match name.strip_suffix("_ptsz").or(name.strip_suffix("_ptds")) {
+    match without_stream_suffix(name) {
         Some(plain) => {
             format!("{head} __attribute__((naked)) void {name}() {{ asm(\"jmp {plain}@PLT\"); }}\n")
         }

@@ -7,8 +7,6 @@ use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub const SHIM: &str = "libcudainstr-shim.so";
-
 /// nvlink refuses a callee that needs more registers than its caller may have, and no kernel has fewer than this.
 const HOOK_REGISTERS: u32 = 24;
 /// Launch bounds leave a kernel at least this many, and the checks are slow with fewer.
@@ -22,13 +20,6 @@ pub enum Library {
 }
 
 impl Builder {
-    /// The directory that holds the shim.
-    pub fn shim(&self) -> Result<PathBuf> {
-        self.support_step(("shim", "the host shim"), |sources, out| {
-            self.progress.run(self.host_library(&sources.join("host/shim.cpp"), &out.join(SHIM)).arg("-ldl"))
-        })
-    }
-
     fn compile_hooks(&self, source: &Path, output: &Path) -> Command {
         let mut clang = self.cuda_driver();
         clang.args([

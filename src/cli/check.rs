@@ -20,7 +20,7 @@ pub struct Arguments {
     /// One such line
     #[arg(long, value_name = "RULE")]
     suppress: Vec<String>,
-    /// Leave out stores of one same value, and volatile warp-synchronous code
+    /// Leave out stores of one same value, volatile warp-synchronous code, and failed calls
     #[arg(long)]
     no_warnings: bool,
     /// Also write the report as SARIF
@@ -41,7 +41,10 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
         );
     }
     rules.extend(
-        ["same-value", "warp-synchronous"].map(String::from).into_iter().filter(|_| arguments.no_warnings),
+        ["same-value", "warp-synchronous", "failed-call"]
+            .map(String::from)
+            .into_iter()
+            .filter(|_| arguments.no_warnings),
     );
     (arguments.options.building.mode, arguments.options.building.checks) = (Mode::Check, arguments.checks);
     let (mut job, program) = Job::prepare(&arguments.options, &words)?;

@@ -32,6 +32,10 @@ pub enum Event {
         evidence: super::Evidence,
         at: Option<HostLine>,
     },
+    Failure {
+        failure: super::Failure,
+        at: Option<HostLine>,
+    },
     FindingCount {
         context: u32,
         index: u64,

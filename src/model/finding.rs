@@ -61,12 +61,31 @@ pub enum Verdict {
     UnknownMemory,
     #[value(skip)]
     NotChecked,
+    FailedLaunch,
+    FailedCall,
 }
+
+/// Each verdict in the order of its number, with its name in `hooks/checks.h`.
+const VERDICTS: &[(Verdict, &str)] = &[
+    (Verdict::OutOfBounds, "kOutOfBounds"),
+    (Verdict::UseAfterFree, "kUseAfterFree"),
+    (Verdict::Misaligned, "kMisaligned"),
+    (Verdict::UninitializedRead, "kUninitialised"),
+    (Verdict::Race, "kRacing"),
+    (Verdict::DivergentBarrier, "kDivergentBarrier"),
+    (Verdict::InvalidFree, "kInvalidFree"),
+    (Verdict::Leak, "kLeak"),
+    (Verdict::SameValue, "kSameValue"),
+    (Verdict::WarpSynchronous, "kWarpSynchronous"),
+    (Verdict::UnknownMemory, "kUnknownMemory"),
+    (Verdict::NotChecked, "kNotChecked"),
+    (Verdict::FailedLaunch, "kFailedLaunch"),
+    (Verdict::FailedCall, "kFailedCall"),
+];
 
 impl Verdict {
     pub fn from_number(number: u64) -> Option<Verdict> {
-        let shown = <Verdict as clap::ValueEnum>::value_variants().iter().copied();
-        shown.chain([Verdict::UnknownMemory, Verdict::NotChecked]).nth(number as usize)
+        VERDICTS.get(number as usize).map(|&(verdict, _)| verdict)
     }
 
     pub fn name(self) -> String {
@@ -74,7 +93,7 @@ impl Verdict {
     }
 
     pub fn is_warning(self) -> bool {
-        matches!(self, Verdict::SameValue | Verdict::WarpSynchronous)
+        matches!(self, Verdict::SameValue | Verdict::WarpSynchronous | Verdict::FailedCall)
     }
 }
 
@@ -95,6 +114,33 @@ pub struct Evidence {
     /// Zero if there is no object.
     pub made: u64,
     pub freed: u64,
+}
+
+/// A call that the CUDA runtime refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub verdict: Verdict,
+    /// The runtime's function.
+    pub call: String,
+    /// Such as `cudaErrorInvalidValue`.
+    pub error: String,
+    /// For the launch of one kernel.
+    pub kernel: Option<String>,
+    pub cause: String,
+}
+
+impl Failure {
+    /// Reads `kFailure` of `hooks/host/protocol.h`.
+    pub fn from_message(verdict: u64, text: &str) -> Option<Failure> {
+        let [call, error, symbol, cause] = Vec::from_iter(text.splitn(4, '\n')).try_into().ok()?;
+        Some(Failure {
+            verdict: Verdict::from_number(verdict)?,
+            call: call.into(),
+            error: error.into(),
+            kernel: (!symbol.is_empty()).then(|| super::short_name(symbol)),
+            cause: cause.into(),
+        })
+    }
 }
 
 /// The rest of what a hook sends.
@@ -143,20 +189,8 @@ pub fn evidence_in(words: &[u64]) -> Option<(Evidence, DeviceEvidence)> {
 
 #[test]
 fn the_header_agrees() {
-    let verdicts = [
-        "kOutOfBounds",
-        "kUseAfterFree",
-        "kMisaligned",
-        "kUninitialised",
-        "kRacing",
-        "kDivergentBarrier",
-        "kInvalidFree",
-        "kLeak",
-        "kSameValue",
-        "kWarpSynchronous",
-        "kUnknownMemory",
-        "kNotChecked",
-    ];
+    let verdicts = VERDICTS.iter().map(|&(verdict, name)| (name, verdict as u64));
+    assert!(verdicts.clone().map(|(_, number)| number).eq(0..VERDICTS.len() as u64));
     let checks = ["kBounds", "kInit", "kRace", "kSync"]
         .into_iter()
         .zip([Check::Bounds, Check::Init, Check::Race, Check::Sync].map(|check| 1 << check as u32));
@@ -166,8 +200,5 @@ fn the_header_agrees() {
         ("kHostNote", HOST_NOTE),
         ("sizeof(Finding) / 8", 13),
     ];
-    crate::toolchain::hook_sources::assert_agree(
-        "checks.h",
-        verdicts.into_iter().zip(0..=Verdict::NotChecked as u64).chain(checks).chain(flags),
-    );
+    crate::toolchain::hook_sources::assert_agree("checks.h", verdicts.chain(checks).chain(flags));
 }

@@ -194,6 +194,10 @@ impl<'s> Session<'s> {
                     at,
                 }
             }
+            (wire::FAILURE, &[verdict]) => {
+                let failure = Failure::from_message(verdict, &message.text()).ok_or_else(malformed)?;
+                Event::Failure { failure, at }
+            }
             (wire::FINDING_COUNT, &[context, index, count]) => {
                 Event::FindingCount { context: context as u32, index, count }
             }

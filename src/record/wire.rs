@@ -49,6 +49,7 @@ crate::toolchain::hook_sources::shared_constants! {
     NOTE: u32 = 15, "kNote";
     HOST_FINDING: u32 = 16, "kHostFinding";
     FINDING_COUNT: u32 = 17, "kFindingCount";
+    FAILURE: u32 = 18, "kFailure";
 }
 
 /// In the order of their numbers on the wire.

@@ -1,5 +1,6 @@
 use super::{Architecture, answer, cache_directory};
 use anyhow::{Context, Result, bail};
+use object::{Object, ObjectSymbol};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt};
@@ -125,6 +126,16 @@ impl Toolkit {
 
     pub fn runtime(&self) -> PathBuf {
         self.libraries().join(self.runtime_name())
+    }
+
+    /// The names of the functions that the runtime exports.
+    pub fn runtime_functions(&self) -> Result<Vec<String>> {
+        let library = fs_err::read(self.runtime())?;
+        let library = object::File::parse(&*library)?;
+        let functions = library
+            .dynamic_symbols()
+            .filter(|symbol| symbol.is_definition() && symbol.kind() == object::SymbolKind::Text);
+        Ok(functions.filter_map(|symbol| symbol.name().ok()).map(String::from).collect())
     }
 
     /// A directory in which both `-lcudart` and `-lcudart_static` find the shared runtime, and in which `-l` finds

@@ -44,6 +44,7 @@ pub(crate) struct Checking {
     /// By number: a host line, and a variable's symbol.
     pub notes: FxHashMap<u64, (Option<HostLine>, Option<String>)>,
     pub by_host: Vec<(Evidence, Option<HostLine>)>,
+    pub failures: Vec<(crate::model::Failure, Option<HostLine>)>,
     /// By context and index.
     pub counts: FxHashMap<(u32, u64), u64>,
 }

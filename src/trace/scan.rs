@@ -137,6 +137,7 @@ impl Recording {
             }
             Event::Note { number, at, symbol } => _ = self.checking.notes.insert(number, (shown(at), symbol)),
             Event::HostFinding { evidence, at } => self.checking.by_host.push((evidence, shown(at))),
+            Event::Failure { failure, at } => self.checking.failures.push((failure, shown(at))),
             Event::FindingCount { context, index, count } => {
                 _ = self.checking.counts.insert((context, index), count)
             }

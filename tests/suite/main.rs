@@ -7,6 +7,7 @@ mod checking;
 mod cpu_device;
 mod debugging;
 mod diagnosis;
+mod failed_calls;
 mod formats;
 mod harness;
 mod profiling;
@@ -30,6 +31,7 @@ fn main() {
         programs::add,
         debugging::add,
         diagnosis::add,
+        failed_calls::add,
         formats::add,
         profiling::add,
         projects::add,

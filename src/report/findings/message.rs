@@ -1,7 +1,7 @@
 //! Findings in words, shown as a compiler shows errors.
 
 use super::{Finding, Line, Place, Subject};
-use crate::model::{Op, Verdict};
+use crate::model::{Failure, Op, Verdict};
 use crate::words::{counted, excerpt, place, printable};
 use std::io::{self, Write};
 
@@ -41,7 +41,20 @@ fn position(finding: &Finding) -> String {
     }
 }
 
+fn of_failure(Failure { verdict, call, error, kernel, cause }: &Failure) -> String {
+    match (verdict, kernel) {
+        (Verdict::FailedLaunch, Some(kernel)) => {
+            format!("{} never ran, since its launch failed with {error}: {cause}", printable(kernel, 80))
+        }
+        (Verdict::FailedLaunch, None) => format!("nothing ran, since {call} failed with {error}: {cause}"),
+        _ => format!("{call} failed with {error}: {cause}"),
+    }
+}
+
 pub fn of(finding: &Finding) -> String {
+    if let Some(failure) = finding.failure {
+        return of_failure(failure);
+    }
     let op = |place: &Place| place.op.map_or("copy or fill by the host", Op::name);
     let space = finding.space.map_or(String::new(), |space| format!("{} ", space.name()));
     let (access, position) =

@@ -1,5 +1,6 @@
 //! What `check` found, once per line or pair of lines.
 
+mod failures;
 mod message;
 pub mod sarif;
 pub mod suppressions;
@@ -18,7 +19,7 @@ pub struct Finding<'r> {
     pub at: Place<'r>,
     pub count: u64,
     pub message: String,
-    /// None for what the host did.
+    /// None for what the host did, unless that is a launch.
     pub kernel: Option<&'r str>,
     pub launch: Option<usize>,
     /// The first that found it.
@@ -36,6 +37,8 @@ pub struct Finding<'r> {
     pub debug: String,
     #[serde(skip)]
     detail: u64,
+    #[serde(skip)]
+    failure: Option<&'r Failure>,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -152,6 +155,7 @@ impl<'r> Reader<'r> {
             other: None,
             debug: String::new(),
             detail: 0,
+            failure: None,
         }
     }
 
@@ -243,6 +247,7 @@ impl<'r> Findings<'r> {
             found.extend(
                 reader.by_kernels(&mut findings.unchecked).into_iter().chain(by_host).chain(reader.leaks()),
             );
+            found.extend(reader.failures());
         }
         for mut finding in found {
             // Which of two comes second is an accident of timing.
@@ -296,7 +301,7 @@ impl<'r> Findings<'r> {
 
 fn debug_command(info: &RunInfo, finding: &Finding) -> String {
     let (file, line) = (finding.at.file, finding.at.line);
-    match finding.kernel {
+    match finding.launch {
         Some(_) => info.debug_command(&[
             "--stop-at",
             &Stop { findings: vec![finding.kind], line: Some((file.into(), line)), ..Stop::default() }
