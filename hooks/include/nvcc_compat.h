@@ -4,6 +4,10 @@
 
 // Defines operator new for the device, which nvcc has built in.
 #include <new>
+// nvcc includes these. The first puts isfinite and the overloads for float into the global namespace: without
+// them, sqrt of a float would be computed as a double on the host.
+#include <math.h>
+#include <time.h>
 
 // The pass and src/instrument/managed.rs give these variables their meaning.
 #undef __managed__
@@ -23,6 +27,12 @@
 #define _CG_CLUSTER_INTRINSICS_AVAILABLE
 #endif
 
+// CUTLASS drops this attribute when it sees clang. A kernel then copies its tensor maps to local memory, and
+// faults on them.
+#ifndef CUTLASS_GRID_CONSTANT
+#define CUTLASS_GRID_CONSTANT __grid_constant__
+#endif
+
 // clang defines min and max for the device alone.
 #define CUDAINSTR_EXTREMES(Result, Left, Right)                                                              \
   __host__ inline Result min(Left a, Right b) { return (Result)b < (Result)a || a != a ? b : a; }            \
@@ -37,6 +47,24 @@ CUDAINSTR_EXTREME_PAIR(unsigned long long, long long)
 CUDAINSTR_EXTREME_PAIR(double, float)
 #undef CUDAINSTR_EXTREME_PAIR
 #undef CUDAINSTR_EXTREMES
+
+// The same goes for these.
+#define CUDAINSTR_NAMED_EXTREMES(prefix, Type)                                                               \
+  __host__ inline Type prefix##min(Type a, Type b) { return min(a, b); }                                     \
+  __host__ inline Type prefix##max(Type a, Type b) { return max(a, b); }
+CUDAINSTR_NAMED_EXTREMES(u, unsigned)
+CUDAINSTR_NAMED_EXTREMES(ll, long long)
+CUDAINSTR_NAMED_EXTREMES(ull, unsigned long long)
+#undef CUDAINSTR_NAMED_EXTREMES
+__host__ inline void sincos(float x, float *sine, float *cosine) { sincosf(x, sine, cosine); }
+__host__ inline float exp10(float x) { return exp10f(x); }
+__host__ inline float erfinv(float x) { return erfinvf(x); }
+__host__ inline float j0(float x) { return j0f(x); }
+__host__ inline float j1(float x) { return j1f(x); }
+__host__ inline float jn(int order, float x) { return jnf(order, x); }
+__host__ inline float y0(float x) { return y0f(x); }
+__host__ inline float y1(float x) { return y1f(x); }
+__host__ inline float yn(int order, float x) { return ynf(order, x); }
 
 // clang declares these for the device and does not define them.
 static __device__ inline double nan(const char *) { return __builtin_nan(""); }

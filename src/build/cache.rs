@@ -1,7 +1,7 @@
 //! Keeps the results of build steps, by the content of everything that went into them.
 //!
 //! A step's key covers what is known before it runs. The key names a manifest: the files that the step
-//! turned out to read. The key and those files' contents together name the directory of results, which never
+//! turned out to read or look for. The key and those files' contents together name the directory of results, which never
 //! changes once it is there, so any number of commands can share the cache.
 
 use anyhow::Result;
@@ -44,6 +44,59 @@ pub fn stamp(tool: &Path) -> impl Hash + use<> {
     (tool.to_owned(), tool.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
 }
 
+/// A path that a step's results depend on.
+#[derive(Clone, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Input {
+    path: PathBuf,
+    /// Otherwise the step only looked for it, and all that matters is whether it is there.
+    is_read: bool,
+}
+
+/// What is at an input's path, as far as a step can tell.
+#[derive(Hash)]
+enum State {
+    Missing,
+    Directory,
+    File(Option<blake3::Hash>),
+}
+
+impl Input {
+    pub fn list(read: Vec<PathBuf>, looked_for: Vec<PathBuf>) -> Vec<Input> {
+        let read = read.into_iter().map(|path| Input { path, is_read: true });
+        read.chain(looked_for.into_iter().map(|path| Input { path, is_read: false })).collect()
+    }
+
+    fn state(&self) -> State {
+        match self.path.metadata() {
+            Err(_) => State::Missing,
+            Ok(found) if found.is_dir() => State::Directory,
+            Ok(_) if self.is_read => State::File(hash_file(&self.path).ok()),
+            Ok(_) => State::File(None),
+        }
+    }
+
+    fn was_saved_since(&self, start: SystemTime) -> bool {
+        let file = self.path.metadata().ok().filter(|found| found.is_file());
+        let saved = file.and_then(|file| file.modified().ok());
+        saved.is_some_and(|time| time > start && time <= SystemTime::now())
+    }
+
+    /// A manifest is these, each ended by a zero byte.
+    fn to_entry(&self) -> Vec<u8> {
+        let kind = if self.is_read { b"r" } else { b"l" };
+        [kind, self.path.as_os_str().as_bytes(), b"\0"].concat()
+    }
+
+    fn from_entry(entry: &[u8]) -> Option<Input> {
+        let (&kind, path) = entry.split_first()?;
+        Some(Input { path: OsStr::from_bytes(path).into(), is_read: kind == b'r' })
+    }
+}
+
+fn hash_file(path: &Path) -> std::io::Result<blake3::Hash> {
+    Ok(blake3::Hasher::new().update_reader(std::fs::File::open(path)?)?.finalize())
+}
+
 impl Cache {
     pub fn open() -> Result<Cache> {
         let root = crate::toolchain::cache_directory()?.join("builds");
@@ -63,12 +116,11 @@ impl Cache {
 
     /// The directory of a step's results. On a miss, `make` fills an empty directory, and returns the files
     /// whose content, or absence, the results depend on.
-    pub fn step(&self, key: impl Hash, make: impl FnOnce(&Path) -> Result<Vec<PathBuf>>) -> Result<PathBuf> {
+    pub fn step(&self, key: impl Hash, make: impl FnOnce(&Path) -> Result<Vec<Input>>) -> Result<PathBuf> {
         let key = digest(key);
         let manifest = self.root.join(format!("{key}.inputs"));
         if let Ok(list) = std::fs::read(&manifest) {
-            let inputs: Vec<_> =
-                list.split(|&byte| byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
+            let inputs = Vec::from_iter(list.split(|&byte| byte == 0).filter_map(Input::from_entry));
             let results = self.results_of(&key, &inputs);
             if let Ok(directory) = std::fs::File::open(&results) {
                 _ = directory.set_modified(SystemTime::now());
@@ -78,18 +130,12 @@ impl Cache {
         let staging = tempfile::tempdir_in(&self.root)?;
         let started = staging.path().metadata()?.modified()?;
         let mut inputs = make(staging.path())?;
-        inputs.retain(|input| !input.starts_with(staging.path()));
+        inputs.retain(|input| !input.path.starts_with(staging.path()));
         inputs.sort();
         inputs.dedup();
         let mut results = self.results_of(&key, &inputs);
         // A file that was saved during the step may have been read before that, so nothing may find these results.
-        let saved_meanwhile = |input: &PathBuf| {
-            input
-                .metadata()
-                .and_then(|file| file.modified())
-                .is_ok_and(|time| time > started && time <= SystemTime::now())
-        };
-        if inputs.iter().any(saved_meanwhile) {
+        if inputs.iter().any(|input| input.was_saved_since(started)) {
             results = self.root.join(digest(staging.path()));
         }
         if let Err(error) = fs_err::rename(staging.path(), &results)
@@ -97,28 +143,15 @@ impl Cache {
         {
             return Err(error.into());
         }
-        let list = inputs.iter().map(|input| input.as_os_str().as_bytes()).collect::<Vec<_>>().join(&0);
+        let list = Vec::from_iter(inputs.iter().flat_map(Input::to_entry));
         crate::output::replace_file(&manifest, |file| Ok(file.write_all(&list)?))?;
         self.evict();
         Ok(results)
     }
 
-    fn results_of(&self, key: &str, inputs: &[PathBuf]) -> PathBuf {
-        let content = |path| {
-            Some(
-                *blake3::Hasher::new()
-                    .update_reader(std::fs::File::open(path).ok()?)
-                    .ok()?
-                    .finalize()
-                    .as_bytes(),
-            )
-        };
-        let contents: Vec<_> = inputs
-            .iter()
-            .filter(|path| !path.as_os_str().is_empty())
-            .map(|path| (path, content(path)))
-            .collect();
-        self.root.join(digest((key, contents)))
+    fn results_of(&self, key: &str, inputs: &[Input]) -> PathBuf {
+        let states = Vec::from_iter(inputs.iter().map(|input| (input, input.state())));
+        self.root.join(digest((key, states)))
     }
 
     /// Removes what was used longest ago, until the rest fits.
@@ -158,7 +191,7 @@ mod tests {
             let mut ran = false;
             let make = |_: &Path| {
                 ran = true;
-                Ok(vec![header.clone(), absent.clone()])
+                Ok(Input::list(vec![header.clone()], vec![absent.clone()]))
             };
             assert!(cache.step("key", make).unwrap().is_dir());
             ran
@@ -168,5 +201,6 @@ mod tests {
         assert!(ran_after_writing(&header, "two"));
         assert!(!ran_after_writing(&header, "one"));
         assert!(ran_after_writing(&absent, ""));
+        assert!(!ran_after_writing(&absent, "it was only looked for"));
     }
 }

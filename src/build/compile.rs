@@ -1,19 +1,18 @@
 //! From one source file to one object file.
 
-use super::flags::{Language, joined};
+use super::flags::Language;
 use super::host_half::{self, DeviceHalf};
 use super::jobs::{CudaJobs, Job};
-use super::ptx_edits::{mark_managed, respell_file_names};
-use super::{Builder, cache, dependencies};
+use super::ptx_edits::{mark_managed, respell_file_names, set_target};
+use super::{Builder, cache, dependencies, shadowing};
 use crate::embedded;
 use crate::instrument;
 use crate::llvm::{Context, Module};
 use crate::model::Unit;
 use anyhow::{Context as _, Result};
-use std::io::IsTerminal;
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 const OBJECT: &str = "unit.o";
 /// Beside the object: the files that it was made from, each ended by a zero byte.
@@ -30,6 +29,7 @@ impl Builder {
         let key = (
             &self.tools_key,
             cache::stamp(&std::env::current_exe()?),
+            self.host_compiler_stamp(),
             self.target,
             &self.flags.compile,
             std::env::current_dir()?,
@@ -48,21 +48,12 @@ impl Builder {
                 }),
                 _ => self.compile_host(source, language, out),
             };
-            let headers = headers.with_context(|| format!("cannot compile {}", source.display()))?;
-            fs_err::write(
-                out.join(HEADERS),
-                headers
-                    .iter()
-                    .flat_map(|header| [header.as_os_str().as_bytes(), b"\0"])
-                    .collect::<Vec<_>>()
-                    .concat(),
-            )?;
-            let searched: Vec<_> = source
-                .parent()
-                .into_iter()
-                .chain(self.flags.compile.include_directories.iter().map(PathBuf::as_path))
-                .collect();
-            Ok([dependencies::shadowing(&headers, &searched), headers].concat())
+            let Headers { read, search_path } =
+                headers.with_context(|| format!("cannot compile {}", source.display()))?;
+            let list = Vec::from_iter(read.iter().flat_map(|header| [header.as_os_str().as_bytes(), b"\0"]));
+            fs_err::write(out.join(HEADERS), list.concat())?;
+            let looked_for = shadowing::of_headers(&read, &search_path, &self.flags.compile)?;
+            Ok(cache::Input::list(read, looked_for))
         })?;
         Ok(results.join(OBJECT))
     }
@@ -82,91 +73,14 @@ impl Builder {
         ))
     }
 
-    /// `-ccbin` if it is given, else clang.
-    pub(super) fn host_compiler(&self) -> Command {
-        match &self.flags.compile.host_compiler {
-            Some(directory) if directory.is_dir() => Command::new(directory.join("g++")),
-            Some(program) => Command::new(program),
-            None => self.clang.command(),
-        }
-    }
-
-    fn compile_host(&self, source: &Path, language: Language, out: &Path) -> Result<Vec<PathBuf>> {
-        let (flags, headers) = (&self.flags.compile, out.join("host.d"));
-        let mut clang = self.host_compiler();
-        self.add_common_flags(&mut clang, language);
-        clang
-            .arg(flags.optimisation.clone().unwrap_or(if flags.device_debug { "-O0" } else { "-O2" }.into()));
-        clang.args(flags.defines.iter().map(|definition| joined("-D", definition))).args(&flags.host);
-        clang.args(
-            [self.toolkit.root.join("include"), self.hook_sources()?.join("include")]
-                .map(|directory| joined("-isystem", directory)),
-        );
-        self.progress
-            .run(clang.arg("-MD").arg("-MF").arg(&headers).arg(source).arg("-o").arg(out.join(OBJECT)))?;
-        dependencies::from_compiler(&headers)
-    }
-
-    fn add_common_flags(&self, clang: &mut Command, language: Language) {
-        let flags = &self.flags.compile;
-        // A tail call would hide the line that allocated or launched.
-        clang.args(["-c", "-g", "-fPIC", "-fno-optimize-sibling-calls", "-x"]).arg(match language {
-            Language::Cuda => "cuda",
-            Language::Cxx => "c++",
-            Language::C => "c",
-        });
-        clang.args(std::io::stderr().is_terminal().then_some("-fdiagnostics-color"));
-        clang.args(flags.include_directories.iter().map(|directory| joined("-I", directory)));
-        clang.args(
-            flags
-                .common
-                .iter()
-                .filter(|flag| language != Language::C || !flag.as_bytes().starts_with(b"-std=c++")),
-        );
-        clang.arg(joined("-isystem", self.toolkit.root.join("include/cccl")));
-    }
-
-    fn cuda_jobs(&self, source: &Path, unit_name: &str, out: &Path) -> Result<CudaJobs> {
-        let flags = &self.flags.compile;
-        let mut clang = self.cuda_driver();
-        let level = flags
-            .optimisation
-            .clone()
-            .filter(|level| level != "-O0" || flags.device_debug)
-            .unwrap_or("-O2".into());
-        clang.arg(if flags.device_debug { "-O0".into() } else { level });
-        self.add_common_flags(&mut clang, Language::Cuda);
-        clang
-            .arg(format!("-cuid={unit_name}"))
-            .args(flags.relocatable.then_some("-fgpu-rdc"))
-            .args(&flags.cuda);
-        // Two merged instructions then keep one of their lines, rather than none.
-        clang.args(["-mllvm", "-pick-merged-source-locations", "-Wno-pass-failed"]);
-        // A macro such as N or X would break the headers that clang includes first, so it is defined after them.
-        // The same goes for those that announce nvcc's extensions, which make the toolkit include more.
-        let is_late = |definition: &&std::ffi::OsString| {
-            let name = definition.as_bytes().split(|byte| b"=(".contains(byte)).next().unwrap_or_default();
-            name.len() <= 3 || name.starts_with(b"__CUDACC_")
-        };
-        // Without this, the device's cudaMalloc and its kin are stubs that fail.
-        clang.args(flags.relocatable.then_some("-D__CUDACC_RDC__"));
-        // Host code that was only ever built by gcc often counts on signed overflow wrapping.
-        clang.args(["-Xarch_host", "-fwrapv"]);
-        let (late, early): (Vec<_>, Vec<_>) = flags.defines.iter().partition(is_late);
-        clang.args(early.into_iter().map(|definition| joined("-D", definition)));
-        let (include, late_header) = (self.hook_sources()?.join("include"), out.join("defines.h"));
-        fs_err::write(
-            &late_header,
-            late.iter().map(|definition| definition_line(&definition.to_string_lossy())).collect::<String>(),
-        )?;
-        let forced = [include.join("nvcc_compat.h"), late_header];
-        clang
-            .arg(joined("-isystem", include))
-            .args(forced.iter().flat_map(|header| ["-include".as_ref(), header.as_os_str()]));
-        // nvcc accepts both of these, and gcc's warning options reach here through -Xcompiler.
-        clang.args(["-Wno-c++11-narrowing", "-Wno-register", "-Wno-unknown-warning-option"]);
-        clang.args(flags.host.iter().flat_map(|flag| ["-Xarch_host".as_ref(), flag.as_os_str()]));
-        CudaJobs::ask(clang.arg(source).arg("-o").arg(out.join(OBJECT)), &self.progress)
+    fn compile_host(&self, source: &Path, language: Language, out: &Path) -> Result<Headers> {
+        let list = out.join("host.d");
+        let mut compiler = self.driver_for_host_source(language)?;
+        compiler.arg("-MD").arg("-MF").arg(&list).arg(source).arg("-o").arg(out.join(OBJECT));
+        self.progress.run(&mut compiler)?;
+        let search_path =
+            shadowing::search_path(self.driver_for_host_source(language)?.args(["-E", "/dev/null"]))?;
+        Ok(Headers { read: dependencies::from_compiler(&list)?, search_path })
     }
 
     fn compile_cuda(
@@ -175,21 +89,22 @@ impl Builder {
         unit_name: &str,
         out: &Path,
         phase: impl Fn(&str),
-    ) -> Result<Vec<PathBuf>> {
+    ) -> Result<Headers> {
         let scratch = tempfile::tempdir_in(out)?;
-        let CudaJobs { device, ptxas, host } = self.cuda_jobs(source, unit_name, out)?;
+        let mut driver = self.driver_for_cuda_source(unit_name, out)?;
+        driver.arg(source).arg("-o").arg(out.join(OBJECT));
+        let CudaJobs { device, ptxas, host } = CudaJobs::ask(&mut driver, &self.progress)?;
+        let mut preprocessor = host.clone().preprocessing_nothing().command();
         let supplied = self.flags.compile.device_code.iter().find(|bitcode| belongs_to(bitcode, source));
         host_half::compile(host, scratch.path(), &self.progress, || {
             let half = self.compile_device_half([device, ptxas], source, supplied, scratch.path(), &phase);
             phase("host code");
             half
         })?;
-        Ok([
-            dependencies::from_compiler(&scratch.path().join("device.d"))?,
-            dependencies::from_compiler(&scratch.path().join("host.d"))?,
-            Vec::from_iter(supplied.cloned()),
-        ]
-        .concat())
+        let mut read = dependencies::from_compiler(&scratch.path().join("device.d"))?;
+        read.extend(dependencies::from_compiler(&scratch.path().join("host.d"))?);
+        read.extend(supplied.cloned());
+        Ok(Headers { read, search_path: shadowing::search_path(&mut preprocessor)? })
     }
 
     /// From the `supplied` bitcode, if there is any. It lists its headers in `scratch/device.d`.
@@ -235,6 +150,7 @@ impl Builder {
         phase("assembling");
         let ptx = respell_file_names(&String::from_utf8_lossy(&fs_err::read(file("device.ptx"))?));
         let ptx = mark_managed(&ptx, &managed);
+        let ptx = set_target(&ptx, self.target.source);
         fs_err::write(file("device.ptx"), &ptx)?;
         let ptxas = if is_users_hook { ptxas.replace("-g", "-O0") } else { ptxas };
         self.assemble(ptxas.replace(clangs_ptx, file("device.ptx")), register_limit, &file("device.cubin"))?;
@@ -304,6 +220,12 @@ impl Builder {
     }
 }
 
+/// The files that a compilation read, and where it looked for them.
+struct Headers {
+    read: Vec<PathBuf>,
+    search_path: BTreeSet<PathBuf>,
+}
+
 struct Instrumented {
     unit: Unit,
     /// The most that its device functions may use.
@@ -322,7 +244,7 @@ pub fn belongs_to(bitcode: &Path, source: &Path) -> bool {
 }
 
 fn attach_source_text(unit: &mut Unit) {
-    let reported: std::collections::BTreeSet<_> =
+    let reported: BTreeSet<_> =
         unit.sites.iter().map(|site| unit.reported_frame(site).file as usize).collect();
     for index in reported {
         let file = &mut unit.files[index];
@@ -333,9 +255,4 @@ fn attach_source_text(unit: &mut Unit) {
             .flatten()
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     }
-}
-
-fn definition_line(definition: &str) -> String {
-    let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
-    format!("#define {name} {value}\n")
 }

@@ -39,14 +39,6 @@ pub fn rule(
     escaped(target).into_iter().chain(*b":").chain(listed).chain(*b"\n").chain(phony).collect()
 }
 
-/// Where a new file would be found before one of `headers`, and so change the build.
-pub fn shadowing(headers: &[PathBuf], searched: &[&Path]) -> Vec<PathBuf> {
-    searched
-        .iter()
-        .flat_map(|directory| headers.iter().filter_map(|header| Some(directory.join(header.file_name()?))))
-        .collect()
-}
-
 fn prerequisites(mut rule: &[u8]) -> Vec<PathBuf> {
     let mut words = vec![Vec::new()];
     while !rule.is_empty() {

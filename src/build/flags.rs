@@ -1,6 +1,7 @@
 //! Compiler flags, in nvcc's and clang's spellings. Each is handled, passed on, or refused with a reason.
 
-use super::flag_table::{Handler, TABLE, Takes};
+use super::flag_table::{Effect, Known, QUESTIONS, Takes, is_clangs_werror, look_up};
+use super::flag_values::macro_name;
 use crate::toolchain::Architecture;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -34,7 +35,10 @@ pub struct CompileFlags {
     pub ptxas: Vec<OsString>,
     pub include_directories: Vec<PathBuf>,
     pub defines: Vec<OsString>,
-    pub optimisation: Option<OsString>,
+    /// `-include`.
+    pub forced_headers: Vec<PathBuf>,
+    /// `-O`, which says nothing about device code.
+    pub host_optimisation: Option<OsString>,
     /// `-G`.
     pub device_debug: bool,
     pub relocatable: bool,
@@ -51,6 +55,43 @@ pub struct CompileFlags {
     pub device_code: Vec<PathBuf>,
 }
 
+impl CompileFlags {
+    pub(super) fn undefine(&mut self, name: &OsStr) {
+        self.defines.retain(|definition| macro_name(definition.as_bytes()) != name.as_bytes());
+        self.common.push(joined("-U", name));
+    }
+
+    /// nvcc runs the host's preprocessor over device code too, so what steers that must reach both halves.
+    fn share_preprocessor_flags(&mut self) -> Result<(), String> {
+        const WITH_VALUE: [&str; 8] =
+            ["-D", "-U", "-I", "-include", "-isystem", "-iquote", "-idirafter", "-imacros"];
+        let mut words = std::mem::take(&mut self.host).into_iter();
+        while let Some(word) = words.next() {
+            let starts_word = |flag: &&str| word.as_bytes().starts_with(flag.as_bytes());
+            if starts_word(&"-std=") {
+                self.common.push(word);
+                continue;
+            }
+            let Some(flag) = WITH_VALUE.into_iter().find(starts_word) else {
+                self.host.push(word);
+                continue;
+            };
+            let value = match &word.as_bytes()[flag.len()..] {
+                [] => words.next().ok_or_else(|| format!("-Xcompiler {flag} needs a value"))?,
+                attached => OsStr::from_bytes(attached).into(),
+            };
+            match flag {
+                "-D" => self.defines.push(value),
+                "-U" => self.undefine(&value),
+                "-I" => self.include_directories.push(value.into()),
+                "-include" => self.forced_headers.push(value.into()),
+                _ => self.common.push(joined(flag, value)),
+            }
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flags {
     pub inputs: Vec<Input>,
@@ -59,9 +100,16 @@ pub struct Flags {
     pub cuda_path: Option<PathBuf>,
     pub action: Action,
     pub output: Option<PathBuf>,
+    /// Where an output goes that `-o` does not name.
+    pub output_directory: PathBuf,
     pub dependencies: DependencyFlags,
     /// `-x`, which as in nvcc holds for every source.
     pub language: Option<Language>,
+    /// `-dopt=on`.
+    pub(super) optimise_despite_debug: bool,
+    /// Whether the flags in `unknown` are for the host's compiler and linker. CMake always says so.
+    pub(super) forwards_unknown: bool,
+    unknown: Vec<OsString>,
     option_files_read: u32,
 }
 
@@ -95,36 +143,51 @@ impl Flags {
                 *language = flags.language.unwrap_or(*language);
             }
         }
+        flags.settle_unknown()?;
+        flags.compile.share_preprocessor_flags()?;
+        flags.compile.device_debug &= !flags.optimise_despite_debug;
         Ok(flags)
+    }
+
+    /// Whether the word after `word` is its value.
+    pub fn awaits_value(word: &OsStr) -> bool {
+        look_up(word).is_some_and(|known| {
+            known.takes != Takes::Nothing && known.attached.is_none() && !is_clangs_werror(&known, None)
+        })
+    }
+
+    /// Whether `word` asks nvcc about itself.
+    pub fn is_question(word: &OsStr) -> bool {
+        QUESTIONS.split(' ').any(|question| word == question)
     }
 
     fn read(&mut self, mut words: VecDeque<OsString>) -> Result<(), String> {
         while let Some(word) = words.pop_front() {
+            let next_word = words.front().map(OsString::as_os_str);
             if let Some(file) = word.as_bytes().strip_prefix(b"@") {
                 self.read_option_file(OsStr::from_bytes(file).as_ref())?;
             } else if !word.as_bytes().starts_with(b"-") {
                 self.add_file(word.into());
-            } else if let Some((takes, handler, attached)) = look_up(&word) {
-                let value = match (takes, attached) {
-                    (Takes::Nothing, _) => OsString::new(),
-                    (_, Some(value)) => value.into(),
-                    (_, None) => {
-                        words.pop_front().ok_or_else(|| format!("{} needs a value", word.display()))?
-                    }
-                };
-                handler(self, &value)?;
-            } else if word == "-Werror"
-                && words.front().is_some_and(|kind| {
-                    kind.to_string_lossy().contains('-')
-                        && !kind.as_bytes().starts_with(b"-")
-                        && !Path::new(kind).exists()
-                })
-            {
-                // nvcc's form names kinds of its own warnings, such as all-warnings.
-                words.pop_front();
+            } else if let Some(known) = look_up(&word).filter(|known| !is_clangs_werror(known, next_word)) {
+                self.apply(known, &mut words)?;
             } else {
-                self.pass_on(word)?;
+                self.pass_on(word);
             }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, flag: Known, rest: &mut VecDeque<OsString>) -> Result<(), String> {
+        let value = match (flag.takes, flag.attached) {
+            (Takes::Nothing, _) => OsString::new(),
+            (_, Some(value)) => value.into(),
+            (_, None) => rest.pop_front().ok_or_else(|| format!("{} needs a value", flag.name))?,
+        };
+        match flag.effect {
+            Effect::Applies(apply) => apply(self, &value),
+            Effect::Checks(apply) => apply(self, &value)?,
+            Effect::Ignored => {}
+            Effect::Refused(reason) => return Err(format!("cannot take {}: {reason}", flag.name)),
         }
         Ok(())
     }
@@ -154,12 +217,16 @@ impl Flags {
     pub(super) fn add_host_flag(&mut self, word: OsString) {
         let is =
             |prefixes: &[&str]| prefixes.iter().any(|prefix| word.as_bytes().starts_with(prefix.as_bytes()));
-        if is(&["-fopenmp", "-fsanitize", "-Wl,", "-shared", "-rdynamic", "--coverage"]) {
-            self.inputs.push(Input::LinkerFlag(word.clone()));
+        if is(&["-fopenmp", "-fsanitize", "-Wl,", "-shared", "-rdynamic", "--coverage", "-pg"]) {
+            self.add_linker_flag(word.clone());
         }
         if !is(&["-Wl,", "-shared", "-rdynamic", "-fPIE"]) {
             self.compile.host.push(word);
         }
+    }
+
+    pub(super) fn add_linker_flag(&mut self, word: OsString) {
+        self.inputs.push(Input::LinkerFlag(word));
     }
 
     pub fn sources(&self) -> impl Iterator<Item = (&Path, Language)> {
@@ -187,7 +254,7 @@ impl Flags {
     }
 
     /// Families of clang flags, which clang itself checks.
-    fn pass_on(&mut self, word: OsString) -> Result<(), String> {
+    fn pass_on(&mut self, word: OsString) {
         let is =
             |prefixes: &[&str]| prefixes.iter().any(|prefix| word.as_bytes().starts_with(prefix.as_bytes()));
         if is(&["-Wl,", "-m", "-rdynamic", "-fsanitize", "-fPI"]) {
@@ -195,27 +262,23 @@ impl Flags {
         } else if is(&["-W", "-w", "-f", "-pedantic", "--gcc-", "-stdlib"]) {
             self.compile.common.push(word);
         } else {
-            return Err(format!(
-                "`{}` is not an option or a compiler flag that cudainstr knows; see --help",
-                word.display()
-            ));
+            self.unknown.push(word);
+        }
+    }
+
+    fn settle_unknown(&mut self) -> Result<(), String> {
+        for word in std::mem::take(&mut self.unknown) {
+            if !self.forwards_unknown {
+                return Err(format!(
+                    "`{}` is not an option or a compiler flag that cudainstr knows; see --help",
+                    word.display()
+                ));
+            }
+            self.compile.host.push(word.clone());
+            self.add_linker_flag(word);
         }
         Ok(())
     }
-}
-
-fn look_up(word: &OsStr) -> Option<(Takes, Handler, Option<&OsStr>)> {
-    TABLE.iter().find_map(|&(names, takes, handler)| {
-        names.iter().find_map(|name| {
-            let value = match word.as_bytes().strip_prefix(name.as_bytes())? {
-                [] => None,
-                [b'=', value @ ..] if takes != Takes::Nothing => Some(value),
-                value if takes == Takes::Attached && !name.starts_with("--") => Some(value),
-                _ => return None,
-            };
-            Some((takes, handler, value.map(OsStr::from_bytes)))
-        })
-    })
 }
 
 pub fn joined(prefix: &str, value: impl AsRef<OsStr>) -> OsString {

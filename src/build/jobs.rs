@@ -82,6 +82,13 @@ impl Job {
         self.with([OsStr::new("-x"), OsStr::new("ir"), input.as_os_str()])
     }
 
+    /// For the host's `-cc1` job. What is left of it is its search path.
+    pub fn preprocessing_nothing(mut self) -> Job {
+        self.0.truncate(self.position("-x").unwrap_or(self.0.len()));
+        let job = self.without("-include").without("-imacros").replace("-emit-obj", "-E");
+        job.set("-o", "-").with(["-x", "cuda", "/dev/null"])
+    }
+
     /// For a `-cc1` job.
     pub fn listing_headers(self, file: &Path) -> Job {
         self.with(["-MT", "unit", "-sys-header-deps", "-dependency-file"]).with([file])

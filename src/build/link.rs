@@ -2,7 +2,7 @@
 
 use super::flags::{Input, joined};
 use super::support::Library;
-use super::{Builder, dependencies, link_errors};
+use super::{Builder, dependencies, link_errors, shadowing};
 use anyhow::{Context, Result};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -46,6 +46,7 @@ impl Builder {
         let key = (
             &self.tools_key,
             super::cache::stamp(&std::env::current_exe()?),
+            self.host_compiler_stamp(),
             self.target,
             &self.flags.compile,
             std::env::current_dir()?,
@@ -80,7 +81,9 @@ impl Builder {
             self.progress
                 .run(clang.arg("-Xlinker").arg(joined("--dependency-file=", &inputs)))
                 .context("cannot link the program")?;
-            dependencies::from_linker(&inputs)
+            let read = dependencies::from_linker(&inputs)?;
+            let looked_for = shadowing::of_libraries(&read, words);
+            Ok(super::cache::Input::list(read, looked_for))
         })?;
         Ok(results.join(name))
     }

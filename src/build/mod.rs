@@ -5,7 +5,9 @@ mod compile;
 mod convergence;
 mod debug_info;
 mod dependencies;
+mod driver;
 mod flag_table;
+mod flag_values;
 mod flags;
 mod host_half;
 mod jobs;
@@ -13,6 +15,7 @@ mod link;
 mod link_errors;
 mod progress;
 mod ptx_edits;
+mod shadowing;
 mod shim;
 mod stand_in;
 mod support;
@@ -26,7 +29,6 @@ use anyhow::{Context, Result, anyhow};
 use cache::Cache;
 use progress::Progress;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::OnceLock;
 
 /// What to build for when neither a flag nor a GPU says.
@@ -127,15 +129,6 @@ impl Builder {
             .get_or_init(|| check().map_err(|error| format!("{error:#}")))
             .clone()
             .map_err(|message| anyhow!(message))
-    }
-
-    fn cuda_driver(&self) -> Command {
-        let mut clang = self.clang.command();
-        clang
-            .arg(flags::joined("--cuda-path=", &self.toolkit.root))
-            .arg(format!("--offload-arch={}", self.target.source));
-        clang.args(["--no-offload-new-driver", "-Wno-unknown-cuda-version"]);
-        clang
     }
 }
 

@@ -1,5 +1,13 @@
 //! Changes to the back end's PTX, for what cannot be said in IR.
 
+use crate::toolchain::Architecture;
+
+/// Names a family of architectures, which clang cannot, so that ptxas accepts its instructions in inline assembly.
+pub fn set_target(ptx: &str, architecture: Architecture) -> String {
+    let directive = |architecture| format!("\n.target {architecture}");
+    ptx.replacen(&directive(architecture.as_clang_knows_it()), &directive(architecture), 1)
+}
+
 /// ptxas takes a quotation mark in a file's name only as an octal escape.
 pub fn respell_file_names(ptx: &str) -> String {
     let respell = |line: &str| {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 
 pub const FLAGS_HELP: &str = "Compiler flags are nvcc's or clang's, such as -G, -arch=sm_80, -rdc=true, -I, -D, -L and -l. \
-                              The default is -O2 with line info, for the GPU that is there.";
+                              Device code is fully optimised, with line info, for the GPU that is there.";
 
 /// Build an instrumented program, for `run` to trace later. Needs no GPU
 #[derive(clap::Args)]

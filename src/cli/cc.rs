@@ -10,7 +10,6 @@ use crate::toolchain::{self, Toolkit};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::Path;
 use std::process::Command;
 
 /// Started under this name, the binary is `cudainstr cc`.
@@ -41,8 +40,7 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
         return Ok(0);
     }
     let is_probe = |word: &OsString| {
-        word == "--version"
-            || word == "-V"
+        Flags::is_question(word)
             || ["__cmake_determine_cuda", "CMakeCUDACompilerId", "CMakeCUDACompilerABI"]
                 .iter()
                 .any(|name| word.to_string_lossy().contains(name))
@@ -60,7 +58,7 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
 }
 
 fn make(builder: &Builder, flags: &Flags) -> Result<()> {
-    let named = |default: &str| flags.output.clone().unwrap_or(default.into());
+    let named = |default: &str| flags.output.clone().unwrap_or(flags.output_directory.join(default));
     match flags.action {
         Action::Link => output::copy_file(&builder.program()?, &named("a.out")),
         Action::DeviceLink => builder.device_link(&named("a_dlink.o")),
@@ -72,7 +70,8 @@ fn make(builder: &Builder, flags: &Flags) -> Result<()> {
                 ));
             }
             for ((source, _), object) in flags.sources().zip(builder.objects()?) {
-                let usual = Path::new(source.file_name().unwrap_or_default()).with_extension("o");
+                let usual =
+                    flags.output_directory.join(source.file_name().unwrap_or_default()).with_extension("o");
                 let listing = flags.action == Action::ListDependencies;
                 let destination = flags.output.clone().filter(|_| !listing).unwrap_or(usual);
                 if !listing {

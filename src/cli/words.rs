@@ -1,5 +1,6 @@
 //! Sorts a command line into cudainstr's options, the compiler's and the program's, which may be mixed.
 
+use crate::build::Flags;
 use std::ffi::OsString;
 
 /// The commands that take sources and compiler flags.
@@ -39,7 +40,10 @@ impl Words {
             } else if text == "-h" || text == "--help" {
                 words.own.push(word);
             } else {
+                // Its value may look like an option of ours, as in `-Xptxas --quiet`.
+                let value = if Flags::awaits_value(&word) { line.next() } else { None };
                 words.compiler.push(word);
+                words.compiler.extend(value);
             }
         }
         words

@@ -14,6 +14,11 @@ impl Architecture {
         Architecture { number, suffix: None }
     }
 
+    /// clang knows no families, so their code is compiled as that of the plain architecture.
+    pub fn as_clang_knows_it(self) -> Self {
+        if self.suffix == Some('f') { Architecture::plain(self.number) } else { self }
+    }
+
     /// Whether machine code for this architecture runs on `gpu`.
     pub fn runs_on(self, gpu: Architecture) -> bool {
         match self.suffix {

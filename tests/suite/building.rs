@@ -1,6 +1,6 @@
 //! `build`, the cache, and the errors of a build.
 
-use crate::harness::{Sandbox, Suite, rows};
+use crate::harness::{Outcome, Sandbox, Suite, rows};
 use crate::register;
 
 pub const KERNEL: &str = "__global__ void k(int *p) { p[threadIdx.x] = 1; }\n";
@@ -9,7 +9,8 @@ pub const MAIN: &str =
 
 pub fn add(suite: &mut Suite) {
     register!(suite.test:
-        builds_are_cached_by_content, a_compile_error_is_clangs_own, a_dropped_architecture_is_named,
+        builds_are_cached_by_content, a_new_header_is_noticed, a_new_library_is_noticed,
+        a_compile_error_is_clangs_own, a_dropped_architecture_is_named,
         undefined_references_have_causes, usage_errors_exit_with_2,
     );
     register!(suite.on_each_device:
@@ -30,6 +31,64 @@ fn builds_are_cached_by_content(sandbox: &Sandbox) {
     assert!(compiles(), "the header changed");
     sandbox.write("first/kernel.h", KERNEL);
     assert!(compiles(), "another header is found first");
+}
+
+/// Builds a program, and returns its exit status.
+fn status_of(sandbox: &Sandbox, inputs: &str) -> i32 {
+    sandbox.cudainstr(&format!("build {inputs} -o a")).exits(0);
+    Outcome::of(&mut sandbox.tool("./a")).status.unwrap()
+}
+
+fn a_new_header_is_noticed(sandbox: &Sandbox) {
+    let source = r#"
+        #include <cfg/v.h>
+        #include <lib/outer.h>
+        #define HAS(name) __has_include(name)
+        #define OPTIONS "options.h"
+        #if __has_include("local.h")
+        #define FOUND 5
+        #elif HAS(<extra/x.h>)
+        #define FOUND 4
+        #elif __has_include(OPTIONS)
+        #define FOUND 3
+        #else
+        #define FOUND (V + INNER)
+        #endif
+        int main() { return FOUND; }"#;
+    // A C++ source builds several times faster, so only the first step is also made with CUDA.
+    for name in ["a.cu", "a.cpp"] {
+        sandbox.write(name, source);
+    }
+    sandbox.write("second/cfg/v.h", "#define V 0");
+    sandbox.write("second/inner.h", "#define INNER 0");
+    sandbox.write("second/lib/outer.h", "#include \"inner.h\"");
+    sandbox.write("first/cfg/unrelated.h", "");
+    let status = |name: &str| status_of(sandbox, &format!("{name} -I./first -Isecond -isystem third"));
+    assert_eq!(["a.cu", "a.cpp"].map(status), [0, 0]);
+    sandbox.write("first/cfg/v.h", "#define V 1");
+    assert_eq!(["a.cu", "a.cpp"].map(status), [1, 1]);
+    let steps = [
+        ("second/lib/inner.h", "#define INNER 1", 2),
+        ("options.h", "", 3),
+        ("third/extra/x.h", "", 4),
+        ("local.h", "", 5),
+    ];
+    for (header, text, expected) in steps {
+        sandbox.write(header, text);
+        assert_eq!(status("a.cpp"), expected, "{header} is new");
+    }
+    sandbox.write("notes.txt", "");
+    let again = sandbox.cudainstr("build a.cpp -I./first -Isecond -isystem third -o a").exits(0);
+    assert!(!again.stderr.contains("compiling"), "nothing asks for the new file");
+}
+
+fn a_new_library_is_noticed(sandbox: &Sandbox) {
+    sandbox.write("a.cpp", "int version();\nint main() { return version(); }");
+    for (folder, version) in [("second", 1), ("first", 2)] {
+        sandbox.write(&format!("{folder}/v.cpp"), format!("int version() {{ return {version}; }}"));
+        sandbox.cudainstr(&format!("cc -lib {folder}/v.cpp -o {folder}/libv.a")).exits(0);
+        assert_eq!(status_of(sandbox, "a.cpp -Lfirst,second -lv"), version);
+    }
 }
 
 fn a_compile_error_is_clangs_own(sandbox: &Sandbox) {

@@ -10,6 +10,7 @@ mod diagnosis;
 mod failed_calls;
 mod formats;
 mod harness;
+mod like_nvcc;
 mod profiling;
 mod programs;
 mod projects;
@@ -33,6 +34,7 @@ fn main() {
         diagnosis::add,
         failed_calls::add,
         formats::add,
+        like_nvcc::add,
         profiling::add,
         projects::add,
         questions::add,
