@@ -7,9 +7,11 @@ mod checking;
 mod cpu_device;
 mod debugging;
 mod diagnosis;
+mod failed_calls;
 mod files;
 mod formats;
 mod harness;
+mod like_nvcc;
 mod profiling;
 mod programs;
 mod projects;
@@ -32,8 +34,10 @@ fn main() {
         programs::add,
         debugging::add,
         diagnosis::add,
+        failed_calls::add,
         files::add,
         formats::add,
+        like_nvcc::add,
         profiling::add,
         projects::add,
         questions::add,

@@ -1,5 +1,6 @@
 //! What `check` found, once per line or pair of lines.
 
+mod failures;
 pub mod live;
 mod message;
 pub mod sarif;
@@ -20,7 +21,7 @@ pub struct Finding<'r> {
     pub at: Place<'r>,
     pub count: u64,
     pub message: String,
-    /// None for what the host did.
+    /// None for what the host did, unless that is a launch.
     pub kernel: Option<&'r str>,
     pub launch: Option<usize>,
     /// The first that found it.
@@ -38,6 +39,8 @@ pub struct Finding<'r> {
     pub debug: String,
     #[serde(skip)]
     detail: u64,
+    #[serde(skip)]
+    failure: Option<&'r Failure>,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -156,6 +159,7 @@ impl<'r> Reader<'r> {
             other: None,
             debug: String::new(),
             detail: 0,
+            failure: None,
         }
     }
 
@@ -275,8 +279,12 @@ impl<'r> Findings<'r> {
                 .by_host
                 .iter()
                 .map(|(evidence, at)| reader.finding(evidence, reader.on_host(at.as_ref()), None));
-            let found =
-                reader.by_kernels(&mut findings.unchecked).into_iter().chain(by_host).chain(reader.leaks());
+            let found = reader
+                .by_kernels(&mut findings.unchecked)
+                .into_iter()
+                .chain(by_host)
+                .chain(reader.leaks())
+                .chain(reader.failures());
             let mut rules = Suppressions::of(recording.info());
             for mut finding in found {
                 finding.order_places();
@@ -318,7 +326,7 @@ impl<'r> Findings<'r> {
 
 fn debug_command(info: &RunInfo, finding: &Finding) -> String {
     let (file, line) = (finding.at.file, finding.at.line);
-    match finding.kernel {
+    match finding.launch {
         Some(_) => info.debug_command(&[
             "--stop-at",
             &Stop { findings: vec![finding.kind], line: Some((file.into(), line)), ..Stop::default() }
