@@ -130,8 +130,11 @@ fn a_simulated_program_ends_with_its_collector(sandbox: &Sandbox) {
 
 fn fork_and_exec_give_a_recording_each(sandbox: &Sandbox) {
     sandbox.trace(&format!("{STRESS} -- family")).exits(0);
-    let reports =
-        files(sandbox).into_iter().filter(|name| name.ends_with(".json")).map(|name| sandbox.json(&name));
+    assert_eq!(requests(&sandbox.report()), (2 + 64 + 96) * PER_TURN);
+    let reports = files(sandbox).into_iter().filter(|name| name.ends_with(".citrace")).map(|name| {
+        serde_json::from_str::<Value>(&sandbox.cudainstr(&format!("report {name} --format json")).stdout)
+            .unwrap()
+    });
     let mut found =
         Vec::from_iter(reports.map(|report| (requests(&report) / PER_TURN, report["complete"] == true)));
     found.sort();
