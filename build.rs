@@ -1,19 +1,21 @@
-//! Embeds `hooks/` in the binary, and makes the binary find the libLLVM that it was linked with.
+//! Embeds `hooks/` and `runtime/` in the binary, and makes the binary find the libLLVM that it was linked with.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    println!("cargo:rerun-if-changed=hooks");
-    let root = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo sets it")).join("hooks");
+    let root = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo sets it"));
     let mut files = Vec::new();
-    collect(&root, &mut files)?;
+    for folder in ["hooks", "runtime"] {
+        println!("cargo:rerun-if-changed={folder}");
+        collect(&root.join(folder), &mut files)?;
+    }
     files.sort();
     let entry = |path: &PathBuf| {
         format!("({:?}, include_str!({path:?})),\n", path.strip_prefix(&root).expect("found below it"))
     };
     let list = format!("&[{}]", files.iter().map(entry).collect::<String>());
-    fs::write(Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("hook_sources.rs"), list)?;
+    fs::write(Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("sources.rs"), list)?;
 
     // An LLVM from conda or from source is not on the loader's path.
     if let Ok(directory) = env::var("DEP_LLVM_22_LIBDIR") {

@@ -2,11 +2,11 @@
 //!
 //! Checksums would turn away nearly all random damage, so frames are edited unpacked and then packed again.
 
-use crate::model::Space;
-use crate::query::{self, Viewpoint, usage};
 use crate::report::{Report, export, findings, html, text};
-use crate::trace::Recording;
-use crate::trace::frame::{self, Header};
+use citrace::model::Space;
+use citrace::query::{self, Viewpoint, usage};
+use citrace::trace::Recording;
+use citrace::trace::frame::{self, Header};
 use std::io::{Write, sink};
 use std::sync::LazyLock;
 
@@ -85,7 +85,7 @@ pub fn read_recording(input: &[u8]) -> bool {
     static EXPORT: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let (mut recording, mut lines) = (Recording::open(file_of(KEPT[0]).path()).unwrap(), Vec::new());
         recording.restrict(
-            crate::trace::Filter { blocks: Some(0..=0), threads: Some(0..=1), ..Default::default() },
+            citrace::trace::Filter { blocks: Some(0..=0), threads: Some(0..=1), ..Default::default() },
             &[],
         );
         export::json::write(&recording, false, false, &mut lines).unwrap();

@@ -17,36 +17,29 @@
 // `Ok(assignment)` keeps table entries and match arms to one line.
 #![allow(clippy::unit_arg)]
 
-mod analysis;
+mod abi;
 mod build;
 mod cli;
 mod debugger;
-mod dwarf;
-mod embedded;
-mod encoding;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod gpu;
+mod image;
 mod instrument;
-mod listener;
 mod llvm;
-mod model;
-mod output;
-mod parallel;
 mod ptx;
-mod query;
 mod record;
 mod report;
 mod simulator;
+mod support;
 mod toolchain;
-mod trace;
-mod words;
 
+pub use citrace::{
+    Access, Allocation, AllocationKind, DeviceInfo, Direction, Error, HostCopy, HostLine, Launch, Object, Op,
+    Recording, RunInfo, SiteInfo, SourceLocation, Space, Transfer,
+};
 #[doc(hidden)]
 pub use cli::main;
-pub use model::{AllocationKind, DeviceInfo, Direction, HostLine, Op, RunInfo, Space, Transfer};
-pub use trace::{Access, Allocation, Error, HostCopy, Launch, Object, Recording, SiteInfo, SourceLocation};
 
 /// Property tests try the same few cases on every run.
 #[cfg(test)]

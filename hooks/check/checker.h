@@ -1,7 +1,7 @@
 // Reaching the checker's state.
 #pragma once
-#include "../checks.h"
-#include "../device/ring.h"
+#include "../common/ring.h"
+#include "checks.h"
 
 // For the paths that are rare, so that they cost the common ones no registers.
 #define CUDAINSTR_COLD static __attribute__((device, noinline))

@@ -2,7 +2,7 @@
 //
 // blocks.h says what a token is. A hook that can find something returns kStopHere for a
 // debugger, and one that checks accesses also a bit for each that must be skipped.
-#include "../device/generic.h"
+#include "../common/generic.h"
 #include "fast.cu"
 #include "routine.h"
 

@@ -144,7 +144,7 @@ impl Cache {
             return Err(error.into());
         }
         let list = Vec::from_iter(inputs.iter().flat_map(Input::to_entry));
-        crate::output::replace_file(&manifest, |file| Ok(file.write_all(&list)?))?;
+        crate::support::output::replace_file(&manifest, |file| Ok(file.write_all(&list)?))?;
         self.evict();
         Ok(results)
     }

@@ -5,11 +5,11 @@ use super::host_half::{self, DeviceHalf};
 use super::jobs::{CudaJobs, Job};
 use super::ptx_edits::{mark_managed, respell_file_names, set_target};
 use super::{Builder, cache, dependencies, shadowing};
-use crate::embedded;
+use crate::image::embedded;
 use crate::instrument;
 use crate::llvm::{Context, Module};
-use crate::model::Unit;
 use anyhow::{Context as _, Result};
+use citrace::model::Unit;
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -149,7 +149,7 @@ impl Builder {
         let ptxas = if is_users_hook { ptxas.replace("-g", "-O0") } else { ptxas };
         self.assemble(ptxas.replace(clangs_ptx, file("device.ptx")), register_limit, &file("device.cubin"))?;
         if is_users_hook {
-            super::convergence::remove_yields(&file("device.cubin"))?;
+            crate::image::convergence::remove_yields(&file("device.cubin"))?;
         }
         if self.flags.compile.relocatable {
             self.pack_fatbin(&file("device.cubin"), &file("device.fatbin"))?;
@@ -181,7 +181,7 @@ impl Builder {
 
     /// The attribute keeps the optimiser from adding loads that the source does not make. No sanitizer runs.
     fn optimiser_flags(&self) -> &'static [&'static str] {
-        let is_checked = self.flags.compile.mode == crate::model::Mode::Check;
+        let is_checked = self.flags.compile.mode == citrace::model::Mode::Check;
         if is_checked { &["-mllvm", "-force-attribute=sanitize_thread"] } else { &[] }
     }
 

@@ -1,9 +1,9 @@
 //! Sees to it that linked device code can be debugged.
 
 use super::Builder;
-use crate::dwarf::{self, DebugInfo};
-use crate::model::demangle;
+use crate::image::dwarf::{self, DebugInfo};
 use anyhow::Result;
+use citrace::model::demangle;
 use rustc_hash::FxHashSet;
 use std::path::Path;
 

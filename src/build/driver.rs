@@ -50,7 +50,7 @@ impl Builder {
         compiler.arg(flags.host_optimisation.clone().unwrap_or(self.default_host_level().into()));
         compiler.args(flags.defines.iter().map(|definition| joined("-D", definition))).args(&flags.host);
         compiler.arg(joined("-isystem", self.toolkit.root.join("include")));
-        compiler.arg(joined("-isystem", self.hook_sources()?.join("include")));
+        compiler.arg(joined("-isystem", self.hook_sources()?.join("hooks/include")));
         Ok(compiler)
     }
 
@@ -63,7 +63,7 @@ impl Builder {
         let host_level = flags.host_optimisation.as_deref().filter(|_| !flags.device_debug);
         clang.arg("-Xarch_host").arg(host_level.unwrap_or(self.default_host_level().as_ref()));
         // These headers wrap those of libraries, so they must be found first.
-        clang.arg(joined("-I", hook_sources.join("overlay")));
+        clang.arg(joined("-I", hook_sources.join("hooks/overlay")));
         self.add_common_flags(&mut clang, Language::Cuda);
         clang.arg(format!("-cuid={unit_name}")).args(&flags.cuda);
         if flags.relocatable {
@@ -83,8 +83,8 @@ impl Builder {
         let late_header = out.join("defines.h");
         fs_err::write(&late_header, String::from_iter(late.into_iter().map(definition_line)))?;
         clang.args(early.into_iter().map(|definition| joined("-D", definition)));
-        clang.arg(joined("-isystem", hook_sources.join("include")));
-        clang.arg("-include").arg(hook_sources.join("include/nvcc_compat.h"));
+        clang.arg(joined("-isystem", hook_sources.join("hooks/include")));
+        clang.arg("-include").arg(hook_sources.join("hooks/include/nvcc_compat.h"));
         clang.arg("-include").arg(late_header);
         // The user's own come last, since they may need all of the above.
         add_forced_headers(&mut clang, &flags.forced_headers);

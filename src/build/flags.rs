@@ -45,8 +45,8 @@ pub struct CompileFlags {
     pub max_registers: Option<u32>,
     pub stack_slots: bool,
     pub values: bool,
-    pub mode: crate::model::Mode,
-    pub checks: crate::model::Checks,
+    pub mode: citrace::model::Mode,
+    pub checks: citrace::model::Checks,
     /// The user's own hook, as a CUDA source.
     pub hooks: Option<PathBuf>,
     /// `-ccbin`.

@@ -3,9 +3,11 @@
 
 use super::jobs::Job;
 use super::progress::{Progress, capture};
+use crate::image::embedded;
+use crate::instrument;
 use crate::llvm::{Context, Module};
-use crate::{embedded, instrument, parallel};
 use anyhow::Result;
+use citrace::parallel;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 

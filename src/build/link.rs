@@ -30,7 +30,7 @@ impl Builder {
     /// `-dlink`.
     pub fn device_link(&self, output: &Path) -> Result<()> {
         let scratch = tempfile::tempdir()?;
-        crate::output::copy_file(&self.link_device_code(&self.link_line()?, scratch.path())?, output)
+        crate::support::output::copy_file(&self.link_device_code(&self.link_line()?, scratch.path())?, output)
     }
 
     /// `-lib`.
@@ -39,7 +39,7 @@ impl Builder {
         let archive = scratch.path().join("library.a");
         let objects = self.link_line()?.into_iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
         self.progress.run(Command::new("ar").arg("qcs").arg(&archive).args(objects))?;
-        crate::output::copy_file(&archive, output)
+        crate::support::output::copy_file(&archive, output)
     }
 
     pub(super) fn link(&self, words: &[OsString], name: &OsStr) -> Result<PathBuf> {
@@ -130,7 +130,7 @@ impl Builder {
         self.run_nvlink(nvlink.args(inputs.iter().filter(is_for_device)).arg("-lcudadevrt"))?;
         let entries = inputs
             .iter()
-            .flat_map(|input| crate::embedded::read(input.as_ref(), |_| true).unwrap_or_default());
+            .flat_map(|input| crate::image::embedded::read(input.as_ref(), |_| true).unwrap_or_default());
         self.mend_debug_info(&cubin, &Vec::from_iter(entries.flat_map(|entry| entry.unit.kernels)))?;
         forget_bare_cubins(&scratch.join("registrations.c"))?;
         self.progress.run(self.fatbinary(&cubin).args(["-link", "--embedded-fatbin=fatbin.c"]))?;
@@ -165,7 +165,7 @@ impl Builder {
                 &self.target.machine.to_string(),
             ])
             .args(self.flags.compile.device_debug.then_some("-g"));
-        if has_checked_inputs || self.flags.compile.mode == crate::model::Mode::Check {
+        if has_checked_inputs || self.flags.compile.mode == citrace::model::Mode::Check {
             nvlink.arg(self.hook_library(Library::Checks)?);
         }
         nvlink.arg(self.hook_library(Library::Common)?).arg("-o").arg(output);

@@ -1,6 +1,6 @@
 //! Turns the tools' complaints into their likely causes.
 
-use crate::model::demangle;
+use citrace::model::demangle;
 use std::collections::BTreeSet;
 
 pub fn explain(messages: &str, relocatable: bool) -> Option<String> {

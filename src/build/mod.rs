@@ -2,7 +2,6 @@
 
 mod cache;
 mod compile;
-mod convergence;
 mod debug_info;
 mod dependencies;
 mod driver;
@@ -109,7 +108,7 @@ impl Builder {
     /// Compiles the sources, and returns where their objects are in the cache.
     pub fn objects(&self) -> Result<Vec<PathBuf>> {
         let sources: Vec<_> = self.flags.sources().collect();
-        crate::parallel::map(sources.len(), |index| self.compile(sources[index].0, sources[index].1))
+        citrace::parallel::map(sources.len(), |index| self.compile(sources[index].0, sources[index].1))
             .into_iter()
             .collect()
     }

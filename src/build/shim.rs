@@ -16,7 +16,7 @@ impl Builder {
     /// The directory that holds the shim.
     pub fn shim(&self) -> Result<PathBuf> {
         self.support_step(("shim", "the host shim"), |sources, out| {
-            let (host, forwarders) = (sources.join("host"), out.join("forwarders.cpp"));
+            let (host, forwarders) = (sources.join("runtime/shim"), out.join("forwarders.cpp"));
             fs_err::write(&forwarders, self.forwarders(out)?)?;
             let mut clang = self.host_library(&host.join("shim.cpp"), &out.join(SHIM));
             self.progress.run(clang.arg(joined("-I", &host)).arg(&forwarders).arg("-ldl"))

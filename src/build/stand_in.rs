@@ -40,7 +40,8 @@ impl Builder {
                 format!("extern \"C\" void cudainstr_lacks(const char *);\n{definitions}"),
             )?;
             fs_err::write(&versions, format!("{name} {{ global: cuda*; __cuda*; }};"))?;
-            let mut clang = self.host_library(&sources.join("cpu/runtime.cpp"), &out.join(&name));
+            let mut clang =
+                self.host_library(&sources.join("runtime/stand_in/runtime.cpp"), &out.join(&name));
             // Calls within the stand-in must not go back through the shim, which would report them again.
             clang.arg(&stubs).args(["-ldl", "-Wl,-Bsymbolic", &format!("-Wl,-soname,{name}"), "-Xlinker"]);
             self.progress.run(clang.arg(joined("--version-script=", &versions)))

@@ -2,7 +2,7 @@
 
 use super::Builder;
 use super::flags::joined;
-use crate::toolchain::hook_sources;
+use crate::abi::sources;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -42,8 +42,9 @@ impl Builder {
         let directory =
             self.support_step((("inlined", self.target), "the inlined hooks"), |sources, out| {
                 let file = out.join("inlined.ll");
-                self.progress
-                    .run(self.compile_hooks(&sources.join("device/inlined.cu"), &file).arg("-emit-llvm"))?;
+                self.progress.run(
+                    self.compile_hooks(&sources.join("hooks/common/inlined.cu"), &file).arg("-emit-llvm"),
+                )?;
                 // The hooks must link into a module whatever its flags say, such as whether it flushes denormals.
                 let text = fs_err::read_to_string(&file)?;
                 Ok(fs_err::write(
@@ -58,7 +59,7 @@ impl Builder {
     /// A relocatable cubin, with its PTX beside it.
     pub(super) fn hook_library(&self, library: Library) -> Result<PathBuf> {
         let (folder, what, registers) = match library {
-            Library::Common => ("device", "the device hooks", HOOK_REGISTERS),
+            Library::Common => ("common", "the device hooks", HOOK_REGISTERS),
             Library::Checks => (
                 "check",
                 "the checks",
@@ -68,7 +69,8 @@ impl Builder {
         let name = format!("cudainstr_{folder}.cubin");
         let directory = self.support_step(((library, registers, self.target), what), |sources, out| {
             let (cubin, ptx) = (out.join(&name), out.join(&name).with_extension("ptx"));
-            self.progress.run(&mut self.compile_hooks(&sources.join(folder).join("library.cu"), &ptx))?;
+            self.progress
+                .run(&mut self.compile_hooks(&sources.join("hooks").join(folder).join("library.cu"), &ptx))?;
             let mut ptxas = Command::new(self.toolkit.tool("ptxas"));
             ptxas.args([
                 "-c",
@@ -78,7 +80,7 @@ impl Builder {
                 &self.target.machine.to_string(),
             ]);
             self.progress.run(ptxas.arg(&ptx).arg("-o").arg(&cubin))?;
-            super::convergence::remove_yields(&cubin)
+            crate::image::convergence::remove_yields(&cubin)
         })?;
         Ok(directory.join(name))
     }
@@ -99,7 +101,7 @@ impl Builder {
     }
 
     pub(super) fn hook_sources(&self) -> Result<PathBuf> {
-        self.cache.step(hook_sources::FILES, |out| Ok(hook_sources::unpack(out).map(|()| Vec::new())?))
+        self.cache.step(sources::FILES, |out| Ok(sources::unpack(out).map(|()| Vec::new())?))
     }
 
     pub(super) fn support_step(

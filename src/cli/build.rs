@@ -1,9 +1,9 @@
 use super::Usage;
 use super::words::Words;
 use crate::build::{Builder, Flags, Target};
-use crate::gpu::Gpu;
-use crate::model::{Check, Checks, Mode};
+use crate::toolchain::gpu::Gpu;
 use anyhow::{Context, Result, bail};
+use citrace::model::{Check, Checks, Mode};
 use std::path::{Path, PathBuf};
 
 pub const FLAGS_HELP: &str = "Compiler flags are nvcc's or clang's, such as -G, -arch=sm_80, -rdc=true, -I, -D, -L and -l. \
@@ -147,5 +147,8 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<()> {
     let device =
         if flags.architectures.len() == 1 { None } else { Gpu::recall().ok().map(|gpu| gpu.architecture) };
     let target = Target::choose(&flags.architectures, device);
-    crate::output::copy_file(&arguments.options.builder(flags, target)?.program()?, &arguments.output)
+    crate::support::output::copy_file(
+        &arguments.options.builder(flags, target)?.program()?,
+        &arguments.output,
+    )
 }

@@ -4,8 +4,8 @@ use super::Usage;
 use super::build::BuildOptions;
 use super::words::Words;
 use crate::build::{Action, Builder, Flags, Target};
-use crate::gpu::Gpu;
-use crate::output;
+use crate::support::output;
+use crate::toolchain::gpu::Gpu;
 use crate::toolchain::{self, Toolkit};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
@@ -24,7 +24,7 @@ pub struct Arguments {
     print_path: bool,
     /// What the code is instrumented for
     #[arg(long, env = "CUDAINSTR_MODE", default_value = "trace")]
-    mode: crate::model::Mode,
+    mode: citrace::model::Mode,
     #[command(flatten)]
     options: BuildOptions,
 }

@@ -2,9 +2,9 @@ use super::Usage;
 use super::build::FLAGS_HELP;
 use super::recording::{Files, Job, RecordOptions};
 use super::words::Words;
-use crate::model::{Check, Mode};
 use crate::report::findings::suppressions;
 use anyhow::Result;
+use citrace::model::{Check, Mode};
 use std::path::{Path, PathBuf};
 
 /// Build and run a program, and find its memory errors and races
@@ -48,7 +48,7 @@ pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
 fn read_rules(file: &Path) -> Result<Vec<String>, Usage> {
     let name = file.display().to_string();
     let bytes = fs_err::read(file).map_err(|error| Usage(error.to_string()))?;
-    crate::encoding::refuse_utf16(&bytes, &name).map_err(|error| Usage(error.to_string()))?;
+    citrace::encoding::refuse_utf16(&bytes, &name).map_err(|error| Usage(error.to_string()))?;
     suppressions::rules_in(&String::from_utf8_lossy(&bytes))
         .map_err(|error| Usage(format!("{name}, {error}")))
 }

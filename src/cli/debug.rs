@@ -3,9 +3,9 @@ use super::device::Device;
 use super::recording::{Files, Job, RecordOptions};
 use super::words::Words;
 use crate::debugger::{self, Debugger};
-use crate::model::Stop;
 use crate::record::Stops;
 use anyhow::{Result, bail};
+use citrace::model::Stop;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::Command;
@@ -40,8 +40,10 @@ const PRINT_ENVIRONMENT: &str =
 
 pub fn run(mut arguments: Arguments, mut words: Words) -> Result<u8> {
     if arguments.print_init {
-        return crate::output::write_to(None, |out| Ok(out.write_all(debugger::init_script()?.as_bytes())?))
-            .map(|()| 0);
+        return crate::support::output::write_to(None, |out| {
+            Ok(out.write_all(debugger::init_script()?.as_bytes())?)
+        })
+        .map(|()| 0);
     }
     if arguments.options.exec {
         bail!(Usage("`debug` takes sources or a program; for a launcher, start cuda-gdb with the script of --print-init".into()));
@@ -53,7 +55,7 @@ pub fn run(mut arguments: Arguments, mut words: Words) -> Result<u8> {
     }
     arguments.options.building.debugging = true;
     if arguments.stop_at.as_ref().is_some_and(|stop| !stop.findings.is_empty()) {
-        arguments.options.building.mode = crate::model::Mode::Check;
+        arguments.options.building.mode = citrace::model::Mode::Check;
     }
     let (mut job, mut program) = Job::prepare(&arguments.options, &words, Files::default())?;
     let debugger = (!arguments.collect).then(|| Debugger::find(&job.builder.toolkit)).transpose()?;

@@ -2,12 +2,12 @@
 //! Nothing here prints.
 
 use super::{Usage, export};
-use crate::model::Mode;
-use crate::output::{self, Content, Output};
 use crate::record::{Recorded, with_label};
 use crate::report::{self, Report};
-use crate::trace::Recording;
+use crate::support::output::{self, Content, Output};
 use anyhow::{Result, bail};
+use citrace::model::Mode;
+use citrace::trace::Recording;
 use std::path::{Path, PathBuf};
 
 pub struct Delivery {

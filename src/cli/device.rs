@@ -1,11 +1,11 @@
 //! Choosing between the GPU and the CPU device, and starting a program on either.
 
 use crate::build::{Builder, SHIM};
-use crate::gpu::Gpu;
-use crate::model::DeviceInfo;
 use crate::simulator::{self, Audit};
 use crate::toolchain::Architecture;
+use crate::toolchain::gpu::Gpu;
 use anyhow::{Result, anyhow, bail};
+use citrace::model::DeviceInfo;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -43,8 +43,8 @@ impl Device {
 
     pub fn info(&self) -> DeviceInfo {
         match self {
-            Device::Gpu(gpu) => DeviceInfo { name: gpu.name.clone(), simulated: false },
-            Device::Cpu(_) => DeviceInfo { name: simulator::NAME.into(), simulated: true },
+            Device::Gpu(gpu) => DeviceInfo::new(gpu.name.clone(), false),
+            Device::Cpu(_) => DeviceInfo::new(simulator::NAME.into(), true),
         }
     }
 

@@ -1,10 +1,10 @@
 use super::values::Plain;
 use super::verdict::Gates;
-use crate::model::Mode;
 use crate::report::Report;
 use crate::report::diff::{Diff, Side};
-use crate::trace::{Input, Recording};
 use anyhow::{Context, Result, ensure};
+use citrace::model::Mode;
+use citrace::trace::{Input, Recording};
 use std::path::PathBuf;
 
 /// Show what changed on each line between two runs, following lines that moved

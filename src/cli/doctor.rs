@@ -1,10 +1,10 @@
 //! Checks each thing that `run` needs, and then tries it.
 
-use crate::gpu::Gpu;
 use crate::report::Report;
-use crate::toolchain::{self, Clang, Toolkit, hook_sources};
-use crate::trace::Recording;
+use crate::toolchain::gpu::Gpu;
+use crate::toolchain::{self, Clang, Toolkit};
 use anyhow::{Result, bail, ensure};
+use citrace::trace::Recording;
 use std::process::Command;
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ pub fn run() -> Result<()> {
 
 fn self_test() -> Result<String> {
     let directory = tempfile::tempdir()?;
-    hook_sources::unpack(directory.path())?;
+    fs_err::write(directory.path().join("self_test.cu"), include_str!("self_test.cu"))?;
     let mut command = Command::new(std::env::current_exe()?);
     command.current_dir(directory.path()).args(["run", "--quiet", "self_test.cu", "-o", "result"]);
     let output = command.output()?;

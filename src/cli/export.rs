@@ -1,10 +1,10 @@
 use super::Usage;
 use super::reading::{self, AllFilters};
-use crate::output::{self, Content};
 use crate::report;
 use crate::report::export::{json, parquet, perfetto};
-use crate::trace::Recording;
+use crate::support::output::{self, Content};
 use anyhow::{Context, Result, bail};
+use citrace::trace::Recording;
 use std::path::{Path, PathBuf};
 
 /// Write out everything in a recording, for jq, pandas, DuckDB or Perfetto
@@ -51,7 +51,7 @@ pub fn write(recordings: &[Recording], format: Format, path: Option<&Path>) -> R
         (Format::Parquet, None) => bail!(Usage("parquet is a folder of tables; name it with -o".into())),
         (Format::Parquet, Some(folder)) => {
             let written =
-                crate::parallel::map(recordings.len(), |index| parquet::write(&recordings[index], folder));
+                citrace::parallel::map(recordings.len(), |index| parquet::write(&recordings[index], folder));
             written
                 .into_iter()
                 .collect::<Result<()>>()

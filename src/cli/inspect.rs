@@ -38,11 +38,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
             Err(reason) => bail!(Usage(reason)),
         }
     }
-    crate::output::write_to(None, |out| match (arguments.format, found.is_empty()) {
+    crate::support::output::write_to(None, |out| match (arguments.format, found.is_empty()) {
         (Plain::Text, true) => Ok(inspection.write_text(out)?),
         (Plain::Text, false) => Ok(found.iter().try_for_each(|place| writeln!(out, "{place}"))?),
-        (Plain::Json, true) => crate::output::json(&inspection, out),
-        (Plain::Json, false) => crate::output::json(&found, out),
+        (Plain::Json, true) => crate::support::output::json(&inspection, out),
+        (Plain::Json, false) => crate::support::output::json(&found, out),
     })
 }
 

@@ -1,9 +1,9 @@
 use crate::instrument::{self, Options};
 use crate::llvm::{Context, Module};
-use crate::output::Output;
+use crate::support::output::Output;
 use crate::toolchain::{self, Clang, Toolkit};
-use crate::words::counted;
 use anyhow::{Context as _, Result};
+use citrace::words::counted;
 use std::path::PathBuf;
 
 /// Run the pass alone on device bitcode, for `build` and `run` to take in place of a source's own
@@ -37,7 +37,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     } else {
         module.bitcode()
     };
-    crate::output::write_to(Some(&arguments.output), |out| Ok(out.write_all(&bytes)?))?;
+    crate::support::output::write_to(Some(&arguments.output), |out| Ok(out.write_all(&bytes)?))?;
     eprintln!(
         "cudainstr: {} in {}",
         counted(unit.sites.len() as u64, "site", "sites"),

@@ -1,6 +1,6 @@
 //! Shell completions and the man page, both made from the command line's own definition.
 
-use crate::output;
+use crate::support::output;
 use anyhow::Result;
 
 pub fn completions(shell: clap_complete::Shell, mut cli: clap::Command) -> Result<()> {

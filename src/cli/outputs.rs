@@ -2,7 +2,7 @@
 
 use super::Usage;
 use crate::build::Flags;
-use crate::output::{self, Output, Refusal};
+use crate::support::output::{self, Output, Refusal};
 use anyhow::Result;
 use std::path::Path;
 

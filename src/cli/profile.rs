@@ -1,8 +1,8 @@
 use super::build::FLAGS_HELP;
 use super::recording::{Files, Job, RecordOptions};
 use super::words::Words;
-use crate::model::Mode;
 use anyhow::Result;
+use citrace::model::Mode;
 
 /// Build and run a program, sum its sectors and bank conflicts on the GPU, and rank its lines by waste
 #[derive(clap::Args)]

@@ -1,10 +1,10 @@
 use super::Usage;
 use super::reading::{self, AllFilters};
 use super::values::{self, Plain};
-use crate::model::Space;
-use crate::query::{self, Viewpoint, usage};
-use crate::trace::Recording;
 use anyhow::{Context, Result, bail};
+use citrace::model::Space;
+use citrace::query::{self, Viewpoint, usage};
+use citrace::trace::Recording;
 use std::ops::Range;
 use std::path::PathBuf;
 

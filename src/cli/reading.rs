@@ -1,10 +1,10 @@
 //! What the commands that read recordings share: opening them, and the filters.
 
 use super::{Usage, values};
-use crate::model::{Mode, Op, Space};
-use crate::output::{Content, Output};
-use crate::trace::{Filter, Recording};
+use crate::support::output::{Content, Output};
 use anyhow::{Result, bail, ensure};
+use citrace::model::{Mode, Op, Space};
+use citrace::trace::{Filter, Recording};
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
@@ -157,7 +157,7 @@ pub fn require_accesses(recording: &Recording) -> Result<()> {
 
 pub fn warn_of_gaps(recording: &Recording) {
     for reason in recording.gaps() {
-        eprintln!("cudainstr: incomplete: {}", crate::words::printable(&reason, usize::MAX));
+        eprintln!("cudainstr: incomplete: {}", citrace::words::printable(&reason, usize::MAX));
     }
 }
 

@@ -7,14 +7,14 @@ use super::verdict::{Gates, Summary};
 use super::words::Words;
 use super::{Usage, outputs, reading, telling, values};
 use crate::build::{Builder, Flags, Input, Target};
-use crate::embedded;
-use crate::model::{Mode, RunInfo, Space, Unit};
+use crate::image::embedded;
 use crate::record::{self, Filters, Recorded, Settings};
 use crate::report::Report;
 use crate::report::findings::live::Announcer;
 use crate::simulator::Audit;
-use crate::trace::Recording;
 use anyhow::{Context, Result, anyhow, bail};
+use citrace::model::{Mode, RunInfo, Space, Unit};
+use citrace::trace::Recording;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -151,7 +151,7 @@ impl<'o> Job<'o> {
         }
         let (executable, libraries) = std::thread::scope(|scope| {
             let libraries = scope.spawn(|| device.libraries(&builder));
-            (prebuilt.clone().map_or_else(|| builder.program(), Ok), crate::parallel::join(libraries))
+            (prebuilt.clone().map_or_else(|| builder.program(), Ok), citrace::parallel::join(libraries))
         });
         let executable = executable?;
         match prebuilt {
@@ -175,16 +175,14 @@ impl<'o> Job<'o> {
                 words.iter().filter(|_| !options.exec).map(|word| word.to_string_lossy().into_owned()),
             )
         };
-        let info = RunInfo {
-            device: device.info(),
-            directory: std::env::current_dir()?.to_string_lossy().into_owned(),
-            filters: options.filters.as_typed(),
-            target: [text(&words.compiler), options.building.as_typed()].concat(),
-            arguments: text(program_arguments),
-            checks,
-            mode,
-            ..RunInfo::default()
-        };
+        let mut info = RunInfo::default();
+        info.device = device.info();
+        info.directory = std::env::current_dir()?.to_string_lossy().into_owned();
+        info.filters = options.filters.as_typed();
+        info.target = [text(&words.compiler), options.building.as_typed()].concat();
+        info.arguments = text(program_arguments);
+        info.checks = checks;
+        info.mode = mode;
         let settings = Settings {
             output: delivery.recording_path(),
             has_launcher: options.exec,

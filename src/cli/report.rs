@@ -1,8 +1,8 @@
 use super::reading::{self, AllFilters};
 use super::verdict::{Gates, Summary};
 use super::{Usage, export};
-use crate::output::{self, Content};
 use crate::report::{Format, Report};
+use crate::support::output::{self, Content};
 use anyhow::{Result, bail};
 use std::path::PathBuf;
 

@@ -1,11 +1,11 @@
 //! What a run prints on stderr: findings as they come, and the summary once the program has ended.
 
 use super::delivery::Fate;
-use crate::model::Mode;
 use crate::report::findings::live::Announcer;
 use crate::report::{Report, text};
-use crate::trace::Recording;
-use crate::words::counted;
+use citrace::model::Mode;
+use citrace::trace::Recording;
+use citrace::words::counted;
 use indicatif::BinaryBytes;
 use std::io::Write;
 

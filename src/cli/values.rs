@@ -29,9 +29,9 @@ pub enum Plain {
 
 impl Plain {
     pub fn print(self, answer: &(impl serde::Serialize + std::fmt::Display)) -> anyhow::Result<()> {
-        crate::output::write_to(None, |out| match self {
+        crate::support::output::write_to(None, |out| match self {
             Plain::Text => Ok(write!(out, "{answer}")?),
-            Plain::Json => crate::output::json(answer, out),
+            Plain::Json => crate::support::output::json(answer, out),
         })
     }
 }

@@ -1,10 +1,10 @@
 //! The exit status: findings, budgets, and whether a pass can be trusted.
 
 use super::Usage;
-use crate::model::{Mode, Space, Totals};
 use crate::report::diff::Diff;
 use crate::report::{Coverage, Report};
 use anyhow::{Result, bail};
+use citrace::model::{Mode, Space, Totals};
 use indicatif::HumanCount;
 
 #[derive(clap::Args)]

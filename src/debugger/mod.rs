@@ -1,6 +1,6 @@
 //! Finding cuda-gdb, and the script that gives it cudainstr's commands.
 
-use crate::toolchain::{Toolkit, hook_sources};
+use crate::toolchain::Toolkit;
 use anyhow::{Result, bail};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -38,8 +38,8 @@ pub fn init_script() -> Result<String> {
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
-    let python = format!("{}\ninstall(bytes.fromhex(\"{binary}\"))", hook_sources::text("gdb/commands.py"));
-    Ok(hook_sources::text("gdb/init.gdb").replace("@PYTHON@", &python))
+    let python = format!("{}\ninstall(bytes.fromhex(\"{binary}\"))", include_str!("gdb/commands.py"));
+    Ok(include_str!("gdb/init.gdb").replace("@PYTHON@", &python))
 }
 
 /// Takes gdb's options, with their values, out of a list of compiler flags.

@@ -5,7 +5,7 @@ use super::term::Term;
 use super::widths::{self, Piece};
 use super::{Options, address, assembly, small_atomics};
 use crate::llvm::{Module, Opcode, Type, Value};
-use crate::model::{Mode, Op};
+use citrace::model::{Mode, Op};
 
 pub struct Operation<'c> {
     pub instruction: Value<'c>,

@@ -7,8 +7,8 @@ use super::access::{Access, Address, Effect};
 use super::pointer::{self, Target};
 use super::term::Term;
 use crate::llvm::{Comparison, Opcode, Value};
-use crate::model::{Op, Space};
 use crate::ptx::{self, Instruction, Operand, StateSpace, Statement};
+use citrace::model::{Op, Space};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 

@@ -9,7 +9,7 @@
 use super::origins::root_of;
 use super::{pointer, widths};
 use crate::llvm::{Module, Opcode, Type, Value};
-use crate::model::Space;
+use citrace::model::Space;
 use std::sync::LazyLock;
 
 pub fn restore_alignment(module: &Module) {

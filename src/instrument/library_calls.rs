@@ -5,8 +5,8 @@
 
 use super::{Options, access, synchronisation};
 use crate::llvm::{Location, Module, Value};
-use crate::model::Mode;
 use anyhow::Result;
+use citrace::model::Mode;
 use rustc_hash::FxHashSet;
 
 /// Bounds the work on a recursive library function. What is left is reported at the library's line.

@@ -8,7 +8,7 @@ use super::access::Operation;
 use super::plan::Plan;
 use super::{pointer, variables};
 use crate::llvm::{Module, Value};
-use crate::model::{Op, Space};
+use citrace::model::{Op, Space};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 

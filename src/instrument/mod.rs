@@ -27,8 +27,8 @@ mod variables;
 mod widths;
 
 use crate::llvm::Module;
-use crate::model::{ID_BITS, Mode, Unit};
 use anyhow::{Context, Result, bail};
+use citrace::model::{ID_BITS, Mode, Unit};
 use std::path::{Path, PathBuf};
 
 /// Starts the name of the variable that marks a module as instrumented. The unit's id follows in hex.
@@ -47,7 +47,7 @@ pub const MAX_REGISTERS: u32 = 64;
 #[derive(Default)]
 pub struct Options<'a> {
     pub mode: Mode,
-    pub checks: crate::model::Checks,
+    pub checks: citrace::model::Checks,
     /// Without relocatable device code, ptxas knows where shared variables lie.
     pub is_whole_program: bool,
     /// Also record the values loaded and stored.

@@ -5,7 +5,7 @@
 
 use super::pointer::{self, GENERIC};
 use crate::llvm::{Builder, Module, Opcode, Value};
-use crate::model::Space;
+use citrace::model::Space;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Past this many values, the pointers that merge into one are not followed. That keeps the pass linear.

@@ -7,11 +7,11 @@ use super::access::{Access, Address, Effect, Operation};
 use super::address::{self, Base};
 use super::pointer::Target;
 use crate::llvm::{Module, Opcode, Value};
-use crate::model::{Layout, Space};
+use citrace::model::{Layout, Space};
 use std::ops::Range;
 
 /// Bounds the work on a stretch, which is quadratic.
-const LONGEST_STRETCH: usize = crate::model::MOST_FOLLOWERS as usize;
+const LONGEST_STRETCH: usize = citrace::model::MOST_FOLLOWERS as usize;
 
 pub struct Plan<'c> {
     /// They cover the operations, in order.

@@ -1,7 +1,7 @@
 //! What a pointer can be shown to point into.
 
 use crate::llvm::{Opcode, Value};
-use crate::model::Space;
+use citrace::model::Space;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub const GENERIC: u32 = 0;
@@ -10,10 +10,10 @@ const KERNEL_PARAMETERS: u32 = 101;
 /// NVPTX's number for an address space.
 pub fn address_space(space: Space) -> u32 {
     match space {
-        Space::Global | Space::Texture => 1,
         Space::Shared => 3,
         Space::Constant => 4,
         Space::Local => 5,
+        _ => 1,
     }
 }
 

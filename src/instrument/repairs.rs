@@ -2,8 +2,8 @@
 
 use super::{pointer, variables};
 use crate::llvm::{Builder, Module, Value};
-use crate::model::Space;
 use anyhow::Result;
+use citrace::model::Space;
 
 /// Unoptimised, `P x = {shared_array, 3}` copies from a constant, and PTX allows no shared address in one.
 pub fn expand_initialisers(module: &Module) -> Result<()> {

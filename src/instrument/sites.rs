@@ -2,7 +2,7 @@
 
 use super::Options;
 use crate::llvm::{Location, Opcode, SourceFrame, Value};
-use crate::model::{Frame, Site, SiteKind, SourceFile, Unit, short_name};
+use citrace::model::{Frame, Site, SiteKind, SourceFile, Unit, short_name};
 use rustc_hash::FxHashMap;
 use std::iter::successors;
 use std::path::PathBuf;
@@ -56,7 +56,7 @@ impl<'o> SiteTable<'o> {
         kind: SiteKind,
         function: Value,
         (location, approximate): (Option<Location>, bool),
-        layout: crate::model::Layout,
+        layout: citrace::model::Layout,
     ) -> u64 {
         let frames = match location {
             Some(location) => location.frames().map(|frame| self.intern(frame)).collect(),

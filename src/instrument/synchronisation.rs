@@ -1,9 +1,9 @@
 //! What each instruction means for the order of threads' accesses.
 
 use crate::llvm::{Opcode, Value};
-use crate::model::Op;
+use citrace::model::Op;
 
-/// `Strength` in `hooks/checks.h`.
+/// `Strength` in `hooks/check/checks.h`.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Strength {
     Plain,
@@ -15,7 +15,7 @@ pub enum Strength {
     AtomicEverywhere,
 }
 
-/// `Synchronisation` in `hooks/checks.h`.
+/// `Synchronisation` in `hooks/check/checks.h`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
     WarpBarrier,
@@ -233,5 +233,5 @@ fn the_header_agrees() {
     ]
     .into_iter()
     .zip(0..=Step::Lock as u64);
-    crate::toolchain::hook_sources::assert_agree("checks.h", strengths.chain(steps));
+    crate::abi::sources::assert_agree("hooks/check/checks.h", strengths.chain(steps));
 }

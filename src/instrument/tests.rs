@@ -1,10 +1,10 @@
 use super::*;
 use crate::llvm::Context;
-use crate::model::{Op, SiteKind};
+use citrace::model::{Op, SiteKind};
 
 const OPTIONS: Options = Options {
     mode: Mode::Trace,
-    checks: crate::model::Checks(0),
+    checks: citrace::model::Checks(0),
     is_whole_program: true,
     optimised: true,
     stack_slots: false,

@@ -1,7 +1,7 @@
 //! The `__shared__`, `__device__` and `__constant__` variables that a function can reach.
 
 use crate::llvm::{Module, Value};
-use crate::model::{Variable, demangle};
+use citrace::model::{Variable, demangle};
 use rustc_hash::FxHashSet;
 
 /// The variables that `function` names, and those that their initial values point to.

@@ -2,7 +2,7 @@
 
 use super::pointer;
 use crate::llvm::{Module, Type, Value};
-use crate::model::Space;
+use citrace::model::Space;
 
 /// A memory intrinsic of this many bytes or more becomes a loop over single bytes.
 pub const COPY_LOOP_THRESHOLD: u64 = 128;

@@ -1,10 +1,10 @@
-//! Turns the cells that `profile` counted in into each site's totals. `hooks/counters.h` has their layout.
+//! Turns the cells that `profile` counted in into each site's totals. `hooks/profile/counters.h` has their layout.
 
-use crate::analysis::costs;
-use crate::model::{Cells, FunctionCounts, Sample, SiteCounts, SiteKind, Space, Totals, Unit, lanes};
+use citrace::analysis::costs;
+use citrace::model::{Cells, FunctionCounts, Sample, SiteCounts, SiteKind, Space, Totals, Unit, lanes};
 
-crate::toolchain::hook_sources::shared_constants! {
-    "counters.h";
+crate::abi::sources::shared_constants! {
+    "hooks/profile/counters.h";
     CELL_WORDS: usize = 4, "sizeof(Cell) / 8";
     SAMPLE_WORDS: usize = 33, "sizeof(CellSample) / 8";
 }

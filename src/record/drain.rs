@@ -1,9 +1,9 @@
 //! The threads that empty a context's rings into the recording. They make no CUDA call.
 
 use super::ring::{Channel, Record, Ring};
-use crate::model::Event;
-use crate::trace::codec::{Encoder, FRAME_REQUESTS};
-use crate::trace::writer::Writer;
+use citrace::model::Event;
+use citrace::trace::codec::{Encoder, FRAME_REQUESTS};
+use citrace::trace::writer::Writer;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;

@@ -3,10 +3,10 @@
 //! It takes its name as soon as it can be read, so a run that is killed leaves it behind. From then on it is only
 //! reached through its descriptor: a parallel run may take the name, and must not change what this one judges.
 
-use crate::model::RunInfo;
-use crate::output::{self, Staged};
-use crate::trace::writer::Writer;
-use crate::trace::{Error, Recording};
+use crate::support::output::{self, Staged};
+use citrace::model::RunInfo;
+use citrace::trace::writer::Writer;
+use citrace::trace::{Error, Recording};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;

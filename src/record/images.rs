@@ -1,6 +1,6 @@
 //! The executable and libraries that a process has loaded, and the source lines of their code.
 
-use crate::model::HostLine;
+use citrace::model::HostLine;
 use rustc_hash::FxHashMap;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -71,7 +71,7 @@ impl<'d> Images<'d> {
             };
             let file = path_clean::clean(file);
             if !is_stub && !self.library_directories.iter().any(|directory| file.starts_with(directory)) {
-                return Some(HostLine { file: file.to_string_lossy().into_owned(), line });
+                return Some(HostLine::new(file.to_string_lossy().into_owned(), line));
             }
         }
         None

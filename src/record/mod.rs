@@ -17,11 +17,11 @@ pub use stops::Stops;
 pub use watch::Observer;
 pub use wire::SLOT_BYTES;
 
-use crate::listener::{Listener, Message};
-use crate::model::{Event, RunInfo};
-use crate::trace::writer::Writer;
-use crate::trace::{self, Recording};
+use crate::support::listener::{Listener, Message};
 use anyhow::{Context, Result};
+use citrace::model::{Event, RunInfo};
+use citrace::trace::writer::Writer;
+use citrace::trace::{self, Recording};
 use file::RecordingFile;
 use std::ops::RangeInclusive;
 use std::os::unix::net::UnixStream;
@@ -143,7 +143,8 @@ fn serve(
     taken.push(label.clone());
     drop(taken);
 
-    let mut info = RunInfo { rank, ..settings.info.clone() };
+    let mut info = settings.info.clone();
+    info.rank = rank;
     if settings.has_launcher {
         process::describe(process, &mut info);
     }

@@ -1,6 +1,6 @@
 //! What is known of the processes that a launcher starts.
 
-use crate::model::{RunInfo, shown_path};
+use citrace::model::{RunInfo, shown_path};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 

@@ -1,7 +1,7 @@
-//! The collector's side of the rings that it shares with the GPU. `hooks/channel.h` explains the protocol.
+//! The collector's side of the rings that it shares with the GPU. `hooks/common/channel.h` explains the protocol.
 
 use super::wire::*;
-use crate::model::{
+use citrace::model::{
     Addresses, Event, GridStart, ID_BITS, Origin, Request, Shape, Space, VariablePlace, lanes,
 };
 use memmap2::MmapRaw;

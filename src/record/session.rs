@@ -5,10 +5,10 @@ use super::drain::Drain;
 use super::images::Images;
 use super::ring::Channel;
 use super::wire;
-use crate::embedded;
-use crate::listener::{self, Message};
-use crate::model::*;
-use crate::trace::writer::Writer;
+use crate::image::embedded;
+use crate::support::listener::{self, Message};
+use citrace::model::*;
+use citrace::trace::writer::Writer;
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
 use std::io::{self, BufReader};
@@ -225,9 +225,12 @@ impl<'s> Session<'s> {
                     slice_pitches: [to_slice, from_slice],
                 });
                 let direction = *wire::DIRECTIONS.get(direction as usize).ok_or_else(malformed)?;
-                let [destination, source] =
-                    [destination, source].map(|address| (address != 0).then_some(address));
-                Event::Copy(Transfer { direction, destination, source, bytes, stream, at, rows })
+                let mut transfer = Transfer::new(direction, bytes, stream);
+                transfer.destination = (destination != 0).then_some(destination);
+                transfer.source = (source != 0).then_some(source);
+                transfer.at = at;
+                transfer.rows = rows;
+                Event::Copy(transfer)
             }
             (wire::FATAL, []) => {
                 let place = at.map(|at| {

@@ -4,8 +4,8 @@
 
 use super::checkpoint::Checkpoint;
 use super::ring::Channel;
-use crate::listener::{Message, is_readable};
-use crate::model::{Op, Stop, Verdict, place_key};
+use crate::support::listener::{Message, is_readable};
+use citrace::model::{Op, Stop, Verdict, place_key};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::os::unix::net::UnixStream;
@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-crate::toolchain::hook_sources::shared_constants! {
-    "channel.h";
+crate::abi::sources::shared_constants! {
+    "hooks/common/channel.h";
     STOPS_OFFSET: usize = 16448, "__builtin_offsetof(Control, stops)";
     WINDOWS_OFFSET: usize = 8, "__builtin_offsetof(Stops, shared_window)";
     SLOTS_OFFSET: usize = 24, "__builtin_offsetof(Stops, slots)";
@@ -103,7 +103,7 @@ fn word(channel: &Channel, offset: usize) -> &AtomicU64 {
     channel.control_word(STOPS_OFFSET + offset)
 }
 
-/// In the order of `Stop` in `hooks/debugger.h`.
+/// In the order of `Stop` in `hooks/common/debugger.h`.
 fn encode(Entry { number, stop, .. }: &Entry) -> [u64; STOP_WORDS] {
     let (start, bytes) = stop.range.unwrap_or((0, ANY));
     let ops = if stop.ops.is_empty() { &Op::ALL[..] } else { &stop.ops };

@@ -1,7 +1,7 @@
 //! Shows a recording to an observer while it is being written.
 
 use super::file::RecordingFile;
-use crate::trace::Recording;
+use citrace::trace::Recording;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 

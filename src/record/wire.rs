@@ -1,11 +1,11 @@
-//! The layouts of `hooks/channel.h` and `hooks/host/protocol.h`, as the collector reads them.
+//! The layouts of `hooks/common/channel.h` and `runtime/shim/protocol.h`, as the collector reads them.
 
-use crate::model::{AllocationKind, Direction, ID_BITS};
+use citrace::model::{AllocationKind, Direction, ID_BITS};
 
 pub const SOCKET_VARIABLE: &str = "CUDAINSTR_COLLECTOR";
 
-crate::toolchain::hook_sources::shared_constants! {
-    "host/protocol.h";
+crate::abi::sources::shared_constants! {
+    "runtime/shim/protocol.h";
     SLOT_BYTES: usize = 32, "sizeof(Slot)";
     RINGS_OFFSET: usize = 32768, "kRingsOffset";
     MAX_RINGS: usize = 256, "kMaxRings";
@@ -65,7 +65,7 @@ pub const DIRECTIONS: [Direction; 6] = {
 
 #[cfg(test)]
 mod tests {
-    use crate::model::{ID_BITS, Space};
+    use citrace::model::{ID_BITS, Space};
 
     #[test]
     fn the_enumerations_agree() {
@@ -76,8 +76,8 @@ mod tests {
             ["kDevice", "kManaged", "kPinned", "kRegistered", "kPitched", "kStreamOrdered", "kSymbol"]
                 .into_iter()
                 .zip(0..);
-        crate::toolchain::hook_sources::assert_agree(
-            "host/protocol.h",
+        crate::abi::sources::assert_agree(
+            "runtime/shim/protocol.h",
             spaces.chain(kinds).chain([("kIdBits", ID_BITS.into()), ("kFill", 5)]),
         );
     }

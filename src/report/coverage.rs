@@ -1,7 +1,7 @@
 //! Whether figures stand for a program's costs. A budget must not pass because too little was measured.
 
-use crate::model::Space;
-use crate::trace::{Launch, Recording};
+use citrace::model::Space;
+use citrace::trace::{Launch, Recording};
 use std::collections::BTreeSet;
 
 /// How much a report measured.

@@ -4,9 +4,9 @@
 //! another file, and last those that were edited in place.
 
 use super::{Coverage, Report};
-use crate::model::{Op, Space, Totals};
-use crate::words::{counted, place, printable, table};
 use anyhow::{Context, Result, bail};
+use citrace::model::{Op, Space, Totals};
+use citrace::words::{counted, place, printable, table};
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, DiffOp, capture_diff_slices};
@@ -17,7 +17,7 @@ use std::fmt;
 #[derive(Deserialize)]
 pub struct Side {
     pub missing: Vec<String>,
-    pub mode: Option<crate::model::Mode>,
+    pub mode: Option<citrace::model::Mode>,
     schema: Option<String>,
     launches: Option<u64>,
     #[serde(default)]
@@ -189,7 +189,7 @@ fn mismatches(old: &Side, new: &Side) -> Vec<String> {
         ));
     }
     for kernel in BTreeSet::from_iter(old.lines.iter().map(|row| &row.kernel)) {
-        let gap = crate::trace::uninstrumented_kernel_gap(kernel);
+        let gap = citrace::trace::uninstrumented_kernel_gap(kernel);
         let ran_unseen = |side: &Side| side.missing.iter().any(|reason| reason.ends_with(&gap));
         if ran_unseen(new) && !ran_unseen(old) {
             reasons.push(format!(

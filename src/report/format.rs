@@ -1,9 +1,9 @@
 //! The forms in which a report is written.
 
 use super::{Report, findings, html, text};
-use crate::output;
-use crate::trace::Recording;
+use crate::support::output;
 use anyhow::Result;
+use citrace::trace::Recording;
 use std::io::Write;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -1,9 +1,9 @@
 //! What `inspect` says of a binary.
 
-use crate::dwarf::{self, DebugInfo, Function};
-use crate::model::{Op, SiteKind, demangle, short_name, shown_path};
-use crate::words::{counted, place, printable, table};
+use crate::image::dwarf::{self, DebugInfo, Function};
 use anyhow::{Result, ensure};
+use citrace::model::{Op, SiteKind, demangle, short_name, shown_path};
+use citrace::words::{counted, place, printable, table};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -71,7 +71,7 @@ impl Inspection {
             );
             problems.extend(info.problems);
         }
-        for unit in crate::embedded::read(binary, |_| true)?
+        for unit in crate::image::embedded::read(binary, |_| true)?
             .into_iter()
             .map(|entry| entry.unit)
             .filter(|unit| unit.is_consistent())

@@ -1,9 +1,9 @@
 //! The processes that a launcher started, each by its command, with what it adds to the report.
 
 use super::findings::Findings;
-use crate::model::Mode;
-use crate::trace::Recording;
-use crate::words::{printable, table};
+use citrace::model::Mode;
+use citrace::trace::Recording;
+use citrace::words::{printable, table};
 use indicatif::HumanCount;
 use serde::Serialize;
 use std::io::{self, Write};

@@ -4,10 +4,10 @@ use super::Coverage;
 use super::findings::{Finding, Findings};
 use super::processes::Process;
 use super::tally::Entry;
-use crate::analysis::advice::{self, Advice};
-use crate::analysis::costs;
-use crate::model::{DeviceInfo, Mode, Op, Sample, Space, Totals};
-use crate::trace::{Recording, SiteInfo, SourceLocation};
+use citrace::analysis::advice::{self, Advice};
+use citrace::analysis::costs;
+use citrace::model::{DeviceInfo, Mode, Op, Sample, Space, Totals};
+use citrace::trace::{Recording, SiteInfo, SourceLocation};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,7 +29,7 @@ pub struct Report<'r> {
     pub suppressed: usize,
     pub unused_suppressions: Vec<&'r str>,
     pub uninstrumented: Vec<Uninstrumented<'r>>,
-    pub faults: Vec<crate::query::Stray<'r>>,
+    pub faults: Vec<citrace::query::Stray<'r>>,
     pub processes: Vec<Process<'r>>,
     /// What relative paths start from. An export does not know it.
     #[serde(skip)]
@@ -215,7 +215,7 @@ impl<'r> Report<'r> {
             faults: recordings
                 .iter()
                 .filter(|recording| recording.has_fault())
-                .flat_map(crate::query::strays)
+                .flat_map(citrace::query::strays)
                 .collect(),
             uninstrumented,
             processes: recordings.iter().filter_map(Process::of).collect(),

@@ -1,8 +1,8 @@
 //! Sums requests by kernel, site and space, whether a recording holds the requests or their sums.
 
-use crate::analysis::costs::{self, Cost};
-use crate::model::{Addresses, Sample, Shape, Space, Totals};
-use crate::trace::{Access, Launch, Recording};
+use citrace::analysis::costs::{self, Cost};
+use citrace::model::{Addresses, Sample, Shape, Space, Totals};
+use citrace::trace::{Access, Launch, Recording};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
@@ -47,7 +47,7 @@ pub fn by<'r, Group: Copy + Eq + Hash + Send>(
     recording: &'r Recording,
     group_of: impl Fn(&'r Launch) -> Option<Group> + Sync,
 ) -> Tally<Group> {
-    let parts: Vec<Tally<Group>> = crate::parallel::fold(recording.access_frames(), |tally, frame| {
+    let parts: Vec<Tally<Group>> = citrace::parallel::fold(recording.access_frames(), |tally, frame| {
         add_frame(recording, frame, &group_of, tally)
     });
     let mut tally = Tally::default();

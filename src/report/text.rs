@@ -1,8 +1,8 @@
 //! The report for a terminal.
 
 use super::summary::{Line, Report};
-use crate::model::Mode;
-use crate::words::{counted, place, printable, table};
+use citrace::model::Mode;
+use citrace::words::{counted, place, printable, table};
 use indicatif::HumanCount;
 use std::io::{self, Write};
 

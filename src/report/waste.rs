@@ -1,8 +1,8 @@
 //! Ranks lines by the traffic that they waste, and shows each as a compiler would.
 
 use super::summary::{Line, Report};
-use crate::model::Space;
-use crate::words::{excerpt, printable};
+use citrace::model::Space;
+use citrace::words::{excerpt, printable};
 use indicatif::{BinaryBytes, HumanCount};
 use std::io::{self, Write};
 

@@ -1,8 +1,8 @@
 //! The simulator as an oracle for the pass: what it executed must be what was recorded.
 
 use super::code::Line;
-use crate::model::{Op, Space};
-use crate::trace::Recording;
+use citrace::model::{Op, Space};
+use citrace::trace::Recording;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::convert::Infallible;

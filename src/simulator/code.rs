@@ -1,8 +1,8 @@
 //! A function in the form that warps execute.
 
 use super::alu::{Compute, Int, Lanes};
-use crate::model::Op;
 use crate::ptx::StateSpace;
+use citrace::model::Op;
 use std::rc::Rc;
 
 /// A register of the current call.

@@ -53,7 +53,7 @@ impl Machine {
         self.memory.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
     }
 
-    /// `Module` starts with a pointer to the `Recorder`, and that with one to the rings: see `hooks/channel.h`.
+    /// `Module` starts with a pointer to the `Recorder`, and that with one to the rings: see `hooks/common/channel.h`.
     fn recorder(&self) -> Option<u64> {
         self.hook_roots.iter().find_map(|&root| self.pointer_at(root).filter(|&recorder| recorder != 0))
     }

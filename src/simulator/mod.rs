@@ -1,6 +1,6 @@
 //! The CPU device: executes a program's instrumented PTX, hooks included, a warp at a time.
 //!
-//! The program runs natively against the stand-in runtime in `hooks/cpu/`, which sends its launches here. The
+//! The program runs natively against the stand-in runtime in `runtime/stand_in/`, which sends its launches here. The
 //! hooks write into the same rings as on a GPU, so nothing downstream knows the difference.
 
 mod alu;
@@ -15,7 +15,7 @@ mod server;
 
 pub use audit::Audit;
 
-use crate::listener::Listener;
+use crate::support::listener::Listener;
 use crate::toolchain::Architecture;
 use anyhow::{Context, Result, anyhow};
 use std::path::PathBuf;

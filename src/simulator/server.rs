@@ -1,4 +1,4 @@
-//! Answers the stand-in runtime of one process. `hooks/cpu/device.h` describes the requests.
+//! Answers the stand-in runtime of one process. `runtime/stand_in/device.h` describes the requests.
 
 use super::audit::Audit;
 use super::code::Line;
@@ -7,7 +7,7 @@ use super::machine::Machine;
 use super::memory::{ARENA_START, PART_BYTES, Part};
 use super::program::{Kernel, Symbol};
 use super::{MULTIPROCESSORS, NAME, Settings};
-use crate::listener::{Message, is_readable};
+use crate::support::listener::{Message, is_readable};
 use anyhow::{Context, Result, anyhow, bail};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -17,8 +17,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-crate::toolchain::hook_sources::shared_constants! {
-    "cpu/device.h";
+crate::abi::sources::shared_constants! {
+    "runtime/stand_in/device.h";
     HELLO: u32 = 1, "cpu::kHello";
     LOAD_MODULE: u32 = 2, "cpu::kLoadModule";
     FIND_VARIABLE: u32 = 3, "cpu::kFindVariable";
@@ -172,7 +172,7 @@ impl Server<'_> {
     }
 
     fn load_module(&mut self, path: &Path, units: &[u64]) -> Result<u64> {
-        let entries = crate::embedded::read(path, |id| units.contains(&id))?;
+        let entries = crate::image::embedded::read(path, |id| units.contains(&id))?;
         let texts: Vec<_> = self
             .settings
             .hook_ptx

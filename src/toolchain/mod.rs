@@ -2,7 +2,7 @@
 
 mod architecture;
 mod clang;
-pub mod hook_sources;
+pub mod gpu;
 mod toolkit;
 
 pub use architecture::Architecture;

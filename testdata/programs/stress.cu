@@ -23,7 +23,7 @@ __global__ void relay(int *baton, int *data) {
   atomicExch(baton, blockIdx.x + 1);
 }
 
-// The start of `Module` and `Recorder` in hooks/channel.h.
+// The start of `Module` and `Recorder` in hooks/common/channel.h.
 struct Recorder {
   unsigned *rings, *control, last_ring, ring_slots, spaces;
 };

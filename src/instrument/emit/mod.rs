@@ -10,8 +10,8 @@ use super::pointer::{self, GENERIC, Target};
 use super::sites::{self, SiteTable};
 use super::{MAX_REGISTERS, Options};
 use crate::llvm::{Builder, Location, Module, Opcode, Type, Value};
-use crate::model::{Mode, SiteKind, Space, Unit, place_key};
 use anyhow::{Context, Result};
+use citrace::model::{Mode, SiteKind, Space, Unit, place_key};
 use rustc_hash::FxHashMap;
 
 /// Past this many hooks in a function, they are called rather than inlined: ptxas's time grows faster than
@@ -182,7 +182,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
         else {
             return;
         };
-        let path = crate::model::shown_path(&unit.files[frame.file as usize].path, self.options.directory);
+        let path = citrace::model::shown_path(&unit.files[frame.file as usize].path, self.options.directory);
         let file = *self.file_names.entry(frame.file).or_insert_with(|| module.add_string(path));
         let ([spaces, address, size], file) =
             (self.describe(builder, access), builder.to_pointer(file, module.pointer(GENERIC)));

@@ -1,4 +1,4 @@
-//! The hooks of `profile`. `hooks/device/profile_fast.cu` defines what is called.
+//! The hooks of `profile`. `hooks/profile/fast.cu` defines what is called.
 //!
 //! A stretch counts its executions once. Accesses that must cost the same share one computation of that cost.
 
@@ -7,9 +7,9 @@ use super::super::plan::Plan;
 use super::super::pointer::GENERIC;
 use super::super::sites;
 use super::{Emitter, MOST_INLINED_HOOKS};
-use crate::analysis::costs;
 use crate::llvm::{Builder, Value};
-use crate::model::{Cells, Op, Space};
+use citrace::analysis::costs;
+use citrace::model::{Cells, Op, Space};
 use rustc_hash::FxHashMap;
 
 /// The first cell counts launches.

@@ -1,4 +1,4 @@
-//! The hooks of `run` and `debug`. `hooks/device/fast.cu` and `library.cu` define what is called.
+//! The hooks of `run` and `debug`. `hooks/trace/fast.cu` and `library.cu` define what is called.
 
 use super::super::access::{Access, Address, Operation};
 use super::super::plan::Plan;
@@ -6,7 +6,7 @@ use super::super::pointer::{self, GENERIC, Target};
 use super::super::{sites, variables};
 use super::{Emitter, MOST_INLINED_HOOKS};
 use crate::llvm::{Builder, Opcode, Value};
-use crate::model::{Layout, Op, SiteKind, Space};
+use citrace::model::{Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
 
 /// For each operation, the earlier one whose record stands for it too. A reader puts it right after that one, so

@@ -1,7 +1,7 @@
 //! JSON and JSON Lines, streamed.
 
 use super::objects;
-use crate::trace::Recording;
+use citrace::trace::Recording;
 use serde::Serialize;
 use serde_json::json;
 use std::io::{self, Write};

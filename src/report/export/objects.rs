@@ -1,8 +1,8 @@
 //! The objects that an export is made of. `docs/schemas/trace.schema.json` describes them.
 
 use super::values::{Held, Waiting};
-use crate::model::{Op, Transfer};
-use crate::trace::{Access, Launch, Object, Recording};
+use citrace::model::{Op, Transfer};
+use citrace::trace::{Access, Launch, Object, Recording};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ impl<'r> Place<'r> {
                 Place { allocation: Some(allocation.id), variable: None, offset }
             }
             Some(Object::Variable { name, .. }) => Place { allocation: None, variable: Some(name), offset },
-            None => Place::default(),
+            _ => Place::default(),
         }
     }
 }
@@ -62,7 +62,7 @@ pub struct AccessObject<'r, 'a> {
 
 pub fn sites(recording: &Recording) -> impl Iterator<Item = Value> {
     recording.sites().iter().filter(|site| site.is_shown()).map(|site| {
-        let (at, layout) = (&site.location, crate::model::Layout { follows: None, ..site.layout.clone() });
+        let (at, layout) = (&site.location, citrace::model::Layout { follows: None, ..site.layout.clone() });
         json!({"id": site.id, "op": site.op, "size": site.size, "reason": site.reason, "file": at.file, "line": at.line, "column": at.column,
                "text": recording.source_line(&at.file, at.line), "approximate": site.approximate, "chain": site.chain, "layout": layout})
     })

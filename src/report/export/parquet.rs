@@ -1,9 +1,9 @@
 //! Parquet: a folder for each table, and in it a file for each recording, so that ranks add to one data set.
 
 use super::objects;
-use crate::output::Staged;
-use crate::trace::Recording;
+use crate::support::output::Staged;
 use anyhow::Result;
+use citrace::trace::Recording;
 use parquet::basic::{Compression, Encoding};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, Int64Type};
 use parquet::file::properties::WriterProperties;

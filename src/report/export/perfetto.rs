@@ -3,8 +3,8 @@
 //!
 //! Tracing stretches kernels unevenly, so a recording has no times. The axis is traffic: a microsecond is a KiB.
 
-use crate::model::HostLine;
-use crate::trace::{Recording, Step};
+use citrace::model::HostLine;
+use citrace::trace::{Recording, Step};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::io::{self, Write};

@@ -3,8 +3,8 @@
 //! A value is known only after its load, so it travels as a request of its own, 8 bytes of each lane at a time,
 //! in place of addresses. An access waits here until its warp's values have come.
 
-use crate::model::{Addresses, Request, lanes};
-use crate::trace::Access;
+use citrace::model::{Addresses, Request, lanes};
+use citrace::trace::Access;
 use rustc_hash::FxHashMap;
 
 /// An access that outlives its frame.

@@ -1,7 +1,7 @@
 //! The launches and other calls that the CUDA runtime refused.
 
 use super::{Finding, Reader};
-use crate::model::Evidence;
+use citrace::model::Evidence;
 
 impl<'r> Reader<'r> {
     pub(super) fn failures(&self) -> impl Iterator<Item = Finding<'r>> {

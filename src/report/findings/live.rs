@@ -1,9 +1,9 @@
 //! Tells each finding in one line while the program runs. The closing summary has it in full, with its final count.
 
 use super::{Finding, Findings, Place};
-use crate::model::Verdict;
-use crate::trace::Recording;
-use crate::words::printable;
+use citrace::model::Verdict;
+use citrace::trace::Recording;
+use citrace::words::printable;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 

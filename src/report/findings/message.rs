@@ -1,8 +1,8 @@
 //! Findings in words, shown as a compiler shows errors.
 
 use super::{Finding, Line, Place, Subject};
-use crate::model::{Failure, Op, Verdict};
-use crate::words::{counted, excerpt, place, printable};
+use citrace::model::{Failure, Op, Verdict};
+use citrace::words::{counted, excerpt, place, printable};
 use std::io::{self, Write};
 
 fn bytes(count: u64) -> String {

@@ -8,8 +8,8 @@ pub mod suppressions;
 
 pub use message::write;
 
-use crate::model::*;
-use crate::trace::{Launch, Recording, SiteInfo, SourceLocation};
+use citrace::model::*;
+use citrace::trace::{Launch, Recording, SiteInfo, SourceLocation};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use suppressions::Suppressions;
@@ -211,7 +211,7 @@ impl<'r> Reader<'r> {
 
     fn leaks(&self) -> impl Iterator<Item = Finding<'r>> {
         let is_asked = self.0.info().checks.has(Check::Leak);
-        let is_leaked = move |allocation: &&crate::trace::Allocation| {
+        let is_leaked = move |allocation: &&citrace::trace::Allocation| {
             is_asked
                 && allocation.freed_before_launch.is_none()
                 && ![AllocationKind::Variable, AllocationKind::Registered].contains(&allocation.kind)

@@ -1,8 +1,8 @@
 //! Rules that set findings aside.
 
 use super::Finding;
-use crate::model::{RunInfo, Verdict, parse_line};
-use crate::words::printable;
+use citrace::model::{RunInfo, Verdict, parse_line};
+use citrace::words::printable;
 use regex::Regex;
 use std::path::{Path, PathBuf};
 

@@ -1,11 +1,11 @@
 //! What the page is given. Each list has an allowance of bytes, and together they keep the page under 10 MB.
 
-use crate::model::{HostLine, Mode, Space};
-use crate::query::usage::{self, DeadStores, ObjectUsage, Usage};
 use crate::report::summary::Line;
 use crate::report::{Report, findings, tally, waste};
-use crate::trace::{Object, Recording, Step};
-use crate::words::{counted, printable};
+use citrace::model::{HostLine, Mode, Space};
+use citrace::query::usage::{self, DeadStores, ObjectUsage, Usage};
+use citrace::trace::{Object, Recording, Step};
+use citrace::words::{counted, printable};
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -84,7 +84,7 @@ fn launches(recordings: &[Recording], cuts: &mut Cuts) -> Vec<Value> {
             let count = by_kernel.entry(&launch.kernel).or_default();
             (*count, recorded) = (*count + 1, recorded + 1);
             if *count <= MOST_LAUNCHES[0] && listed.len() + chosen.len() < MOST_LAUNCHES[1] {
-                chosen.insert(launch.id, (launch, BTreeMap::<_, (crate::model::Totals, u64)>::new()));
+                chosen.insert(launch.id, (launch, BTreeMap::<_, (citrace::model::Totals, u64)>::new()));
             }
         }
         for ((launch, site, space), entry) in

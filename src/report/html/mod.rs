@@ -3,7 +3,7 @@
 mod data;
 
 use super::Report;
-use crate::trace::Recording;
+use citrace::trace::Recording;
 use std::io::{self, Write};
 
 const SCRIPTS: [&str; 5] = [

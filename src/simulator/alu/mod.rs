@@ -13,8 +13,8 @@ pub use compare::comparison;
 pub use float::Format;
 pub use integer::with_carry;
 
-use crate::model::lanes;
 use crate::ptx::{Instruction, Kind, Type};
+use citrace::model::lanes;
 use std::cell::Cell;
 
 /// A register of each lane. Cells let an instruction's destination be one of its sources.

@@ -4,8 +4,8 @@ use super::super::code::{Address, MemoryAccess, Source};
 use super::super::memory::{WINDOW_BYTES, window_of};
 use super::warp::Frame;
 use super::{Fault, Runner};
-use crate::model::{Op, Space, lanes};
 use crate::ptx::StateSpace;
+use citrace::model::{Op, Space, lanes};
 
 /// A space, and an address counted from its start.
 pub type Place = (StateSpace, u64);

@@ -6,7 +6,7 @@ use super::super::program::Builtin;
 use super::access::resolve;
 use super::warp::{Frame, Path};
 use super::{Fault, Runner, printf};
-use crate::model::lanes;
+use citrace::model::lanes;
 
 /// Recursion past either of these overflows the stack, as it would on a GPU long before.
 const MAX_DEPTH: usize = 4096;

@@ -3,7 +3,7 @@
 use super::super::alu::Lanes;
 use super::super::code::{Action, Collective, CollectiveKind, Source};
 use super::warp::{Path, State, Warp};
-use crate::model::lanes;
+use citrace::model::lanes;
 
 /// Runs the operation at once if `path` holds all the lanes that it names, which is the usual case.
 pub fn try_alone(warp: &Warp, path: &Path, mask: u32, operation: &Collective) -> bool {

@@ -9,7 +9,7 @@ use super::super::program::Kernel;
 use super::shuffle::SHUFFLED_BLOCKS;
 use super::warp::{Frame, Path, State, Warp, true_lanes};
 use super::{Runner, SLICE_TURNS, Stop, coordinates};
-use crate::model::lanes;
+use citrace::model::lanes;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 

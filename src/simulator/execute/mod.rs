@@ -15,7 +15,7 @@ pub use shuffle::Shuffle;
 use super::MULTIPROCESSORS;
 use super::code::{Action, Line, Source, Special};
 use super::machine::Machine;
-use crate::model::lanes;
+use citrace::model::lanes;
 use std::time::Duration;
 use warp::{Path, State, Warp, true_lanes};
 

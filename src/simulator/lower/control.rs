@@ -64,7 +64,7 @@ impl<'f> Lowering<'f> {
         Some(match (self.source(target, None, &mut operands.temporaries), target) {
             (Some(target), _) => Action::Call(Call { target, arguments, results }.into()),
             (None, Operand::Name(name, _)) => {
-                Action::Unsupported(format!("the device function `{}`", crate::model::demangle(name)))
+                Action::Unsupported(format!("the device function `{}`", citrace::model::demangle(name)))
             }
             (None, _) => return None,
         })

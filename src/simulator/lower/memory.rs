@@ -5,8 +5,8 @@ use super::super::code::*;
 use super::super::memory::{WINDOW_BYTES, window_of};
 use super::operands::Operands;
 use super::{Binding, Lowering, SINK};
-use crate::model::Op;
 use crate::ptx::{Instruction, Operand, StateSpace, Type};
+use citrace::model::Op;
 
 impl<'f> Lowering<'f> {
     pub(super) fn memory(&mut self, operands: &mut Operands<'f>) -> Option<()> {

@@ -14,12 +14,12 @@ use super::super::synchronisation::{self, Strength};
 use super::super::{sites, variables, widths};
 use super::{Emitter, MOST_INLINED_HOOKS, calls_out};
 use crate::llvm::{Builder, Comparison, Location, Opcode, Type, Value};
-use crate::model::{Check, Checks, KNOWN_ORIGIN, LOCAL_ARRAY, Layout, Op, SiteKind, Space};
+use citrace::model::{Check, Checks, KNOWN_ORIGIN, LOCAL_ARRAY, Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
 use screen::{Group, Span};
 
-crate::toolchain::hook_sources::shared_constants! {
-    "checks.h";
+crate::abi::sources::shared_constants! {
+    "hooks/check/checks.h";
     SITE_WORDS: usize = 4, "sizeof(CheckedSite) / 8";
     LARGEST_GROUP: usize = 31, "__builtin_ctz(kStopHere)";
     DECLARED_ARRAYS: usize = 12, "kDeclaredArrays";
@@ -321,7 +321,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
         }
     }
 
-    /// `CheckedSite` in `hooks/checks.h`. The fields are its offset, size, op, strength, alignment and has_value.
+    /// `CheckedSite` in `hooks/check/checks.h`. The fields are its offset, size, op, strength, alignment and has_value.
     fn site_words(
         &self,
         site: u64,
@@ -415,7 +415,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
             let has_value = match access.op {
                 Op::Load => is_whole(instruction, access),
                 Op::Store => stored.is_some() && strength != Strength::Async,
-                Op::Atomic => synchronisation::draws_ticket(instruction),
+                _ => synchronisation::draws_ticket(instruction),
             };
             let is_blind =
                 synchronisation::is_exchange(instruction) && !synchronisation::is_used(instruction);

@@ -6,7 +6,7 @@ use crate::instrument::origins::{self, Extent};
 use crate::instrument::pointer::{GENERIC, Target};
 use crate::instrument::widths::WIDEST_VECTOR;
 use crate::llvm::{Builder, Comparison::*, Opcode::*, Value};
-use crate::model::{Check, Op, Space};
+use citrace::model::{Check, Op, Space};
 
 /// Each costs every load a comparison.
 const MOST_WRITTEN_OBJECTS: usize = 6;

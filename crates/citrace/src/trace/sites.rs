@@ -1,0 +1,151 @@
+//! The sites, kernels and variables of all the units in a recording, under one numbering.
+
+use crate::model::{Frame, Op, SiteKind, Unit, Variable, shown_path};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// A place in device code.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourceLocation {
+    pub file: Arc<str>,
+    pub line: u32,
+    pub column: u32,
+    pub function: Arc<str>,
+}
+
+/// An operation in device code that touches memory.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SiteInfo {
+    /// The site's position in [`Recording::sites`](super::Recording::sites).
+    pub id: usize,
+    /// None if the operation is not instrumented.
+    pub op: Option<Op>,
+    /// Bytes per lane. Zero if that cannot be known.
+    pub size: u32,
+    /// Whether requests carry addresses.
+    pub has_address: bool,
+    /// Why the operation is not instrumented, or not fully.
+    pub reason: Option<String>,
+    /// The innermost frame in the user's own code, else the innermost.
+    pub location: SourceLocation,
+    /// Every frame, innermost first.
+    pub chain: Vec<SourceLocation>,
+    /// The optimiser dropped the operation's line, and `location` is a neighbour's.
+    pub approximate: bool,
+    #[doc(hidden)]
+    pub layout: crate::model::Layout,
+    /// The sites that each of its records stands for too, with their distances in bytes.
+    pub(crate) followers: Vec<(usize, i64)>,
+    #[doc(hidden)]
+    pub has_values: bool,
+    /// If this is no operation but carries values: whose, and which word of them.
+    #[doc(hidden)]
+    pub value_of: Option<(usize, u32)>,
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    pub sites: Vec<SiteInfo>,
+    pub site_indices: FxHashMap<u64, usize>,
+    pub kernels: FxHashMap<u64, String>,
+    pub variables: FxHashMap<u64, Variable>,
+    pub sources: FxHashMap<Arc<str>, BTreeMap<u32, String>>,
+    /// The sites that call into other units, and what they call.
+    calls: Vec<(usize, String)>,
+    definitions: rustc_hash::FxHashSet<String>,
+}
+
+impl SiteInfo {
+    /// The width that its cost follows from.
+    #[doc(hidden)]
+    pub fn cost_size(&self) -> u32 {
+        self.layout.merged_size.unwrap_or(self.size)
+    }
+
+    /// False for the sites that exist only for cudainstr's own bookkeeping.
+    #[doc(hidden)]
+    pub fn is_shown(&self) -> bool {
+        self.op.is_some() || self.reason.is_some()
+    }
+}
+
+impl Catalog {
+    /// Once all units are in: marks the calls that leave instrumented code.
+    pub fn resolve_calls(&mut self) {
+        for (site, symbol) in self.calls.drain(..).filter(|(_, symbol)| !self.definitions.contains(symbol)) {
+            self.sites[site].reason =
+                Some(format!("a call of {}, which cudainstr did not build", crate::model::demangle(&symbol)));
+        }
+    }
+
+    /// Returns false if the unit is malformed or its numbers collide with another's.
+    pub fn add(&mut self, unit: Unit, directory: &str) -> bool {
+        if !unit.is_consistent() {
+            return false;
+        }
+        let files: Vec<Arc<str>> =
+            unit.files.iter().map(|file| shown_path(&file.path, directory).into()).collect();
+        let functions: Vec<Arc<str>> = unit.functions.iter().map(|name| name.as_str().into()).collect();
+        let locate = |frame: &Frame| SourceLocation {
+            file: files[frame.file as usize].clone(),
+            line: frame.line,
+            column: frame.column,
+            function: functions[frame.function as usize].clone(),
+        };
+        let (mut distinct, first) = (true, self.sites.len());
+        for (number, site) in (unit.id..).zip(&unit.sites) {
+            let (op, size) = match site.kind {
+                SiteKind::Access { op, size, no_address } => (Some(op), if no_address { 0 } else { size }),
+                _ => (None, 0),
+            };
+            if let SiteKind::Call { symbol } = &site.kind {
+                self.calls.push((self.sites.len(), symbol.clone()));
+            }
+            let reason = site.kind.shortfall();
+            let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));
+            distinct &= self.site_indices.insert(number, id).is_none();
+            let chain = site.frames.iter().map(locate).collect();
+            let has_address = matches!(site.kind, SiteKind::Access { no_address: false, .. });
+            let value_of = if let SiteKind::Value { of, word } = site.kind {
+                Some((first + of as usize, word))
+            } else {
+                None
+            };
+            if let Some(owner) = value_of.and_then(|(of, _)| self.sites.get_mut(of)) {
+                owner.has_values = true;
+            }
+            if let Some((back, distance)) = site.layout.follows {
+                self.sites[id - back as usize].followers.push((id, distance));
+            }
+            self.sites.push(SiteInfo {
+                followers: Vec::new(),
+                layout: site.layout.clone(),
+                has_values: false,
+                value_of,
+                id,
+                op,
+                size,
+                has_address,
+                reason,
+                location,
+                chain,
+                approximate: site.approximate,
+            });
+        }
+        for (name, file) in files.iter().zip(&unit.files) {
+            if let Some(text) = &file.text {
+                let lines =
+                    || (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::to_owned)).collect();
+                self.sources.entry(name.clone()).or_insert_with(lines);
+            }
+        }
+        self.definitions.extend(unit.definitions);
+        self.kernels.extend((unit.id..).zip(unit.kernels));
+        self.variables.extend((unit.id..).zip(unit.variables));
+        distinct
+    }
+}

@@ -1,0 +1,87 @@
+// Warp-level primitives on clang's builtins. The hooks include no CUDA header, which keeps their build quick.
+#pragma once
+
+#include "channel.h"
+
+#define CUDAINSTR_DEVICE __attribute__((device))
+#define CUDAINSTR_INLINE static inline __attribute__((device, always_inline))
+#define CUDAINSTR_GLOBAL __attribute__((address_space(1)))
+
+namespace cudainstr {
+
+CUDAINSTR_INLINE u32 lane_id() { return __nvvm_read_ptx_sreg_laneid(); }
+CUDAINSTR_INLINE u32 first_lane(u32 mask) { return __builtin_ctz(mask); }
+CUDAINSTR_INLINE u32 last_lane(u32 mask) { return 31 - __builtin_clz(mask); }
+CUDAINSTR_INLINE u32 rank_in(u32 mask) {
+  return __builtin_popcount(mask & __nvvm_read_ptx_sreg_lanemask_lt());
+}
+CUDAINSTR_INLINE u32 ballot(u32 mask, bool vote) { return __nvvm_vote_ballot_sync(mask, vote); }
+
+CUDAINSTR_INLINE u32 from_lane(u32 mask, u32 value, u32 lane) {
+  return __nvvm_shfl_sync_idx_i32(mask, value, lane, 31);
+}
+
+CUDAINSTR_INLINE u64 from_lane(u32 mask, u64 value, u32 lane) {
+  return from_lane(mask, u32(value), lane) | u64(from_lane(mask, u32(value >> 32), lane)) << 32;
+}
+
+// The lanes whose key is this one's.
+CUDAINSTR_INLINE u32 same_key(u32 mask, u32 key) { return __nvvm_match_any_sync_i32(mask, key); }
+CUDAINSTR_INLINE u32 same_key(u32 mask, u64 key) { return __nvvm_match_any_sync_i64(mask, key); }
+
+CUDAINSTR_INLINE u32 union_of(u32 mask, u32 bits) {
+#if __CUDA_ARCH__ >= 800
+  return __nvvm_redux_sync_or(bits, mask);
+#else
+  u32 all = 0;
+  for (u32 rest; (rest = ballot(mask, bits & ~all));) all |= from_lane(mask, bits, first_lane(rest));
+  return all;
+#endif
+}
+
+CUDAINSTR_INLINE u32 thread_in_block() {
+  return (__nvvm_read_ptx_sreg_tid_z() * __nvvm_read_ptx_sreg_ntid_y() + __nvvm_read_ptx_sreg_tid_y()) *
+             __nvvm_read_ptx_sreg_ntid_x() +
+         __nvvm_read_ptx_sreg_tid_x();
+}
+
+CUDAINSTR_INLINE u64 block_in_grid() {
+  u32 row =
+      u32(__nvvm_read_ptx_sreg_ctaid_z()) * __nvvm_read_ptx_sreg_nctaid_y() + __nvvm_read_ptx_sreg_ctaid_y();
+  return u64(row) * __nvvm_read_ptx_sreg_nctaid_x() + __nvvm_read_ptx_sreg_ctaid_x();
+}
+
+CUDAINSTR_INLINE bool is_first_of(u32 lanes) { return !(lanes & __nvvm_read_ptx_sreg_lanemask_lt()); }
+
+CUDAINSTR_INLINE bool is_first_in_grid() {
+  return !(__nvvm_read_ptx_sreg_tid_x() | __nvvm_read_ptx_sreg_tid_y() | __nvvm_read_ptx_sreg_tid_z() |
+           __nvvm_read_ptx_sreg_ctaid_x() | __nvvm_read_ptx_sreg_ctaid_y() | __nvvm_read_ptx_sreg_ctaid_z());
+}
+
+CUDAINSTR_INLINE long long grid_id() {
+  long long id;
+  asm("mov.u64 %0, %%gridid;" : "=l"(id));
+  return id;
+}
+
+// Names the address space, which spares the hardware a generic lookup.
+template <class T> CUDAINSTR_INLINE CUDAINSTR_GLOBAL T *in_global(T *pointer) {
+  return (CUDAINSTR_GLOBAL T *)pointer;
+}
+
+template <class T> CUDAINSTR_INLINE T read_fresh(CUDAINSTR_GLOBAL T &value) {
+  return *(volatile CUDAINSTR_GLOBAL T *)&value;
+}
+
+template <class T> CUDAINSTR_INLINE void write_through(CUDAINSTR_GLOBAL T &place, T value) {
+  *(volatile CUDAINSTR_GLOBAL T *)&place = value;
+}
+
+// Returns what was there.
+template <class T> CUDAINSTR_INLINE T compare_and_swap(CUDAINSTR_GLOBAL T &place, T expected, T wanted) {
+  __scoped_atomic_compare_exchange_n(&place, &expected, wanted, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                     __MEMORY_SCOPE_DEVICE);
+  return expected;
+}
+
+} // namespace cudainstr

@@ -1,0 +1,132 @@
+// The hooks of `profile` that are always called.
+#include "../common/generic.h"
+#include "fast.cu"
+
+CUDAINSTR_INLINE CUDAINSTR_GLOBAL Counters *counters() { return in_global(recorder()->counters); }
+
+// As the pool fills, blocks get fewer copies, which is slower and still exact.
+CUDAINSTR_INLINE u64 take_from_pool(u32 cells, u32 copies) {
+  auto *state = counters();
+  u64 share = (kPoolBytes - __builtin_elementwise_min(read_fresh(state->pool_used), kPoolBytes)) / 128;
+  while (copies > 1 && copies * copy_bytes(cells) > share) copies /= 2;
+  u64 bytes = copies * copy_bytes(cells),
+      total = (bytes + cells * sizeof(CellSample) + kMostCopies - 1) & -kMostCopies;
+  u64 start = __scoped_atomic_fetch_add(&state->pool_used, total, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+  if (start + total > kPoolBytes) return state->is_full = true, kNoPlace;
+  u64 first = ((u64(state->pool) + kMostCopies - 1) & -kMostCopies) + start;
+#pragma nounroll
+  for (u32 copy = 0; copy < copies; copy++)
+    in_global((CopyHead *)(first + copy * copy_bytes(cells)))->samples = first + bytes;
+  return first + copies - 1;
+}
+
+// Called by one lane alone.
+CUDAINSTR_INLINE u64 find_block(u64 kernel, u64 owner, u32 cells, u32 copies) {
+  u64 key = (kernel * 0x9e3779b97f4a7c15 ^ owner) * 0xff51afd7ed558ccd | 1;
+#pragma nounroll
+  for (u32 probe = 0; probe < 256; probe++) {
+    auto &block = counters()->blocks[(u32(key >> 40) + probe) % kMaxCounterBlocks];
+    u64 holder = read_fresh(block.key);
+    if (!holder && !(holder = compare_and_swap(block.key, 0ull, key))) {
+      block.kernel = kernel, block.owner = owner, block.cells = cells;
+      u64 place = take_from_pool(cells, copies);
+      __nvvm_membar_gl();
+      write_through(block.place, place);
+      return place;
+    }
+    if (holder != key) continue;
+    u64 place;
+    while (!(place = read_fresh(block.place))) {
+    }
+    return place;
+  }
+  return counters()->is_full = true, kNoPlace;
+}
+
+CUDAINSTR_INLINE u64 find_place(u32 lanes, u64 kernel, u64 owner, u32 cells, u32 copies) {
+  u64 place = kNoPlace;
+  if (is_first_of(lanes) && grid_in_window() &&
+      (!__cudainstr_module.kernels || __cudainstr_kernel_selected(kernel)))
+    place = find_block(kernel, owner, cells, copies);
+  return from_lane(lanes, place, first_lane(lanes));
+}
+
+CUDAINSTR_INLINE bool is_counting() { return __cudainstr_module.recorder && recorder()->counters; }
+
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_find_counters(u64 kernel, u64 owner,
+                                                                                    u32 cells,
+                                                                                    u64 *remembered) {
+  u32 lanes = __nvvm_activemask();
+  if (!is_counting()) {
+    if (is_first_in_grid()) __cudainstr_module.missed_grids++;
+    __nvvm_bar_warp_sync(lanes);
+    return 0;
+  }
+  u64 place = find_place(lanes, kernel, owner, cells, kMostCopies);
+  if (place == kNoPlace) return 0;
+  if (is_first_in_grid()) add(own_copy(place, cells), 1);
+  if (recorder()->selects_all) *in_global(remembered) = place;
+  return token_if(true) ? own_copy(place, cells) : 0;
+}
+
+extern "C" CUDAINSTR_DEVICE void __cudainstr_name_grid(u64 kernel) {
+  if (!is_counting()) return;
+  auto &entry = counters()->grids[grid_key() % kNamedGrids];
+  store_half_if(entry.key != grid_key() + 1ull, &entry.key, grid_key() + 1ull, kernel);
+}
+
+// A kernel that cudainstr did not build has not named its grid, and goes by zero.
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_function_counters(u64 owner, u32 cells) {
+  u32 lanes = __nvvm_activemask();
+  if (!is_counting() || !token_if(true)) return 0;
+  auto &entry = counters()->grids[grid_key() % kNamedGrids];
+  u64 place = find_place(lanes, read_fresh(entry.key) == grid_key() + 1ull ? read_fresh(entry.kernel) : 0,
+                         owner, cells, kMostCopies / 32);
+  return place == kNoPlace ? 0 : own_copy(place, cells);
+}
+
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
+__cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank, u64 address) {
+  auto &sample = in_global((CellSample *)read_fresh(in_global((CopyHead *)token)->samples))[cell];
+  u32 is_granted = false;
+  if (is_first_of(lanes)) {
+    u32 state = read_fresh(sample.state);
+    is_granted =
+        state % 2 == 0 && state / 2 < rank && compare_and_swap(sample.state, state, 2 * rank + 1) == state;
+    in_global((u32 *)(token + ranks_offset(cells)))[cell] = is_granted ? rank : state / 2;
+  }
+  if (!from_lane(lanes, is_granted, first_lane(lanes))) return;
+  sample.mask = lanes, sample.addresses[lane_id()] = address;
+  __nvvm_membar_gl();
+  __nvvm_bar_warp_sync(lanes);
+  if (is_first_of(lanes)) write_through(sample.state, 2 * rank);
+  __nvvm_bar_warp_sync(lanes);
+}
+
+// For an access that only some lanes make, whose space is not known, or that is a loop over `length` bytes.
+extern "C" CUDAINSTR_DEVICE void __cudainstr_count_each(u64 token, u32 first_cell, u32 cells, u32 op,
+                                                        u32 size, u32 spaces, const char *pointer,
+                                                        u64 length) {
+  u32 all = __nvvm_activemask();
+#pragma nounroll
+  for (u64 done = 0; ballot(all, token && (done < length || !(done | size))); done += size ? size : 1) {
+    auto [space, address] = locate(pointer + done);
+    if (spaces == 1 << kTexture || !pointer && !size && spaces) space = first_lane(spaces);
+#pragma nounroll
+    for (u32 pending = ballot(all, (done < length || !size) && spaces >> space & 1); pending;) {
+      u32 lanes = ballot(all, space == from_lane(all, space, first_lane(pending))) & pending,
+          cell = first_cell + space;
+      if (lanes >> lane_id() & 1) {
+        u32 actual = size && space <= kLocal ? actual_cost(lanes, space, op, size, address) : 0;
+        u32 ideal = __builtin_elementwise_min(actual, packed_cost(space, size, __builtin_popcount(lanes)));
+        if (is_first_of(lanes)) {
+          add(FIELD(token, cell, requests), 1), add(FIELD(token, cell, lanes), __builtin_popcount(lanes));
+          add(FIELD(token, cell, excess), actual - ideal), add(FIELD(token, cell, ideal), ideal);
+        }
+        sample_if_worse(token, cell, cells, lanes, space, actual - ideal, address);
+      }
+      __nvvm_bar_warp_sync(all);
+      pending &= ~lanes;
+    }
+  }
+}

@@ -1,0 +1,4 @@
+//! Plumbing that knows nothing of CUDA.
+
+pub mod listener;
+pub mod output;

@@ -1,0 +1,105 @@
+//! Asks the driver which GPU there is. The driver is loaded only if it exists.
+
+use crate::toolchain::{Architecture, Version};
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
+use cudarc::driver::{DriverError, result};
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Gpu {
+    pub name: String,
+    pub architecture: Architecture,
+    /// The newest CUDA that the driver supports.
+    pub driver: Version,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoGpu {
+    #[error(
+        "no NVIDIA driver is installed (libcuda.so.1 is missing); install one, or in a container pass --gpus all"
+    )]
+    NoDriver,
+    #[error(
+        "the libcuda found is the toolkit's stub, not a driver; take the stubs directory out of LD_LIBRARY_PATH, and install a driver if there is none"
+    )]
+    Stub,
+    #[error("the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")]
+    NoDevice,
+    #[error("the NVIDIA driver does not start ({0:?}); check nvidia-smi")]
+    Broken(CUresult),
+}
+
+impl From<DriverError> for NoGpu {
+    fn from(error: DriverError) -> Self {
+        match error.0 {
+            CUresult::CUDA_ERROR_STUB_LIBRARY => NoGpu::Stub,
+            CUresult::CUDA_ERROR_NO_DEVICE => NoGpu::NoDevice,
+            other => NoGpu::Broken(other),
+        }
+    }
+}
+
+impl Gpu {
+    /// The first visible GPU.
+    pub fn find() -> Result<Gpu, NoGpu> {
+        // SAFETY: this loads the driver, whose initialisers are trusted. cudarc panics if it is missing.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(NoGpu::NoDriver);
+        }
+        result::init()?;
+        let device = result::device::get(0)?;
+        let mut driver = 0;
+        // SAFETY: the driver is initialised, `device` is its own, and `driver` outlives the call.
+        let (major, minor) = unsafe {
+            sys::cuDriverGetVersion(&mut driver).result()?;
+            let attribute = |which| result::device::get_attribute(device, which);
+            (
+                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            )
+        };
+        let architecture = Architecture::plain((major * 10 + minor) as u32);
+        Ok(Gpu { name: result::device::get_name(device)?, architecture, driver: Version(driver as u32) })
+    }
+
+    /// The same without starting the driver, which takes a fifth of a second, if nothing has changed since it last did.
+    pub fn recall() -> Result<Gpu, NoGpu> {
+        let (circumstances, memo) =
+            (circumstances(), crate::toolchain::cache_directory().ok().map(|cache| cache.join("gpu.json")));
+        let known = memo
+            .as_ref()
+            .and_then(|memo| serde_json::from_slice::<(String, Gpu)>(&std::fs::read(memo).ok()?).ok());
+        if let Some((_, gpu)) = known.filter(|(then, _)| *then == circumstances) {
+            return Ok(gpu);
+        }
+        let gpu = Gpu::find()?;
+        _ = memo.map(|memo| {
+            crate::support::output::replace_file(&memo, |out| {
+                crate::support::output::json(&(circumstances, &gpu), out)
+            })
+        });
+        Ok(gpu)
+    }
+
+    /// A driver runs the code of any toolkit with the same major version or an older one.
+    pub fn check_driver(&self, toolkit: Version) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.driver.major() >= toolkit.major(),
+            "the NVIDIA driver supports CUDA {}, which is older than the toolkit's {toolkit}; update the driver, or set CUDA_PATH to a CUDA {} toolkit",
+            self.driver,
+            self.driver.major()
+        );
+        Ok(())
+    }
+}
+
+/// All that decides which GPU comes first. A scheduler hands out GPUs by control group or by device file.
+fn circumstances() -> String {
+    let files = ["/proc/sys/kernel/random/boot_id", "/proc/driver/nvidia/version", "/proc/self/cgroup"]
+        .map(|path| std::fs::read_to_string(path).ok());
+    let variables = ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH"].map(std::env::var_os);
+    let names = std::fs::read_dir("/dev").into_iter().flatten().flatten().map(|device| device.file_name());
+    let devices = std::collections::BTreeSet::from_iter(
+        names.filter(|name| name.as_encoded_bytes().starts_with(b"nvidia")),
+    );
+    format!("{files:?} {variables:?} {devices:?}")
+}
