@@ -1,4 +1,4 @@
-//! Embeds `hooks/` and `runtime/` in the binary, and makes the binary find the libLLVM that it was linked with.
+//! Embeds `hooks/` and `runtime/` in the binary.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -16,11 +16,6 @@ fn main() -> io::Result<()> {
     };
     let list = format!("&[{}]", files.iter().map(entry).collect::<String>());
     fs::write(Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("sources.rs"), list)?;
-
-    // An LLVM from conda or from source is not on the loader's path.
-    if let Ok(directory) = env::var("DEP_LLVM_22_LIBDIR") {
-        println!("cargo:rustc-link-arg=-Wl,-rpath,{directory}");
-    }
     Ok(())
 }
 

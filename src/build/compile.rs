@@ -171,7 +171,7 @@ impl Builder {
         self.progress
             .run_explained(&mut front_end.clone().with(["-disable-llvm-passes"]).command(), explain)?;
         let prepared = bitcode.with_extension("prepared.bc");
-        let context = Context::create();
+        let context = Context::create()?;
         let module = Module::read(&context, bitcode)?;
         instrument::prepare(&module, flags.mode);
         fs_err::write(&prepared, module.bitcode())?;
@@ -187,7 +187,7 @@ impl Builder {
 
     fn instrument(&self, input: &Path, output: &Path, is_users_hook: bool) -> Result<Instrumented> {
         let flags = &self.flags.compile;
-        let context = Context::create();
+        let context = Context::create()?;
         let module = Module::read(&context, input)?;
         let fast_hooks =
             (!flags.device_debug).then(|| Module::read(&context, &self.inlined_hooks()?)).transpose()?;

@@ -41,7 +41,7 @@ pub fn compile(
     let DeviceHalf { fatbin, entry } = device?;
     progress.conclude(&front_end.command(), parsed?, |_| None)?;
 
-    let context = Context::create();
+    let context = Context::create()?;
     let module = Module::read(&context, &bitcode)?;
     if !instrument::managed::variables(&module).is_empty() {
         instrument::managed::redirect_on_host(&module)?;

@@ -113,7 +113,7 @@ impl BuildOptions {
 
 /// The source is then compiled as its bitcode was.
 fn adopt_device_code(bitcode: &Path, flags: &mut Flags) -> Result<()> {
-    let context = crate::llvm::Context::create();
+    let context = crate::llvm::Context::create()?;
     let module = crate::llvm::Module::read(&context, bitcode)?;
     crate::instrument::check_supplied(&module)?;
     if !flags.sources().any(|(source, _)| crate::build::belongs_to(bitcode, source)) {

@@ -25,8 +25,7 @@ impl Checklist {
 
 pub fn run() -> Result<()> {
     let mut list = Checklist::default();
-    let (major, minor, patch) = crate::llvm::version();
-    println!("ok       LLVM: {major}.{minor}.{patch}");
+    list.item("LLVM", crate::llvm::version(), |(major, minor, patch)| format!("{major}.{minor}.{patch}"));
     let clang = Clang::find().and_then(|clang| Ok((clang.check()?, clang)));
     list.item("clang", clang, |(version, clang)| format!("{version} at {}", clang.path.display()));
     let toolkit = list.item("toolkit", Toolkit::find(None), |toolkit| {

@@ -18,7 +18,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     super::outputs::vet(&[Output::file("-o", &arguments.output)], &[&arguments.input])?;
-    let context = Context::create();
+    let context = Context::create()?;
     let module = Module::read(&context, &arguments.input)?;
     let library_directories =
         &toolchain::library_directories(Toolkit::find(None).ok().as_ref(), Clang::find().ok().as_ref());

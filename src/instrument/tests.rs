@@ -38,7 +38,7 @@ fn kernel<'c>(context: &'c Context, body: &str) -> Module<'c> {
 }
 
 fn sites_of(body: &str) -> Vec<(SiteKind, u32, bool)> {
-    let context = Context::create();
+    let context = Context::create().unwrap();
     let unit = instrument(&kernel(&context, body), None, &OPTIONS).unwrap();
     unit.sites.into_iter().map(|site| (site.kind, site.frames[0].line, site.approximate)).collect()
 }
@@ -55,7 +55,7 @@ fn an_access_without_a_line_takes_its_users() {
 
 #[test]
 fn every_hook_call_has_a_location() {
-    let context = Context::create();
+    let context = Context::create().unwrap();
     let module =
         kernel(&context, "store i32 1, ptr %p\n %old = cmpxchg ptr %q, i64 0, i64 1 monotonic monotonic");
     instrument(&module, None, &OPTIONS).unwrap();
@@ -73,7 +73,7 @@ fn an_underaligned_store_is_split() {
 
 #[test]
 fn instrumenting_twice_is_refused() {
-    let context = Context::create();
+    let context = Context::create().unwrap();
     let module = kernel(&context, "store i32 1, ptr %p");
     instrument(&module, None, &OPTIONS).unwrap();
     assert!(instrument(&module, None, &OPTIONS).unwrap_err().to_string().contains("instrumented already"));

@@ -9,13 +9,15 @@
 mod builder;
 mod control;
 mod debug;
+mod functions;
+mod library;
 mod types;
 mod value;
 
 pub use builder::Builder;
 pub use debug::{Location, SourceFrame};
-pub use inkwell::context::Context;
 pub use inkwell::llvm_sys::{LLVMIntPredicate as Comparison, LLVMOpcode as Opcode};
+pub use library::MAJOR;
 pub use types::Type;
 pub use value::Value;
 
@@ -31,28 +33,33 @@ use std::path::Path;
 
 pub struct Module<'c> {
     inner: inkwell::module::Module<'c>,
-    context: &'c Context,
+    context: &'c inkwell::context::Context,
 }
 
-/// The version of the LLVM library in this process.
-pub fn version() -> (u32, u32, u32) {
-    inkwell::support::get_llvm_version()
-}
+/// Owns modules. Making one loads libLLVM, so whatever has a `Context` may call it.
+pub struct Context(inkwell::context::Context);
 
-/// The path of the LLVM library in this process.
-pub fn library_path() -> Option<std::path::PathBuf> {
-    use std::os::unix::ffi::OsStrExt;
-    // SAFETY: dladdr only fills `info`, and a name that it returns lives as long as the library.
-    unsafe {
-        let mut info = std::mem::zeroed::<libc::Dl_info>();
-        (libc::dladdr(LLVMContextCreate as *const c_void, &mut info) != 0)
-            .then(|| std::ffi::OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+impl Context {
+    pub fn create() -> Result<Context> {
+        library::load()?;
+        Ok(Context(inkwell::context::Context::create()))
     }
+}
+
+/// This loads the library.
+pub fn version() -> Result<(u32, u32, u32)> {
+    library::load()?;
+    Ok(inkwell::support::get_llvm_version())
+}
+
+/// This loads the library.
+pub fn library_path() -> Result<&'static Path> {
+    library::load()
 }
 
 impl<'c> Module<'c> {
     /// Reads bitcode or textual IR.
-    pub fn read(context: &'c Context, path: &Path) -> Result<Self> {
+    pub fn read(Context(context): &'c Context, path: &Path) -> Result<Self> {
         // The default handler ends the process on an error.
         unsafe { LLVMContextSetDiagnosticHandler(context.raw(), Some(print_error), std::ptr::null_mut()) };
         let bytes = fs_err::read(path)?;
@@ -228,7 +235,7 @@ impl<'c> Module<'c> {
 }
 
 fn unreadable(path: &Path, message: &str) -> anyhow::Error {
-    let (path, major) = (path.display(), version().0);
+    let (path, major) = (path.display(), MAJOR);
     let producer =
         message.split("Producer: 'LLVM").nth(1).and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
     match producer {

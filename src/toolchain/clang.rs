@@ -12,7 +12,7 @@ pub struct Clang {
 impl Clang {
     /// Takes `CUDAINSTR_CLANG`, else the clang on `PATH` or beside libLLVM that has this LLVM's version.
     pub fn find() -> Result<Clang> {
-        let major = llvm::version().0;
+        let major = llvm::MAJOR;
         let cure = format!(
             "install it (Debian and Ubuntu: apt install clang-{major}), or set CUDAINSTR_CLANG to one"
         );
@@ -21,12 +21,12 @@ impl Clang {
                 format!("no clang at {}, which CUDAINSTR_CLANG names; {cure}", name.display())
             })?,
             None => {
-                let beside_llvm = llvm::library_path().map(|library| library.with_file_name("../bin/clang"));
-                let names = [Some(format!("clang-{major}").into()), beside_llvm, Some("clang".into())];
-                names
-                    .into_iter()
-                    .flatten()
-                    .find_map(|name| which::which(name).ok())
+                let beside_llvm =
+                    || which::which(llvm::library_path().ok()?.with_file_name("../bin/clang")).ok();
+                which::which(format!("clang-{major}"))
+                    .ok()
+                    .or_else(beside_llvm)
+                    .or_else(|| which::which("clang").ok())
                     .with_context(|| format!("no clang {major} found; {cure}"))?
             }
         };
@@ -47,7 +47,7 @@ impl Clang {
 
     /// Checks that cudainstr can work with this clang, and returns its version.
     pub fn check(&self) -> Result<String> {
-        let (path, wanted) = (self.path.display(), llvm::version().0);
+        let (path, wanted) = (self.path.display(), llvm::MAJOR);
         let version = answer(self.command().arg("-dumpversion"))?.trim().to_owned();
         let cure = format!("install clang {wanted} and set CUDAINSTR_CLANG to it");
         match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
