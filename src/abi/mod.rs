@@ -1,5 +1,6 @@
 //! What the Rust side shares with the device code in `hooks/` and the host code in `runtime/`.
 
+pub mod checks;
 pub mod sources;
 
 #[test]

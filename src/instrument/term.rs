@@ -1,58 +1,76 @@
-//! Integer expressions over a function's values, described while collecting and built while emitting.
+//! Integer expressions over a function's values, described while collecting and written while emitting.
 
-use crate::llvm::{Builder, Comparison, Module, Opcode, Value};
+use super::writer::{Arithmetic, Comparison, Special, Type, Writer};
+use citrace::model::Space;
 
 #[derive(Clone)]
-pub enum Term<'c> {
-    Value(Value<'c>),
+pub enum Term<V> {
+    /// An unsigned integer.
+    Value(V),
     /// An integer whose sign counts when it is widened.
-    Signed(Value<'c>),
+    Signed(V),
+    /// With its space, if its type names one.
+    Pointer(V, Option<Space>),
     Number(u64),
-    Lane,
-    Arithmetic(Opcode, Box<[Term<'c>; 2]>),
+    Special(Special),
+    Arithmetic(Arithmetic, Box<[Term<V>; 2]>),
     /// 1 if it holds, else 0.
-    Compare(Comparison, Box<[Term<'c>; 2]>),
+    Compare(Comparison, Box<[Term<V>; 2]>),
 }
 
-impl<'c> Term<'c> {
-    pub fn with(self, operation: Opcode, other: Term<'c>) -> Self {
+impl<V: Copy> Term<V> {
+    pub fn with(self, operation: Arithmetic, other: Term<V>) -> Self {
         Term::Arithmetic(operation, [self, other].into())
     }
 
-    pub fn is(self, comparison: Comparison, other: Term<'c>) -> Self {
+    pub fn is(self, comparison: Comparison, other: Term<V>) -> Self {
         Term::Compare(comparison, [self, other].into())
     }
 
     pub fn as_number(&self) -> Option<u64> {
         match self {
-            Term::Value(value) => value.as_integer(),
             Term::Number(number) => Some(*number),
             _ => None,
         }
     }
 
     /// The pointer that it is, or is a sum with.
-    pub fn pointer(&self) -> Option<Value<'c>> {
+    pub fn pointer(&self) -> Option<V> {
         match self {
-            Term::Value(value) => value.ty().address_space().map(|_| *value),
-            Term::Arithmetic(Opcode::LLVMAdd, terms) => terms[0].pointer(),
+            Term::Pointer(pointer, _) => Some(*pointer),
+            Term::Arithmetic(Arithmetic::Add, terms) => terms[0].pointer(),
             _ => None,
         }
     }
 
-    /// As a 64-bit integer.
-    pub fn build(&self, module: &Module<'c>, builder: &Builder<'_, 'c>) -> Value<'c> {
-        let both = |terms: &[Term<'c>; 2]| terms.each_ref().map(|term| term.build(module, builder));
+    /// Computes it in 64 bits, and converts the result.
+    pub fn write(&self, code: &mut impl Writer<Value = V>, ty: Type) -> V {
         let value = match self {
-            Term::Value(value) => *value,
-            Term::Signed(value) => builder.sign_extend(*value),
-            Term::Number(number) => module.int(64).constant(*number),
-            Term::Lane => {
-                builder.call(module.declare("llvm.nvvm.read.ptx.sreg.laneid", module.int(32), &[]), &[])
+            Term::Value(value) | Term::Pointer(value, _) => *value,
+            Term::Signed(value) => code.sign_extend(*value),
+            Term::Number(number) => code.constant(ty, *number),
+            Term::Special(register) => code.read(*register),
+            Term::Arithmetic(operation, terms) => {
+                let [left, right] = terms.each_ref().map(|term| term.write(code, Type::Long));
+                code.arithmetic(*operation, left, right)
             }
-            Term::Arithmetic(operation, terms) => builder.arithmetic(*operation, both(terms)),
-            Term::Compare(comparison, terms) => builder.compare(*comparison, both(terms)),
+            Term::Compare(comparison, terms) => {
+                let [left, right] = terms.each_ref().map(|term| term.write(code, Type::Long));
+                code.compare(*comparison, left, right)
+            }
         };
-        builder.to_integer(value, 64)
+        code.convert(value, ty)
+    }
+}
+
+impl<V> From<u32> for Term<V> {
+    fn from(number: u32) -> Self {
+        Term::Number(number.into())
+    }
+}
+
+impl<V> From<bool> for Term<V> {
+    fn from(holds: bool) -> Self {
+        Term::Number(holds.into())
     }
 }

@@ -13,13 +13,25 @@ pub struct Builder<'m, 'c> {
 }
 
 impl<'m, 'c> Builder<'m, 'c> {
+    /// It must be given a place before it inserts anything.
+    pub fn nowhere(module: &'m Module<'c>) -> Self {
+        Builder { raw: unsafe { LLVMCreateBuilderInContext(module.context.raw()) }, module }
+    }
+
     /// Inserts before `instruction`, and gives what it inserts `location`.
     pub fn before(module: &'m Module<'c>, instruction: Value<'c>, location: Option<Location<'c>>) -> Self {
+        let builder = Builder::nowhere(module);
+        unsafe { LLVMPositionBuilderBefore(builder.raw, instruction.raw) };
+        builder.set_location(location);
+        builder
+    }
+
+    pub fn set_location(&self, location: Option<Location<'c>>) {
         unsafe {
-            let raw = LLVMCreateBuilderInContext(module.context.raw());
-            LLVMPositionBuilderBefore(raw, instruction.raw);
-            LLVMSetCurrentDebugLocation2(raw, location.map_or(std::ptr::null_mut(), |location| location.raw));
-            Builder { raw, module }
+            LLVMSetCurrentDebugLocation2(
+                self.raw,
+                location.map_or(std::ptr::null_mut(), |location| location.raw),
+            )
         }
     }
 
@@ -119,18 +131,13 @@ impl<'m, 'c> Builder<'m, 'c> {
         })
     }
 
-    /// The bits of a number, a pointer or a vector of numbers, as one integer.
-    pub fn to_bits(&self, value: Value<'c>) -> Option<Value<'c>> {
-        let (ty, bits) = (value.ty(), self.module.size_of(value.ty()) as u32 * 8);
-        if ty.is_integer() || ty.address_space().is_some() {
-            return Some(self.to_integer(value, bits));
+    /// The bits of a value that `is_made_of_numbers`, as one integer.
+    pub fn to_bits(&self, value: Value<'c>) -> Value<'c> {
+        let bits = self.module.size_of(value.ty()) as u32 * 8;
+        if value.ty().is_integer() || value.ty().address_space().is_some() {
+            return self.to_integer(value, bits);
         }
-        let is_numeric = self.module.members(ty).is_none()
-            && (ty.float_suffix().is_some()
-                || Type::wrap(unsafe { LLVMGetElementType(ty.raw) }).is_integer());
-        is_numeric.then(|| {
-            Value::wrap(unsafe { LLVMBuildBitCast(self.raw, value.raw, self.module.int(bits).raw, UNNAMED) })
-        })
+        Value::wrap(unsafe { LLVMBuildBitCast(self.raw, value.raw, self.module.int(bits).raw, UNNAMED) })
     }
 
     pub fn stack_slot(&self, ty: Type<'c>) -> Value<'c> {

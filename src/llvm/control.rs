@@ -30,15 +30,14 @@ impl<'c> Module<'c> {
                 }
             }
             // A builder with no location leaves each instruction its own.
-            LLVMSetCurrentDebugLocation2(builder.raw, std::ptr::null_mut());
+            builder.set_location(None);
             LLVMPositionBuilderAtEnd(builder.raw, before);
             while LLVMGetFirstInstruction(after) != instruction.raw {
                 builder.take(Value::wrap(LLVMGetFirstInstruction(after)));
             }
             LLVMPositionBuilderAtEnd(builder.raw, own);
             builder.take(instruction);
-            let location = instruction.location().map_or(std::ptr::null_mut(), |location| location.raw);
-            LLVMSetCurrentDebugLocation2(builder.raw, location);
+            builder.set_location(instruction.location());
             Split { before, own, after }
         }
     }

@@ -53,6 +53,17 @@ impl<'c> Type<'c> {
         Some(scalar.to_owned())
     }
 
+    /// Whether it is a number, a pointer or a vector of numbers.
+    pub fn is_made_of_numbers(self) -> bool {
+        let is_vector = unsafe { LLVMGetTypeKind(self.raw) } == LLVMVectorTypeKind;
+        let is_vector_of_integers =
+            is_vector && Type::wrap(unsafe { LLVMGetElementType(self.raw) }).is_integer();
+        self.is_integer()
+            || self.address_space().is_some()
+            || self.float_suffix().is_some()
+            || is_vector_of_integers
+    }
+
     pub fn struct_name(self) -> Option<String> {
         let name = if self.is_struct() { unsafe { LLVMGetStructName(self.raw) } } else { std::ptr::null() };
         (!name.is_null()).then(|| unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy().into_owned())

@@ -189,7 +189,7 @@ impl<'c> Value<'c> {
         unsafe { LLVMGetVolatile(self.raw) == 0 && LLVMIsAtomic(self.raw) == 0 }
     }
 
-    /// Of a load or store.
+    /// Of any instruction. A fence is atomic too.
     pub fn is_atomic(self) -> bool {
         unsafe { LLVMIsAtomic(self.raw) != 0 }
     }
@@ -281,6 +281,25 @@ impl<'c> Value<'c> {
         self.step(LLVMIsACallInst)?.step(LLVMGetCalledValue)
     }
 
+    pub fn is_stack_slot(self) -> bool {
+        self.opcode() == Some(Opcode::LLVMAlloca)
+    }
+
+    /// Whether it calls assembly that has no text, and only hides a value from the optimiser.
+    pub fn is_empty_assembly(self) -> bool {
+        self.callee().and_then(Value::as_assembly).is_some_and(|(text, _)| text.is_empty())
+    }
+
+    /// The type of what a store writes, or a load or an atomic reads.
+    pub fn moved_type(self) -> Option<Type<'c>> {
+        match self.opcode()? {
+            Opcode::LLVMLoad | Opcode::LLVMAtomicRMW => Some(self.ty()),
+            Opcode::LLVMStore => Some(self.operand(0).ty()),
+            Opcode::LLVMAtomicCmpXchg => Some(self.operand(1).ty()),
+            _ => None,
+        }
+    }
+
     /// Whether it only says where a stack slot is in use. Inlining adds these.
     pub fn is_lifetime_marker(self) -> bool {
         self.callee().is_some_and(|callee| callee.name().starts_with("llvm.lifetime"))
@@ -337,6 +356,11 @@ impl<'c> Value<'c> {
             present(unsafe { LLVMGetNextBasicBlock(block) })
         })
         .flat_map(|block| Value::chain(unsafe { LLVMGetFirstInstruction(block) }, LLVMGetNextInstruction))
+    }
+
+    /// Of a function that is defined.
+    pub fn first_after_stack_slots(self) -> Value<'c> {
+        self.instructions().find(|first| !first.is_stack_slot()).expect("a block ends in a jump or a return")
     }
 
     pub fn parameters(self) -> impl Iterator<Item = Value<'c>> + use<'c> {

@@ -1,8 +1,10 @@
-//! Reads PTX into a syntax tree. It knows the language's shape, and nothing of what instructions mean.
+//! Reads PTX into a syntax tree. The parser knows only the language's shape, and `effects` what instructions do.
 
+mod effects;
 mod lexer;
 mod parser;
 
+pub use effects::{Consistency, Memory, Order, Scope, Semantics};
 pub use parser::{parse_module, parse_statements};
 
 use std::collections::BTreeMap;

@@ -3,8 +3,10 @@
 //! Under `-G`, `atomicAdd` is a real call, and a site inside it would not know the user's line. Inlined, the
 //! site's chain ends there, as it does in an optimised build.
 
-use super::{Options, access, synchronisation};
+use super::{access, locations, semantics};
+use crate::instrument::Options;
 use crate::llvm::{Location, Module, Value};
+use crate::ptx::Order;
 use anyhow::Result;
 use citrace::model::Mode;
 use rustc_hash::FxHashSet;
@@ -15,8 +17,7 @@ const MAX_DEPTH: usize = 24;
 pub fn inline_into_users_code(module: &Module, options: &Options) -> Result<()> {
     for _ in 0..MAX_DEPTH {
         let is_users = |function: &Value| {
-            let frame = function.declared_at().and_then(|location| location.frames().next());
-            frame.is_some_and(|frame| options.is_users(&frame.path))
+            function.declared_at().is_some_and(|location| locations::is_users(location, options))
         };
         let (users, library): (Vec<_>, Vec<_>) = module.defined_functions().into_iter().partition(is_users);
         let accessing = accessing_functions(module, &library, options);
@@ -65,10 +66,10 @@ fn accessing_functions<'c>(
         .collect();
     // A finding at a barrier needs the user's line too.
     let has_checked_barrier = |function: Value| {
-        options.mode == Mode::Check
-            && function
-                .instructions()
-                .any(|instruction| synchronisation::meaning(instruction, None).block_barrier.is_some())
+        let mut all = function
+            .instructions()
+            .flat_map(|instruction| semantics::each_of(instruction, options.optimised));
+        options.mode == Mode::Check && all.any(|each| matches!(each.order, Order::BlockBarrier { .. }))
     };
     let mut pending: Vec<_> = candidates
         .iter()

@@ -1,5 +1,6 @@
 //! What a pointer can be shown to point into.
 
+use crate::instrument::operation::Target;
 use crate::llvm::{Opcode, Value};
 use citrace::model::Space;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -22,32 +23,6 @@ pub fn space_of(pointer: Value) -> Option<Space> {
     Space::ALL.into_iter().find(|&space| address_space(space) == number)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Target {
-    Known(Space),
-    /// Resolved at run time. If that finds a stack slot, it is recorded only if `record_local`.
-    Generic {
-        record_local: bool,
-    },
-    /// An argument passed by value, or a stack slot that optimisation would remove.
-    NotRecorded,
-}
-
-impl Target {
-    /// A bit for each space in which an access is recorded.
-    pub fn spaces(self) -> u32 {
-        match self {
-            Target::Known(space) => space.bit(),
-            Target::Generic { record_local } => Space::ALL
-                .into_iter()
-                .filter(|&space| record_local || space != Space::Local)
-                .map(Space::bit)
-                .sum(),
-            Target::NotRecorded => 0,
-        }
-    }
-}
-
 pub struct Resolver<'c> {
     keep_stack_slots: bool,
     keep_arrays: bool,
@@ -59,16 +34,17 @@ impl<'c> Resolver<'c> {
         Resolver { keep_stack_slots, keep_arrays, real_stack_slots: FxHashMap::default() }
     }
 
-    pub fn target(&mut self, pointer: Value<'c>) -> Target {
+    /// None for an argument that is passed by value, and for a stack slot that optimisation would remove.
+    pub fn target(&mut self, pointer: Value<'c>) -> Option<Target> {
         let mut indexed = false;
         let mut root = pointer;
         loop {
             if root.ty().address_space() == Some(KERNEL_PARAMETERS) {
-                return Target::NotRecorded;
+                return None;
             }
             match (space_of(root), root.opcode()) {
                 (_, Some(Opcode::LLVMAlloca)) => return self.stack_slot(root),
-                (Some(space), _) => return Target::Known(space),
+                (Some(space), _) => return Some(Target::Known(space)),
                 (_, Some(Opcode::LLVMGetElementPtr)) => indexed |= has_variable_index(root),
                 (_, Some(Opcode::LLVMAddrSpaceCast | Opcode::LLVMBitCast)) => {}
                 _ => break,
@@ -76,17 +52,17 @@ impl<'c> Resolver<'c> {
             root = root.operand(0);
         }
         match root.as_parameter() {
-            Some(_) if root.by_value_type().is_some() => Target::NotRecorded,
-            Some((function, _)) if function.is_kernel() => Target::Known(Space::Global),
-            _ => Target::Generic { record_local: self.keep_stack_slots || indexed },
+            Some(_) if root.by_value_type().is_some() => None,
+            Some((function, _)) if function.is_kernel() => Some(Target::Known(Space::Global)),
+            _ => Some(Target::Generic { record_local: self.keep_stack_slots || indexed }),
         }
     }
 
-    fn stack_slot(&mut self, alloca: Value<'c>) -> Target {
+    fn stack_slot(&mut self, alloca: Value<'c>) -> Option<Target> {
         let real = self.keep_stack_slots
             || self.keep_arrays && alloca.allocated_type().is_array()
             || *self.real_stack_slots.entry(alloca).or_insert_with(|| needs_memory(alloca));
-        if real { Target::Known(Space::Local) } else { Target::NotRecorded }
+        real.then_some(Target::Known(Space::Local))
     }
 }
 

@@ -6,27 +6,34 @@
 
 use super::widths::{self, COPY_LOOP_THRESHOLD, Piece};
 use crate::llvm::{Builder, Module, Type, Value};
+use citrace::model::Op;
 
 const WORD_BYTES: u64 = 4;
 
 /// A call of `llvm.memcpy`, `llvm.memmove` or `llvm.memset`.
 #[derive(Clone, Copy)]
-pub struct Copy<'c> {
+pub struct CopyCall<'c> {
     call: Value<'c>,
     is_fill: bool,
     may_overlap: bool,
 }
 
-impl<'c> Copy<'c> {
+impl<'c> CopyCall<'c> {
     pub fn of(call: Value<'c>) -> Option<Self> {
         let name = call.callee()?.name();
         let is_fill = name.starts_with("llvm.memset");
         let may_overlap = name.starts_with("llvm.memmove");
-        (is_fill || may_overlap || name.starts_with("llvm.memcpy")).then_some(Copy {
+        (is_fill || may_overlap || name.starts_with("llvm.memcpy")).then_some(CopyCall {
             call,
             is_fill,
             may_overlap,
         })
+    }
+
+    /// What it does through each of its pointers, in order.
+    pub fn sides(self) -> Vec<(Op, Value<'c>)> {
+        let store = (Op::Store, self.call.operand(0));
+        if self.is_fill { vec![store] } else { vec![(Op::Load, self.call.operand(1)), store] }
     }
 
     fn bytes(self) -> Option<u64> {
@@ -34,7 +41,7 @@ impl<'c> Copy<'c> {
     }
 
     /// What both sides are aligned to.
-    fn alignment(self) -> u64 {
+    pub fn alignment(self) -> u64 {
         let destination = self.call.argument_alignment(0);
         if self.is_fill { destination } else { destination.min(self.call.argument_alignment(1)) }
     }
@@ -125,7 +132,7 @@ fn words<'c>(module: &Module<'c>, bytes: u64) -> Type<'c> {
 
 pub fn widen(module: &Module) {
     let instructions = module.defined_functions().into_iter().flat_map(Value::instructions);
-    let copies: Vec<_> = instructions.filter_map(Copy::of).collect();
+    let copies: Vec<_> = instructions.filter_map(CopyCall::of).collect();
     for copy in copies {
         match copy.widened_bytes() {
             None => continue,

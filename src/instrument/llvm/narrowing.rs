@@ -41,7 +41,8 @@ fn settle<'c>(module: &Module<'c>, load: Value<'c>) -> Option<()> {
         None => builder.load(load.ty(), load.operand(0), load.alignment()),
     };
     load.replace_with(builder.opaque(value, constraints));
-    Some(load.erase())
+    load.erase();
+    Some(())
 }
 
 fn used_bytes<'c>(module: &Module<'c>, load: Value<'c>, size: u64) -> Option<Piece> {

@@ -1,4 +1,5 @@
 use super::*;
+use crate::instrument::Options;
 use crate::llvm::Context;
 use citrace::model::{Op, SiteKind};
 

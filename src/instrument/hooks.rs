@@ -1,0 +1,143 @@
+//! Every hook that instrumented code calls, with its signature. `hooks/` defines them, and says what each does.
+
+use super::writer::Type;
+
+pub struct Signature {
+    pub symbol: &'static str,
+    pub parameters: &'static [Type],
+    pub result: Option<Type>,
+}
+
+macro_rules! hooks {
+    ($($hook:ident = $name:literal ($($parameter:ident: $ty:ident),*) $(-> $result:ident)?;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Hook {
+            $($hook),*
+        }
+
+        impl Hook {
+            #[cfg(test)]
+            const ALL: &[Hook] = &[$(Hook::$hook),*];
+
+            pub fn signature(self) -> Signature {
+                match self {
+                    $(Hook::$hook => Signature {
+                        symbol: concat!("__cudainstr_", $name),
+                        parameters: &[$(Type::$ty),*],
+                        result: [$(Type::$result)?].first().copied(),
+                    }),*
+                }
+            }
+        }
+    };
+}
+
+hooks! {
+    // Any mode.
+    User = "user_v1" (spaces: Word, address: Pointer, size: Long, op: Word, file: Pointer, line: Word);
+
+    // `run` and `debug`.
+    EnterKernel = "enter_kernel" (kernel: Long) -> Long;
+    EnterFunction = "enter_function" () -> Long;
+    Variable = "variable" (token: Long, variable: Long, space: Word, address: Long, announced: Pointer);
+    Access = "access" (token: Long, site: Long, space: Word, address: Long);
+    Generic = "generic" (token: Long, site: Long, spaces: Word, address: Pointer);
+    Range = "range" (token: Long, site: Long, spaces: Word, address: Pointer, length: Long, step: Word);
+    Value = "value" (token: Long, site: Long, word: Long);
+    Unknown = "unknown" (token: Long, site: Long);
+    ShouldStop = "should_stop" (place: Long, op: Word, spaces: Word, address: Pointer, size: Long) -> Word;
+
+    // `profile`.
+    KernelCounters = "kernel_counters" (kernel: Long, owner: Long, cells: Word, remembered: Pointer) -> Long;
+    FunctionCounters = "function_counters" (owner: Long, cells: Word) -> Long;
+    NameGrid = "name_grid" (kernel: Long);
+    CountExecution = "count_execution" (token: Long, cell: Word) -> Word;
+    CountCost = "count_cost"
+        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long);
+    CountWideCost = "count_wide_cost"
+        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, last: Long)
+        -> Long;
+    CountEach = "count_each"
+        (token: Long, cell: Word, cells: Word, op: Word, size: Word, spaces: Word, address: Pointer, length: Long);
+
+    // `check`: a block's state.
+    EnterCheckedKernel = "enter_checked_kernel" (kernel: Long);
+    OpenWarp = "open_warp" () -> Long;
+    OpenBlock = "open_block" (needs: Word) -> Long;
+    FindBlock = "find_block" () -> Long;
+    CloseBlock = "close_block" (token: Long, last_access: Word) -> Word;
+    DeclareArray = "declare_array" (token: Long, index: Word, start: Long, size: Long, origin: Long);
+
+    // `check`: bounds.
+    Shortcut = "shortcut" (address: Long, if_initialised: Word) -> Pair;
+    Extent = "extent" (address: Long, shortcut: Pair, if_initialised: Word) -> Pair;
+    Check = "check"
+        (token: Long, sites: Long, count: Word, address: Long, start: Long, size: Long, origin: Long, operand: Long)
+        -> Word;
+    StrayInArgument = "stray_in_argument" (site: Long, space: Word, offset: Long, size: Long, origin: Long) -> Word;
+    NotChecked = "not_checked" (token: Long, site: Long, may_write_shared: Word);
+    Allocated = "allocated" (site: Long, start: Long, size: Long);
+    Freeing = "freeing" (site: Long, start: Long, is_of_pool: Word) -> Word;
+
+    // `check`: shadow memory. A `Word` that these return says whether there is doubt.
+    SharedCells = "shared_cells" (token: Long, cell_bytes: Word) -> Long;
+    SharedMoment = "shared_moment" (token: Long) -> Long;
+    NoteShared = "note_shared" (cells: Long, address: Word, size: Word, op: Word) -> Word;
+    RaceShared = "race_shared" (cells: Long, address: Word, size: Word, op: Word, moment: Long, site: Long) -> Word;
+    SoleLoad = "sole_load" (token: Long, site: Long, address: Long, start: Long) -> Word;
+    SoleStore = "sole_store" (token: Long, site: Long, address: Long, start: Long) -> Word;
+    SharedLoad = "shared_load" (token: Long, sites: Long, count: Word, address: Word, is_suspect: Word) -> Word;
+    SharedStore = "shared_store" (token: Long, sites: Long, count: Word, address: Word, is_suspect: Word) -> Word;
+    GlobalLoad = "global_load" (token: Long, sites: Long, count: Word, address: Long, start: Long) -> Word;
+    GlobalStore = "global_store" (token: Long, sites: Long, count: Word, address: Long, start: Long) -> Word;
+
+    // `check`: ordering.
+    Synchronise = "synchronise" (token: Long, step: Word);
+    BeforeBarrier = "before_barrier" (token: Long, site: Long);
+    AfterBarrier = "after_barrier" (token: Long, site: Long) -> Word;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ptx::{self, Declaration};
+    use crate::toolchain::Clang;
+
+    fn bytes_of(ty: &Type) -> u64 {
+        match ty {
+            Type::Flag | Type::Word => 4,
+            Type::Long | Type::Pointer => 8,
+            Type::Pair => 16,
+        }
+    }
+
+    /// The user's hook is defined in the user's own file, and the suite calls it.
+    #[test]
+    fn the_libraries_define_each_hook_with_its_signature() {
+        let sources = tempfile::tempdir().unwrap();
+        crate::abi::sources::unpack(sources.path()).unwrap();
+        let mut defined = Vec::new();
+        for library in ["hooks/common/library.cu", "hooks/check/library.cu"] {
+            let flags = "-x cuda --cuda-device-only -nocudainc -nocudalib -fgpu-rdc -std=c++17 -w -O1 -S -o - \
+                         --offload-arch=sm_90 --cuda-feature=+ptx88";
+            let mut clang = Clang::find().unwrap().command();
+            let output =
+                clang.args(flags.split_whitespace()).arg(sources.path().join(library)).output().unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            defined.extend(ptx::parse_module(&String::from_utf8_lossy(&output.stdout)).unwrap().functions);
+        }
+        for hook in Hook::ALL.iter().filter(|&&hook| hook != Hook::User) {
+            let Signature { symbol, parameters, result } = hook.signature();
+            let function =
+                defined.iter().find(|function| function.name == symbol && !function.body.is_empty());
+            let function = function.unwrap_or_else(|| panic!("{symbol} is not defined"));
+            let sizes = |declared: &[Declaration]| Vec::from_iter(declared.iter().map(Declaration::bytes));
+            assert_eq!(
+                sizes(&function.parameters),
+                Vec::from_iter(parameters.iter().map(bytes_of)),
+                "{symbol}"
+            );
+            assert_eq!(sizes(&function.results), Vec::from_iter(result.iter().map(bytes_of)), "{symbol}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Reads inline assembly and NVVM's intrinsics as PTX.
+//!
+//! An intrinsic is named like the instruction that it becomes. In assembly, the registers that it computes itself are
+//! followed through the few instructions that usually prepare an access. Assembly that computes an address in any other
+//! way, or that jumps, is an unknown operation.
+
+use super::{pointer, small_atomics};
+use crate::instrument::instruction::Reader;
+use crate::instrument::operation::{Access, Address, Effect};
+use crate::instrument::term::Term;
+use crate::instrument::writer::{Arithmetic, Comparison};
+use crate::llvm::Value;
+use crate::ptx::{self, Instruction, Operand, Statement};
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+
+const JUMPS: [&str; 5] = ["bra", "brx", "call", "ret", "exit"];
+
+/// The values of the registers that are known.
+type Registers<'c> = FxHashMap<String, Term<Value<'c>>>;
+
+fn operand_name(index: impl std::fmt::Display) -> String {
+    format!("%operand{index}")
+}
+
+fn term_of(value: Value) -> Term<Value> {
+    if let Some(number) = value.as_integer() {
+        Term::Number(number)
+    } else if value.ty().address_space().is_some() {
+        Term::Pointer(value, pointer::space_of(value))
+    } else {
+        Term::Value(value)
+    }
+}
+
+/// None if it is not a call of assembly or of an intrinsic of NVVM's.
+pub fn instructions_of(call: Value) -> Option<Vec<Instruction>> {
+    match call.callee()?.as_assembly() {
+        Some((text, _)) => Some(parse(&text).unwrap_or_default()),
+        None => Some(vec![as_instruction(call)?]),
+    }
+}
+
+/// None if the text is not PTX that cudainstr can parse.
+fn parse(text: &str) -> Option<Vec<Instruction>> {
+    static PLACEHOLDER: LazyLock<regex::Regex> =
+        LazyLock::new(|| regex::Regex::new(r"\$\{?(\d+)(:\w*\})?").expect("it is valid"));
+    let text = text.replace("${:uid}", "").replace("$$", "_");
+    let statements = ptx::parse_statements(&PLACEHOLDER.replace_all(&text, operand_name("$1"))).ok()?;
+    let as_instruction = |statement| match statement {
+        Statement::Instruction(instruction) => Some(instruction),
+        _ => None,
+    };
+    Some(statements.into_iter().filter_map(as_instruction).collect())
+}
+
+/// An intrinsic's arguments become the operands, and its pointers the addresses.
+pub fn as_instruction(call: Value) -> Option<Instruction> {
+    let name = call.callee()?.name().strip_prefix("llvm.nvvm.")?.to_owned();
+    let mut instruction = Instruction { guard: None, name, operands: Vec::new() };
+    for (index, argument) in call.arguments().into_iter().enumerate() {
+        let register = Operand::Name(operand_name(index), 0);
+        let is_pointer = argument.ty().address_space().is_some();
+        instruction.operands.push(if is_pointer { Operand::Address(vec![register]) } else { register });
+    }
+    // The size of an asynchronous copy is in the intrinsic's name, and is the instruction's third operand.
+    let size = instruction.which(&["4", "8", "16"]).and_then(|size| size.parse().ok());
+    if let Some(size) = size.filter(|_| instruction.opcode() == "cp" && instruction.operands.len() >= 2) {
+        instruction.operands.insert(2, Operand::Integer(size));
+    }
+    Some(instruction)
+}
+
+pub fn of_intrinsic<'c>(call: Value<'c>, instruction: &Instruction) -> Vec<Effect<Value<'c>>> {
+    let arguments = call.arguments().into_iter().enumerate();
+    let registers: Registers =
+        arguments.map(|(index, argument)| (operand_name(index), term_of(argument))).collect();
+    let effects = effects_of(instruction, &registers);
+    if effects.is_empty() && !instruction.is_in_table() {
+        return vec![Effect::Unknown { reason: format!("the intrinsic llvm.nvvm.{}", instruction.name) }];
+    }
+    effects
+}
+
+pub fn of_inline<'c>(call: Value<'c>, text: &str, constraints: &str) -> Vec<Effect<Value<'c>>> {
+    let unknown = |why: &str| vec![Effect::Unknown { reason: format!("inline PTX {why}") }];
+    let Some(instructions) = parse(text) else {
+        // Every instruction that touches memory writes its address in brackets, but for the warpgroup's multiply.
+        let may_access = text.contains('[') || text.contains("wgmma.mma_async");
+        return if may_access { unknown("that cudainstr cannot parse") } else { Vec::new() };
+    };
+    let mut registers = inputs_of(call, constraints);
+    let mut effects = Vec::new();
+    for instruction in &instructions {
+        effects.extend(effects_of(instruction, &registers));
+        track(instruction, &mut registers);
+    }
+    if !effects.is_empty() && instructions.iter().any(|instruction| JUMPS.contains(&instruction.opcode())) {
+        return unknown("that both jumps and accesses memory");
+    }
+
+    // The text can only be skipped as a whole.
+    let is_collective = instructions.iter().any(|instruction| instruction.semantics().is_collective);
+    for effect in &mut effects {
+        if let Effect::Access(access) = effect {
+            access.semantics.is_collective = is_collective;
+            narrow_if_small_atomic(access);
+        }
+    }
+    effects
+}
+
+fn effects_of<'c>(instruction: &Instruction, registers: &Registers<'c>) -> Vec<Effect<Value<'c>>> {
+    Reader { instruction, value_of: &|name| registers.get(name).cloned() }.effects()
+}
+
+/// Outputs are numbered first and have no argument, unless an input is tied to them.
+fn inputs_of<'c>(call: Value<'c>, constraints: &str) -> Registers<'c> {
+    let inputs =
+        constraints.split(',').enumerate().filter(|(_, constraint)| !constraint.starts_with(['=', '~']));
+    let names = inputs.map(|(index, constraint)| operand_name(constraint.parse().unwrap_or(index)));
+    names.zip(call.arguments().into_iter().map(term_of)).collect()
+}
+
+fn narrow_if_small_atomic(access: &mut Access<Value>) {
+    if let Address::Computed(address) = &mut access.address
+        && let Some((pointer, bytes)) = address.pointer().and_then(small_atomics::meant_by)
+    {
+        *address = term_of(pointer);
+        access.size = bytes;
+        access.alignment = bytes.into();
+    }
+}
+
+/// Notes what an instruction does to the registers.
+fn track(instruction: &Instruction, registers: &mut Registers) {
+    let result = result_of(&Reader { instruction, value_of: &|name| registers.get(name).cloned() });
+    match (instruction.operands.first(), result) {
+        (Some(Operand::Name(name, _)), Some(value)) => {
+            registers.insert(name.clone(), value);
+        }
+        (Some(Operand::Address(_)) | None, _) => {}
+        (Some(written), _) => written.each_name(&mut |name| {
+            registers.remove(name);
+        }),
+    }
+}
+
+/// None unless it is one of the instructions that are followed.
+fn result_of<V: Copy>(reader: &Reader<V>) -> Option<Term<V>> {
+    let instruction = reader.instruction;
+    if instruction.guard.is_some() {
+        return None;
+    }
+    match instruction.opcode() {
+        "mov" => reader.operand(1),
+        "cvta" if instruction.has("global") => reader.operand(1),
+        "setp" if instruction.operands.len() == 3 && !instruction.types().any(ptx::Type::is_float) => {
+            let is_equality = instruction.which(&["eq", "ne"])? == "eq";
+            let bits = instruction.types().map(|ty| ty.bits).min()?;
+            let mask = u64::MAX.checked_shr(64u32.checked_sub(bits)?)?;
+            let narrowed = |index| Some(reader.operand(index)?.with(Arithmetic::And, Term::Number(mask)));
+            Some(
+                narrowed(1)?
+                    .is(if is_equality { Comparison::Equal } else { Comparison::Different }, narrowed(2)?),
+            )
+        }
+        _ => None,
+    }
+}

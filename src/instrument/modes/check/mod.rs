@@ -1,0 +1,13 @@
+//! The hooks of `check`, which `hooks/check/` defines.
+//!
+//! A group of accesses is compared with its object's extent once, in line. Only if that fails, or if shadow memory
+//! must be kept, is the library called, and it answers which accesses to skip. `docs/checking.md` lists what each check
+//! can miss.
+
+mod extents;
+mod ordering;
+mod plan;
+mod screen;
+mod write;
+
+pub use write::hook;

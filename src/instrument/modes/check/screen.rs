@@ -1,0 +1,182 @@
+//! Writes the tests that spare most accesses the general hook.
+
+use super::plan::{Gate, Group, LeanHook};
+use super::write::Checking;
+use crate::abi::checks::CheckedSite;
+use crate::instrument::hooks::Hook;
+use crate::instrument::operation::{Access, Address};
+use crate::instrument::term::Term::{Number, Value};
+use crate::instrument::writer::Arithmetic::{Add, And, Or, Subtract};
+use crate::instrument::writer::Comparison::{Above, AtLeast, Below, Different};
+use crate::instrument::writer::{Extent, Type, Writer};
+use citrace::model::{Check, Op, Space};
+
+/// A group, and the values that its tests work on.
+pub struct Screened<'a, V> {
+    /// Each access, with its distance from the first.
+    pub accesses: Vec<(&'a Access<V>, i64)>,
+    /// The table of its sites.
+    pub sites: V,
+    /// The first access's, generic.
+    pub address: V,
+    pub extent: Extent<V>,
+}
+
+impl<V> Screened<'_, V> {
+    fn first(&self) -> &Access<V> {
+        self.accesses[0].0
+    }
+}
+
+impl<W: Writer> Checking<'_, '_, W> {
+    /// The flag under which the general hook is called. None if it always is.
+    pub(super) fn needs_closer_look(&mut self, plan: &Group, group: &Screened<W::Value>) -> Option<W::Value> {
+        let gate = match plan.gate {
+            Gate::Always => None,
+            Gate::IfSuspect => Some(is_suspect(&mut self.emitter.code, group)),
+            Gate::IfSuspectOrWritten => Some(self.is_suspect_or_written(group)),
+        };
+        let doubts = match plan.lean_hook {
+            None => return gate,
+            Some(LeanHook::SharedInLine) => self.keep_shared_shadow_in_line(group),
+            Some(LeanHook::Shared) => self.keep_shared_shadow(group),
+            Some(LeanHook::Global { tries_sole_user }) => {
+                self.keep_global_shadow(group, gate, tries_sole_user)
+            }
+        };
+        Some(is_set(&mut self.emitter.code, doubts))
+    }
+
+    fn is_suspect_or_written(&mut self, group: &Screened<W::Value>) -> W::Value {
+        let code = &mut self.emitter.code;
+        let mut flag = is_suspect(code, group);
+        for &written in &self.written {
+            for (inner, outer) in [(group.extent, written), (written, group.extent)] {
+                let distance = code.arithmetic(Subtract, inner.start, outer.start);
+                let starts_within = code.compare(Below, distance, outer.size);
+                flag = code.arithmetic(Or, flag, starts_within);
+            }
+        }
+        flag
+    }
+
+    fn shared_address(&mut self, group: &Screened<W::Value>) -> W::Value {
+        let address = self.emitter.address_in(group.first(), Space::Shared);
+        self.emitter.code.convert(address, Type::Word)
+    }
+
+    /// These three return a `Word` that is not zero if there is doubt.
+    fn keep_shared_shadow_in_line(&mut self, group: &Screened<W::Value>) -> W::Value {
+        let code = &mut self.emitter.code;
+        let suspect = is_suspect(code, group);
+        let no_cells = code.constant(Type::Long, 0);
+        let cells = Value(code.select(suspect, no_cells, self.shared_cells));
+        let first_address = self.shared_address(group);
+        let mut moment = None;
+        if self.emitter.options.checks.has(Check::Race) {
+            moment = Some(self.emitter.call(Hook::SharedMoment, &[Value(self.token)]));
+        }
+
+        let mut doubts = None;
+        for (index, &(access, distance)) in group.accesses.iter().enumerate() {
+            let distance = self.emitter.code.constant(Type::Word, (distance as u32).into());
+            let address = self.emitter.code.arithmetic(Add, first_address, distance);
+            let mut arguments =
+                vec![cells.clone(), Value(address), access.size.into(), Number(access.op as u64)];
+            let mut hook = Hook::NoteShared;
+            if let Some(moment) = moment {
+                let site = Value(group.sites).with(Add, Number((index * size_of::<CheckedSite>()) as u64));
+                arguments.extend([Value(moment), site]);
+                hook = Hook::RaceShared;
+            }
+            let own = self.emitter.call(hook, &arguments);
+            doubts = Some(doubts.map_or(own, |so_far| self.emitter.code.arithmetic(Or, so_far, own)));
+        }
+        doubts.expect("a group has an access")
+    }
+
+    fn keep_shared_shadow(&mut self, group: &Screened<W::Value>) -> W::Value {
+        let hook = if group.first().op == Op::Load { Hook::SharedLoad } else { Hook::SharedStore };
+        let address = self.shared_address(group);
+        let suspect = is_suspect(&mut self.emitter.code, group);
+        let count = Number(group.accesses.len() as u64);
+        self.emitter
+            .call(hook, &[Value(self.token), Value(group.sites), count, Value(address), Value(suspect)])
+    }
+
+    fn keep_global_shadow(
+        &mut self,
+        group: &Screened<W::Value>,
+        mut gate: Option<W::Value>,
+        tries_sole_user: bool,
+    ) -> W::Value {
+        let is_load = group.first().op == Op::Load;
+        let [token, sites, address, start] =
+            [self.token, group.sites, group.address, group.extent.start].map(Value);
+        if tries_sole_user {
+            let hook = if is_load { Hook::SoleLoad } else { Hook::SoleStore };
+            let doubts = self.emitter.call_if(
+                gate,
+                hook,
+                &[token.clone(), sites.clone(), address.clone(), start.clone()],
+            );
+            gate = Some(is_set(&mut self.emitter.code, doubts));
+        }
+        let hook = if is_load { Hook::GlobalLoad } else { Hook::GlobalStore };
+        self.emitter.call_if(gate, hook, &[token, sites, Number(group.accesses.len() as u64), address, start])
+    }
+}
+
+fn is_set<W: Writer>(code: &mut W, word: W::Value) -> W::Value {
+    let zero = code.constant(Type::Word, 0);
+    code.compare(Different, word, zero)
+}
+
+fn plus<W: Writer>(code: &mut W, address: W::Value, bytes: i64) -> W::Value {
+    Value(address).with(Add, Number(bytes as u64)).write(code, Type::Long)
+}
+
+/// Whether any of the accesses may leave the extent or be misaligned.
+fn is_suspect<W: Writer>(code: &mut W, group: &Screened<W::Value>) -> W::Value {
+    let accesses = &group.accesses;
+    let lowest = accesses.iter().map(|&(_, distance)| distance).min().unwrap_or(0);
+    let ends = accesses.iter().map(|&(access, distance)| distance.abs_diff(lowest) + u64::from(access.size));
+    let span = ends.max().unwrap_or(0);
+    // If the access that needs the most alignment has it, so have all that are in step with it.
+    let strictest = accesses.iter().max_by_key(|(access, _)| access.alignment);
+    let (alignment, anchor) = strictest.map_or((1, 0), |&(access, distance)| (access.alignment, distance));
+    let are_in_step =
+        accesses.iter().all(|&(access, distance)| distance.abs_diff(anchor) % access.alignment == 0);
+
+    let (mut address, start) = address_and_start(code, group);
+    let from_start = code.arithmetic(Subtract, address, start);
+    let offset = plus(code, from_start, lowest);
+    let size = group.extent.size;
+    let leaves = if let Some(room) = code.as_number(size).and_then(|size| size.checked_sub(span)) {
+        Value(offset).is(Above, Number(room)).write(code, Type::Flag)
+    } else if accesses.len() == 1 && span == alignment {
+        // An aligned offset that is below the size, rounded down, leaves room for the whole access.
+        let room = Value(size).with(And, Number(span.wrapping_neg())).write(code, Type::Long);
+        address = code.arithmetic(Or, address, offset);
+        code.compare(AtLeast, offset, room)
+    } else {
+        let starts_outside = code.compare(AtLeast, offset, size);
+        let end = plus(code, offset, span as i64);
+        let ends_outside = code.compare(Above, end, size);
+        code.arithmetic(Or, starts_outside, ends_outside)
+    };
+    let low_bits = if are_in_step { alignment - 1 } else { u64::MAX };
+    let remainder = Value(plus(code, address, anchor)).with(And, Number(low_bits));
+    let is_misaligned = remainder.is(Different, Number(0)).write(code, Type::Flag);
+    code.arithmetic(Or, leaves, is_misaligned)
+}
+
+/// Within its own space, an address less its variable's is just the index, which the back end can see.
+fn address_and_start<W: Writer>(code: &mut W, group: &Screened<W::Value>) -> (W::Value, W::Value) {
+    let variable = group.first().origin.and_then(|origin| origin.variable_in_own_space);
+    let (&Address::Pointer { pointer, offset }, Some(variable)) = (&group.first().address, variable) else {
+        return (group.address, group.extent.start);
+    };
+    let address = code.offset(pointer, offset);
+    (code.convert(address, Type::Long), code.convert(variable, Type::Long))
+}

@@ -1,0 +1,389 @@
+//! Writes a function's plan.
+
+use super::plan::{Group, Plan, State};
+use super::screen::Screened;
+use super::{extents, ordering};
+use crate::abi::checks::{CheckedSite, DECLARED_ARRAYS, LARGEST_GROUP, Strength, Synchronisation};
+use crate::instrument::emitter::Emitter;
+use crate::instrument::grouping::Grouping;
+use crate::instrument::hooks::Hook;
+use crate::instrument::operation::{Access, ArgumentAccess, Effect, Event, EventKind, Function, Operation};
+use crate::instrument::sites::Source;
+use crate::instrument::term::Term::{Number, Value};
+use crate::instrument::writer::{Arithmetic, Comparison, Extent, Line, Type, Writer};
+use crate::ptx::{Order, Semantics};
+use citrace::model::{Check, KNOWN_ORIGIN, Layout, Op, SiteKind, Space};
+use rustc_hash::FxHashMap;
+
+/// The state of instrumenting one function.
+pub struct Checking<'a, 'o, W: Writer> {
+    pub(super) emitter: &'a mut Emitter<'o, W>,
+    function: &'a Function<W::Value>,
+    /// Each operation's.
+    sites: Vec<u64>,
+    pub(super) token: W::Value,
+    /// The objects of the plan's written roots.
+    pub(super) written: Vec<Extent<W::Value>>,
+    /// Where the cell of shared address zero would lie, if the plan keeps those in line.
+    pub(super) shared_cells: W::Value,
+}
+
+pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, grouping: &Grouping) {
+    let plan = Plan::of(function, grouping, emitter.options);
+    emitter.inlines = plan.inlines;
+    let operations = function.operations.iter().zip(&grouping.merged_sizes);
+    let sites =
+        operations.map(|(operation, &merged_size)| emitter.add_site(operation, merged_size)).collect();
+    let zero = emitter.code.constant(Type::Long, 0);
+    let mut checking =
+        Checking { emitter, function, sites, token: zero, written: Vec::new(), shared_cells: zero };
+
+    checking.enter(&plan);
+    for group in &plan.groups {
+        checking.check_group(group);
+    }
+    for index in 0..function.operations.len() {
+        checking.handle_if_in_no_group(index);
+    }
+    for event in &function.events {
+        match event.kind {
+            EventKind::Ordering(semantics) if plan.state.has_block() => {
+                checking.follow_ordering(event, semantics)
+            }
+            EventKind::Ordering(_) => {}
+            EventKind::Allocation { start, size } => checking.follow_allocation(event, start, size),
+            EventKind::Free { start, is_of_pool } => checking.follow_free(event, start, is_of_pool),
+        }
+    }
+    if plan.state.has_block() {
+        for &(instruction, step) in &plan.acquiring {
+            checking.emitter.move_after(instruction);
+            checking.synchronise(&[step]);
+        }
+        if function.is_kernel {
+            checking.leave();
+        }
+    }
+}
+
+impl<W: Writer> Checking<'_, '_, W> {
+    fn has(&self, check: Check) -> bool {
+        self.emitter.options.checks.has(check)
+    }
+
+    fn enter(&mut self, plan: &Plan<W::Value>) {
+        let function = self.function;
+        self.emitter.move_to_start(function);
+        if function.is_kernel {
+            let kernel = self.emitter.tables.add_kernel(function);
+            self.emitter.call(Hook::EnterCheckedKernel, &[Number(kernel)]);
+        }
+        match plan.state {
+            State::Nothing => {}
+            State::OfCaller => self.token = self.emitter.call(Hook::FindBlock, &[]),
+            State::OfWarp => self.token = self.emitter.call(Hook::OpenWarp, &[]),
+            State::OfBlock { needs } => self.token = self.emitter.call(Hook::OpenBlock, &[needs.into()]),
+        }
+        if function.is_kernel && function.calls_out {
+            self.declare_arrays();
+        }
+        for &root in plan.written_roots.iter().flatten() {
+            let is_parameter = function.variables.iter().all(|variable| variable.address != root);
+            self.written.push(extents::of_written_object(self.emitter, root, is_parameter, function.start));
+        }
+        if let Some(bytes) = plan.shared_cell_bytes {
+            self.emitter.move_to_start(function);
+            self.shared_cells = self.emitter.call(Hook::SharedCells, &[Value(self.token), bytes.into()]);
+        }
+    }
+
+    /// Lets callees find the bounds of the arrays that they may be handed.
+    fn declare_arrays(&mut self) {
+        let function = self.function;
+        let shared = function.variables.iter().filter(|variable| variable.space == Space::Shared);
+        let arrays = shared.map(|variable| variable.address).chain(function.local_arrays.iter().copied());
+        for (index, array) in arrays.take(DECLARED_ARRAYS).enumerate() {
+            let Extent { start, size, origin } = extents::of_pointer(self.emitter, array);
+            self.emitter.move_to_start(function);
+            let arguments =
+                [Value(self.token), Number(index as u64), Value(start), Value(size), Value(origin)];
+            self.emitter.call(Hook::DeclareArray, &arguments);
+        }
+    }
+
+    /// Each thread tells which access was its last, so that the hook can tell an early return from a missed barrier.
+    fn leave(&mut self) {
+        let last_access = self.emitter.code.new_variable(Type::Word);
+        // The optimiser may have made several copies of an access, so each is numbered by its place in the source.
+        let mut numbers = FxHashMap::default();
+        for operation in &self.function.operations {
+            if operation.sure_space() == Some(Space::Local) {
+                continue;
+            }
+            let instruction_without_line =
+                Some(operation.instruction).filter(|_| operation.source.approximate);
+            let next = numbers.len() as u64 + 1;
+            let number = *numbers.entry((&operation.source, instruction_without_line)).or_insert(next);
+            self.emitter.move_before(operation.instruction);
+            let number = self.emitter.code.constant(Type::Word, number);
+            self.emitter.code.set(last_access, number);
+        }
+        for &exit in &self.function.exits {
+            self.emitter.move_before(exit);
+            let last = self.emitter.code.get(last_access, Type::Word);
+            let outcome = self.emitter.call(Hook::CloseBlock, &[Value(self.token), Value(last)]);
+            self.stop_if_asked(exit, outcome);
+        }
+    }
+
+    /// A site of which the hooks need only the name.
+    fn bare_site(&self, site: u64, source: &Source) -> CheckedSite {
+        CheckedSite { site, place: source.place_key(self.emitter.options), ..CheckedSite::default() }
+    }
+
+    fn add_table(&mut self, sites: &[CheckedSite]) -> W::Value {
+        let words: Vec<u64> = sites.iter().flat_map(CheckedSite::words).collect();
+        self.emitter.code.add_table("__cudainstr_sites", &words)
+    }
+
+    /// For a barrier or an allocation, which findings must be able to name.
+    fn add_landmark(&mut self, event: &Event<W::Value>) -> W::Value {
+        let site = self.emitter.tables.sites.add(SiteKind::Landmark, &event.source, Layout::default());
+        self.add_table(&[self.bare_site(site, &event.source)])
+    }
+
+    /// Follows a hook that may have found something. A debugger wants to stop if the highest bit of `outcome` is set.
+    fn stop_if_asked(&mut self, instruction: W::Value, outcome: W::Value) {
+        if self.emitter.options.optimised {
+            return;
+        }
+        let code = &mut self.emitter.code;
+        code.set_line(Line::UsersOf(instruction));
+        let shift = code.constant(Type::Word, LARGEST_GROUP as u64);
+        let wanted = code.arithmetic(Arithmetic::ShiftRight, outcome, shift);
+        code.break_if(wanted);
+    }
+
+    fn skip_if_asked(&mut self, instruction: W::Value, outcome: W::Value, bit: usize) {
+        self.emitter.move_before(instruction);
+        let code = &mut self.emitter.code;
+        let [mask, zero] = [1 << bit, 0].map(|number| code.constant(Type::Word, number));
+        let asked = code.arithmetic(Arithmetic::And, outcome, mask);
+        let runs = code.compare(Comparison::Equal, asked, zero);
+        code.skip_unless(instruction, runs);
+    }
+
+    /// Whether the hook is given the value of a store, to tell a race from two stores of one value.
+    fn passes_stored_value(&self, access: &Access<W::Value>) -> bool {
+        access.op == Op::Store && access.is_whole && access.has_value && self.has(Check::Race)
+    }
+
+    fn describe_site(&self, index: usize, access: &Access<W::Value>, distance: i64) -> CheckedSite {
+        let strength = ordering::strength(access);
+        let has_value = match access.op {
+            Op::Load => access.is_whole,
+            Op::Store => self.passes_stored_value(access) && strength != Strength::Async,
+            _ => access.uses.is_compared,
+        };
+        // An exchange whose result is dropped reads nothing.
+        let is_blind = access.semantics.is_exchange && !access.uses.is_used;
+        let has_run_time_size = access.length.is_some() || access.bytes_read.is_some();
+        CheckedSite {
+            offset: distance as i32,
+            size: if has_run_time_size { 0 } else { access.size },
+            op: if is_blind { Op::Store } else { access.op } as u8,
+            strength: strength as u8,
+            alignment: access.alignment as u8,
+            has_value: has_value.into(),
+            ..self.bare_site(self.sites[index], &self.function.operations[index].source)
+        }
+    }
+
+    fn check_group(&mut self, group: &Group) {
+        let operations = &self.function.operations;
+        let members: Vec<&Operation<_>> = group.members.iter().map(|&index| &operations[index]).collect();
+        let distance_of = |member: &Operation<_>| member.offset().wrapping_sub(members[0].offset());
+        let accesses: Vec<_> =
+            members.iter().filter_map(|member| Some((member.access()?, distance_of(member)))).collect();
+        let (instruction, first) = (members[0].instruction, accesses[0].0);
+
+        let extent = self.extent_for(first);
+        self.emitter.move_before(instruction);
+        let pointer = self.emitter.generic_address(first);
+        let address = self.emitter.code.convert(pointer, Type::Long);
+        let described: Vec<_> = (group.members.iter().zip(&accesses))
+            .map(|(&index, &(access, distance))| self.describe_site(index, access, distance))
+            .collect();
+        let screened = Screened { sites: self.add_table(&described), accesses, address, extent };
+
+        let outcome = self.call_general_hook(group, &screened, instruction);
+        self.stop_if_asked(instruction, outcome);
+        for (bit, (member, (access, _))) in members.iter().zip(&screened.accesses).enumerate() {
+            if !access.semantics.is_collective {
+                self.skip_if_asked(member.instruction, outcome, bit);
+            }
+        }
+    }
+
+    fn extent_for(&mut self, access: &Access<W::Value>) -> Extent<W::Value> {
+        if let Some(origin) = access.origin {
+            return extents::of_pointer(self.emitter, origin.pointer);
+        }
+        let zero = self.emitter.code.constant(Type::Long, 0);
+        Extent { start: zero, size: zero, origin: zero }
+    }
+
+    /// Unless the screen finds no need. The outcome has a bit for each access to skip.
+    fn call_general_hook(
+        &mut self,
+        plan: &Group,
+        group: &Screened<W::Value>,
+        instruction: W::Value,
+    ) -> W::Value {
+        let first = group.accesses[0].0;
+        let is_made = first.only_if.as_ref().map(|holds| holds.write(&mut self.emitter.code, Type::Flag));
+        let needs_look = self.needs_closer_look(plan, group);
+        let only_if = match (needs_look, is_made) {
+            (Some(needs_look), Some(is_made)) => {
+                Some(self.emitter.code.arithmetic(Arithmetic::And, needs_look, is_made))
+            }
+            _ => needs_look.or(is_made),
+        };
+        let operand = if let Some(length) = first.length {
+            Value(length)
+        } else if let Some(bytes_read) = &first.bytes_read {
+            bytes_read.clone()
+        } else if self.passes_stored_value(first) {
+            Value(self.emitter.code.moved_value(instruction, 0, first.size.min(8)))
+        } else {
+            Number(0)
+        };
+        let Extent { start, size, origin } = group.extent;
+        let [token, sites, address, start, size, origin] =
+            [self.token, group.sites, group.address, start, size, origin].map(Value);
+        let count = Number(group.accesses.len() as u64);
+        self.emitter.call_if(
+            only_if,
+            Hook::Check,
+            &[token, sites, count, address, start, size, origin, operand],
+        )
+    }
+
+    fn handle_if_in_no_group(&mut self, index: usize) {
+        let operation = &self.function.operations[index];
+        let site = self.bare_site(self.sites[index], &operation.source);
+        let may_write_shared = match &operation.effect {
+            Effect::Access(access) if access.is_fully_known() => return,
+            Effect::InArgument(access) => return self.check_in_argument(operation.instruction, site, access),
+            Effect::Access(access) => {
+                access.op != Op::Load && access.target.known_space() != Some(Space::Texture)
+            }
+            Effect::Unknown { .. } => true,
+            Effect::Call { .. } => false,
+        };
+        let table = self.add_table(&[site]);
+        self.emitter.move_before(operation.instruction);
+        self.emitter.call(Hook::NotChecked, &[Value(self.token), Value(table), may_write_shared.into()]);
+    }
+
+    fn check_in_argument(
+        &mut self,
+        instruction: W::Value,
+        site: CheckedSite,
+        access: &ArgumentAccess<W::Value>,
+    ) {
+        let size = access.argument.description.size.unwrap_or(0);
+        let origin = KNOWN_ORIGIN | self.emitter.tables.variable_id(&access.argument);
+        let table =
+            self.add_table(&[CheckedSite { size: access.size, op: access.op as u8, alignment: 1, ..site }]);
+
+        self.emitter.move_before(instruction);
+        let offset = Value(access.offset.write(&mut self.emitter.code, Type::Long));
+        let first_bad_offset = (size + 1).saturating_sub(access.size.into());
+        let strays = offset
+            .clone()
+            .is(Comparison::AtLeast, Number(first_bad_offset))
+            .write(&mut self.emitter.code, Type::Flag);
+        let arguments =
+            [Value(table), Number(access.argument.space as u64), offset, Number(size), Number(origin)];
+        let outcome = self.emitter.call_if(Some(strays), Hook::StrayInArgument, &arguments);
+        self.stop_if_asked(instruction, outcome);
+        self.skip_if_asked(instruction, outcome, 0);
+    }
+
+    fn synchronise(&mut self, steps: &[Synchronisation]) {
+        if self.has(Check::Race) {
+            for &step in steps {
+                self.emitter.call(Hook::Synchronise, &[Value(self.token), Number(step as u64)]);
+            }
+        }
+    }
+
+    fn follow_ordering(&mut self, event: &Event<W::Value>, semantics: Semantics) {
+        if let Order::BlockBarrier { is_aligned } = semantics.order {
+            return self.follow_block_barrier(event, is_aligned);
+        }
+        let steps = ordering::steps_around(semantics);
+        self.emitter.move_before(event.instruction);
+        self.synchronise(&steps.before);
+        self.emitter.move_after(event.instruction);
+        self.synchronise(&steps.after);
+    }
+
+    fn follow_block_barrier(&mut self, event: &Event<W::Value>, is_aligned: bool) {
+        if !self.has(Check::Race) && !self.has(Check::Sync) {
+            return;
+        }
+        // With no site, the threads may meet at different instructions.
+        let mut site = Number(0);
+        if is_aligned && self.has(Check::Sync) {
+            site = Value(self.add_landmark(event));
+            self.emitter.move_before(event.instruction);
+            self.emitter.call(Hook::BeforeBarrier, &[Value(self.token), site.clone()]);
+        }
+        self.emitter.move_after(event.instruction);
+        let outcome = self.emitter.call(Hook::AfterBarrier, &[Value(self.token), site]);
+        self.stop_if_asked(event.instruction, outcome);
+    }
+
+    fn follow_allocation(&mut self, event: &Event<W::Value>, start: W::Value, size: W::Value) {
+        let site = self.add_landmark(event);
+        self.emitter.move_after(event.instruction);
+        self.emitter.call(Hook::Allocated, &[Value(site), Value(start), Value(size)]);
+    }
+
+    fn follow_free(&mut self, event: &Event<W::Value>, start: W::Value, is_of_pool: bool) {
+        let site = self.add_landmark(event);
+        self.emitter.move_before(event.instruction);
+        let start = self.emitter.code.generic_address(start, None);
+        let outcome = self.emitter.call(Hook::Freeing, &[Value(site), Value(start), is_of_pool.into()]);
+        self.stop_if_asked(event.instruction, outcome);
+        if !is_of_pool {
+            self.skip_if_asked(event.instruction, outcome, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::instrument::Options;
+    use crate::instrument::testing::{A, global, hooks_written, kernel, options, ordering};
+    use crate::ptx::Scope;
+    use citrace::model::{Checks, Mode};
+
+    #[test]
+    fn bounds_alone_follow_no_synchronisation() {
+        let mut function = kernel(vec![global(Op::Load, A, 0), global(Op::Store, A, 4)]);
+        function.events.push(ordering(2, Order::BlockBarrier { is_aligned: true }, Scope::Block));
+        let bounds = Options { checks: Checks::from_iter([Check::Bounds]), ..options(Mode::Check) };
+        assert_eq!(
+            hooks_written(&function, &bounds).0,
+            [Hook::EnterCheckedKernel, Hook::Shortcut, Hook::Extent, Hook::Check]
+        );
+
+        let (all, _) = hooks_written(&function, &options(Mode::Check));
+        assert_eq!(all[..2], [Hook::EnterCheckedKernel, Hook::OpenBlock]);
+        assert!(all.ends_with(&[Hook::BeforeBarrier, Hook::AfterBarrier, Hook::CloseBlock]), "{all:?}");
+    }
+}

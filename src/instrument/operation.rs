@@ -1,0 +1,272 @@
+//! A function as a front end describes it: the facts that hooks are planned from.
+//!
+//! `V` is the front end's handle for a value or an instruction. Policy only compares handles and hands them back.
+
+use super::sites::Source;
+use super::term::Term;
+use crate::ptx::Semantics;
+use citrace::model::{self, Op, Space};
+use std::hash::Hash;
+
+pub trait Handle: Copy + Eq + Hash {}
+impl<V: Copy + Eq + Hash> Handle for V {}
+
+pub struct Function<V> {
+    pub symbol: String,
+    pub is_kernel: bool,
+    /// It is declared in a library's file, and not in the user's.
+    pub is_toolkits: bool,
+    /// It calls other functions, whose accesses are not among its own.
+    pub calls_out: bool,
+    pub instruction_count: usize,
+    /// The instruction before which its entry hooks go.
+    pub start: V,
+    /// In the order of the code.
+    pub operations: Vec<Operation<V>>,
+    /// In the order of the code. Only `check` needs them.
+    pub events: Vec<Event<V>>,
+    /// Those that it names, and those that their initial values point to.
+    pub variables: Vec<Variable<V>>,
+    /// What it keeps on its stack and may hand to a callee to index, the likeliest first.
+    pub local_arrays: Vec<V>,
+    pub exits: Vec<V>,
+}
+
+#[derive(Clone)]
+pub struct Variable<V> {
+    pub address: V,
+    pub space: Space,
+    pub description: model::Variable,
+}
+
+pub struct Operation<V> {
+    /// One instruction may be several operations, as a copy is.
+    pub instruction: V,
+    pub source: Source,
+    pub effect: Effect<V>,
+    /// The lanes that execute the operation before it go on to this one together, and neither orders nor waits.
+    pub is_in_step: bool,
+}
+
+pub enum Effect<V> {
+    Access(Box<Access<V>>),
+    /// For `check`: an access to an argument that is passed by value. It is no memory that other modes record.
+    InArgument(ArgumentAccess<V>),
+    Unknown {
+        reason: String,
+    },
+    /// A call of a function that another file defines.
+    Call {
+        symbol: String,
+    },
+}
+
+pub struct Access<V> {
+    pub op: Op,
+    pub address: Address<V>,
+    pub target: Target,
+    /// Zero if it is not known.
+    pub size: u32,
+    /// What the address must be a multiple of.
+    pub alignment: u64,
+    /// Makes this a loop of accesses of `size` that covers so many bytes.
+    pub length: Option<V>,
+    /// 1 in the lanes that make the access, and 0 in the others.
+    pub only_if: Option<Term<V>>,
+    /// How many of its bytes it really reads, if it may be fewer than `size`.
+    pub bytes_read: Option<Term<V>>,
+    pub semantics: Semantics,
+    /// It is all that its instruction loads or stores.
+    pub is_whole: bool,
+    /// The writer can give what it moves as a number.
+    pub has_value: bool,
+    pub uses: Uses,
+    pub linear: Option<Linear<V>>,
+    pub origin: Option<Origin<V>>,
+}
+
+pub enum Address<V> {
+    Pointer {
+        pointer: V,
+        offset: i64,
+    },
+    /// Counted from the start of the target's space.
+    Computed(Term<V>),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    Known(Space),
+    /// Resolved at run time. If that finds a stack slot, it is recorded only if `record_local`.
+    Generic {
+        record_local: bool,
+    },
+}
+
+/// What becomes of the value that an access reads.
+#[derive(Clone, Copy, Default)]
+pub struct Uses {
+    /// Something takes it, if only a variable that is never read.
+    pub is_kept: bool,
+    pub is_used: bool,
+    pub decides_a_branch: bool,
+    /// It is compared for equality, as by a block that asks whether it is the last.
+    pub is_compared: bool,
+}
+
+/// An address as a root, multiples of run-time values, and a constant.
+pub struct Linear<V> {
+    pub base: Base<V>,
+    pub offset: i64,
+    /// The name of the root, if that is a variable.
+    pub variable: Option<String>,
+    /// The size of the structs, if it indexes an array of them.
+    pub struct_bytes: Option<u64>,
+    /// In shared memory: what ptxas knows of the base's address.
+    pub known_bits: Option<KnownBits>,
+}
+
+/// Two addresses with the same base are a constant apart in every thread.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Base<V> {
+    pub root: V,
+    pub indices: Vec<Index<V>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Index<V> {
+    pub value: V,
+    pub is_signed: bool,
+    pub stride: u64,
+}
+
+/// The lowest `count` bits of an address are those of `value`.
+#[derive(Clone, Copy)]
+pub struct KnownBits {
+    pub count: u32,
+    pub value: u64,
+}
+
+/// Where an access's address comes from.
+#[derive(Clone, Copy)]
+pub struct Origin<V> {
+    /// What to ask the writer for the extent of.
+    pub pointer: V,
+    /// The parameter or variable that it surely comes from.
+    pub fixed_root: Option<V>,
+    /// The variable that it is an offset from, if both count from the start of the same space.
+    pub variable_in_own_space: Option<V>,
+}
+
+/// It is known by its offset, since taking an argument's address would make the back end copy it to the stack.
+pub struct ArgumentAccess<V> {
+    pub op: Op,
+    pub size: u32,
+    pub argument: Variable<V>,
+    pub offset: Term<V>,
+}
+
+/// What matters to `check` beside accesses.
+pub struct Event<V> {
+    pub instruction: V,
+    pub source: Source,
+    pub kind: EventKind<V>,
+}
+
+pub enum EventKind<V> {
+    Ordering(Semantics),
+    /// By `malloc`, or of a pool's part.
+    Allocation {
+        start: V,
+        size: V,
+    },
+    Free {
+        start: V,
+        is_of_pool: bool,
+    },
+}
+
+impl Target {
+    /// A bit for each space in which an access is recorded.
+    pub fn spaces(self) -> u32 {
+        match self {
+            Target::Known(space) => space.bit(),
+            Target::Generic { record_local } => {
+                let all: u32 = Space::ALL.into_iter().map(Space::bit).sum();
+                if record_local { all } else { all & !Space::Local.bit() }
+            }
+        }
+    }
+
+    pub fn may_be(self, space: Space) -> bool {
+        self.spaces() & space.bit() != 0
+    }
+
+    pub fn known_space(self) -> Option<Space> {
+        match self {
+            Target::Known(space) => Some(space),
+            Target::Generic { .. } => None,
+        }
+    }
+}
+
+impl<V> Access<V> {
+    /// A weak access that every lane makes once, of which nothing else is known.
+    pub fn new(op: Op, address: Address<V>, target: Target, size: u32) -> Self {
+        // One instruction may move more than a vector, such as the row of a matrix.
+        const WIDEST_ALIGNMENT: u32 = 16;
+        Access {
+            op,
+            address,
+            target,
+            size,
+            alignment: 1 << (size | WIDEST_ALIGNMENT).trailing_zeros(),
+            length: None,
+            only_if: None,
+            bytes_read: None,
+            semantics: Semantics::default(),
+            is_whole: false,
+            has_value: false,
+            uses: Uses::default(),
+            linear: None,
+            origin: None,
+        }
+    }
+
+    /// Whether it has both an address and a size.
+    pub fn is_fully_known(&self) -> bool {
+        self.size != 0 && !matches!(self.address, Address::Unknown)
+    }
+}
+
+impl<V> Operation<V> {
+    pub fn access(&self) -> Option<&Access<V>> {
+        match &self.effect {
+            Effect::Access(access) => Some(access),
+            _ => None,
+        }
+    }
+
+    pub fn op(&self) -> Option<Op> {
+        self.access().map(|access| access.op)
+    }
+
+    /// The space, if every lane that gets here makes exactly one access, and to that space.
+    pub fn sure_space(&self) -> Option<Space> {
+        let access = self.access()?;
+        if access.length.is_some() || access.only_if.is_some() {
+            return None;
+        }
+        access.target.known_space()
+    }
+
+    pub fn linear(&self) -> Option<&Linear<V>> {
+        self.access()?.linear.as_ref()
+    }
+
+    /// Its constant distance from its base.
+    pub fn offset(&self) -> i64 {
+        self.linear().map_or(0, |linear| linear.offset)
+    }
+}

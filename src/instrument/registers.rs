@@ -1,0 +1,52 @@
+//! How many registers instrumented code may use.
+
+use super::Options;
+use super::operation::Function;
+use citrace::model::Mode;
+
+/// A block of 1024 threads launches only if each needs at most this many.
+pub const MOST: u32 = 64;
+
+/// A kernel of at most this many instructions is held to the registers that let a multiprocessor fill up. Given
+/// more, ptxas spends them on the rare calls.
+const SMALL_KERNEL: usize = 120;
+const FOR_FULL_OCCUPANCY: u32 = 32;
+
+const PER_MULTIPROCESSOR: u32 = 65536;
+/// A thread gets them in multiples of this.
+const GRANULE: u32 = 8;
+pub const FEWEST_THAT_PTXAS_TAKES: u32 = 24;
+
+/// For a kernel that has no launch bounds and no limit of its own.
+pub fn limit<V>(kernel: &Function<V>, options: &Options) -> u32 {
+    let is_small = kernel.instruction_count <= SMALL_KERNEL && !kernel.calls_out;
+    let has_light_hooks = options.optimised && options.mode != Mode::Trace && !options.user_hook;
+    if is_small && has_light_hooks { FOR_FULL_OCCUPANCY } else { MOST }
+}
+
+/// What launch bounds leave each thread.
+pub fn within_bounds(threads_per_block: u32, blocks: u32) -> u32 {
+    let threads = threads_per_block.next_multiple_of(32).saturating_mul(blocks);
+    PER_MULTIPROCESSOR / threads.max(1) / GRANULE * GRANULE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::instrument::testing::{kernel, options};
+
+    #[test]
+    fn only_a_small_kernel_with_light_hooks_keeps_full_occupancy() {
+        let mut function = kernel(Vec::new());
+        assert_eq!(limit(&function, &options(Mode::Profile)), 32);
+        assert_eq!(limit(&function, &options(Mode::Trace)), 64);
+        function.calls_out = true;
+        assert_eq!(limit(&function, &options(Mode::Profile)), 64);
+    }
+
+    #[test]
+    fn bounds_share_out_a_multiprocessors_registers() {
+        assert_eq!(within_bounds(1024, 2), 32);
+        assert_eq!(within_bounds(370, 3), 56);
+    }
+}
