@@ -14,9 +14,6 @@
 //! # Ok::<(), cudainstr::Error>(())
 //! ```
 
-// `Ok(assignment)` keeps table entries and match arms to one line.
-#![allow(clippy::unit_arg)]
-
 mod abi;
 mod build;
 mod cli;

@@ -107,7 +107,8 @@ CUDAINSTR_INLINE u32 take_chunks() {
         first += 64 - __builtin_clzll(seen >> first & run);
     }
   }
-  return note_shortage(kOfBlockState), 0;
+  note_shortage(kOfBlockState);
+  return 0;
 }
 
 // Gives every thread the first thread's number, of up to 15 bits, with no memory to pass it through.
@@ -125,9 +126,12 @@ CUDAINSTR_INLINE u32 list_block(Block *block) {
   u64 key = block_key();
 #pragma nounroll
   for (u32 probe = 0; probe < kBlockProbes; probe++)
-    if (!compare_and_swap(block_slot(key, probe).key, 0ull, key))
-      return write_through(block_slot(key, probe).state, u64(block)), probe + 1;
-  return note_shortage(kOfBlockState), 0;
+    if (!compare_and_swap(block_slot(key, probe).key, 0ull, key)) {
+      write_through(block_slot(key, probe).state, u64(block));
+      return probe + 1;
+    }
+  note_shortage(kOfBlockState);
+  return 0;
 }
 
 // The slot's index, or kBlockProbes.

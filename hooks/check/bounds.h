@@ -12,7 +12,8 @@ namespace cudainstr {
 
 // In what a check of one access returns, beside kStopHere.
 constexpr u32 kSkip = 1, kHasNoShadow = 2;
-constexpr u64 kNullPage = 1 << 20;
+// No memory lies below the first of these, or has more bits than the second.
+constexpr u64 kNullPage = 1 << 20, kAddressBits = 57;
 
 struct Access {
   Site *site;
@@ -20,20 +21,33 @@ struct Access {
   u64 base, extent, origin;
 };
 
+// Whether an origin names a variable or a stack array, rather than being a pointer that was looked up.
+CUDAINSTR_INLINE bool is_known(u64 origin) { return origin / kKnownOrigin == 1; }
+
+CUDAINSTR_INLINE void name_object(Finding &finding, u64 start, u64 size, u64 made) {
+  finding.object_start = start;
+  finding.object_size = size;
+  finding.made = made;
+}
+
 CUDAINSTR_INLINE void describe(Finding &finding, Tracked *object) {
   if (!object) return;
-  finding.object_start = read_fresh(object->start), finding.object_size = read_fresh(object->size);
-  finding.made = read_fresh(object->made), finding.freed = read_fresh(object->freed);
+  finding.object_start = read_fresh(object->start);
+  finding.object_size = read_fresh(object->size);
+  finding.made = read_fresh(object->made);
+  finding.freed = read_fresh(object->freed);
 }
 
 // The variable or allocation that a valid access is in, for findings of other kinds.
 CUDAINSTR_INLINE void describe(Finding &finding, Block *block, u32 space, u64 origin, u64 base, u64 extent) {
-  if (origin >> 61 == 1) finding.object_start = base, finding.object_size = extent, finding.made = origin;
+  if (is_known(origin)) name_object(finding, base, extent, origin);
   if (Tracked *object = space == kGlobal ? find_object(finding.address) : nullptr) describe(finding, object);
 #pragma nounroll
-  for (u32 index = 0; block && index < kDeclaredArrays && !finding.made; index++)
-    if (auto &array = block->arrays[index]; lies_within(array.start, array.size, finding.address, 1))
-      finding.object_start = array.start, finding.object_size = array.size, finding.made = array.origin;
+  for (u32 index = 0; block && index < kDeclaredArrays && !finding.made; index++) {
+    auto &array = block->arrays[index];
+    if (lies_within(array.start, array.size, finding.address, 1))
+      name_object(finding, array.start, array.size, array.origin);
+  }
 }
 
 // These return whether the finding stands, and fill in its object.
@@ -51,11 +65,12 @@ CUDAINSTR_INLINE bool strays_from_allocations(const Access &access, Finding &fin
     blamed = holder;
   } else if (holds(source, access.origin)) {
     blamed = source;
-  } else if (access.address >= kNullPage && !(access.address >> 57)) {
+  } else if (access.address >= kNullPage && !(access.address >> kAddressBits)) {
     finding.verdict = kUnknownMemory;
   }
   if (blamed && !is_live(blamed)) finding.verdict = kUseAfterFree;
-  return describe(finding, blamed), true;
+  describe(finding, blamed);
+  return true;
 }
 
 CUDAINSTR_INLINE bool strays_from_arrays(Block *block, const Access &access, Finding &finding) {
@@ -65,7 +80,7 @@ CUDAINSTR_INLINE bool strays_from_arrays(Block *block, const Access &access, Fin
     bool is_at_either_end = array.start == access.origin || array.start + array.size == access.origin;
     if (is_at_either_end && lies_within(array.start, array.size, access.address, access.size)) return false;
     if (array.origin && array.start == access.origin)
-      finding.object_start = array.start, finding.object_size = array.size, finding.made = array.origin;
+      name_object(finding, array.start, array.size, array.origin);
   }
   return finding.made;
 }
@@ -114,9 +129,9 @@ CUDAINSTR_INLINE bool may_signal_there(const Access &access) {
 CUDAINSTR_COLD u32 check_bounds(Block *block, u32 space, const Access &access) {
   Finding finding = finding_of(kOutOfBounds, access.address, access.size);
   bool strays;
-  if (access.origin >> 61 == 1) {
+  if (is_known(access.origin)) {
     strays = !lies_within(access.base, access.extent, access.address, access.size);
-    finding.object_start = access.base, finding.object_size = access.extent, finding.made = access.origin;
+    name_object(finding, access.base, access.extent, access.origin);
   } else if (space == kGlobal) {
     strays = strays_from_allocations(access, finding);
   } else {
@@ -125,7 +140,8 @@ CUDAINSTR_COLD u32 check_bounds(Block *block, u32 space, const Access &access) {
               !lies_within(0, shared_end(), shared_offset(access.address), access.size));
   }
   if (access.address & (access.site->alignment - 1) && (!strays || finding.verdict == kUnknownMemory)) {
-    finding.verdict = kMisaligned, finding.detail = access.site->alignment;
+    finding.verdict = kMisaligned;
+    finding.detail = access.site->alignment;
     describe(finding, block, space, access.origin, access.base, access.extent);
   } else if (!strays) {
     return 0;

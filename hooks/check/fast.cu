@@ -44,9 +44,11 @@ extern "C" CUDAINSTR_DEVICE u32 __cudainstr_after_barrier(u64 token, u64 site) {
   Block *block = (Block *)token;
   if (!block) return 0;
   u32 thread = thread_in_block(), before = thread_state(block, thread).epoch;
-  u32 epoch = thread_state(block, thread).epoch = (before + 1) % (1 << (kStampBits - kTickBits));
+  u32 epoch = (before + 1) % (1 << (kStampBits - kTickBits));
+  thread_state(block, thread).epoch = epoch;
   u64 named = block->barriers[before % 2];
-  if (auto &stamp = block->warps[thread / 32].stamp; epoch_of(stamp) != epoch) stamp = epoch << kTickBits;
+  auto &stamp = block->warps[thread / 32].stamp;
+  if (epoch_of(stamp) != epoch) stamp = epoch << kTickBits;
   return __builtin_expect(site && named != site, 0) ? __cudainstr_compare_barriers(site, named) : 0;
 }
 
@@ -76,20 +78,23 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shared_moment(u64 token) {
   return (u64(epoch) << (kTickBits + 5) | thread / 32) << kWhenShift | thread % 32 << kLaneShift | kWholeWord;
 }
 
+// Leaves this read on record, or notes beside the one that is there how far away this one was.
+CUDAINSTR_INLINE void join_readers(u64 cell, u64 reader, u64 own) {
+  u64 difference = reader ^ own;
+  bool is_other_warps = difference >> kWhenShift & 31, is_other_lanes = difference & 31 << kLaneShift;
+  u64 others = is_other_warps ? kInOtherWarp : is_other_lanes ? kInOtherLane : 0;
+  u64 kept = has_barrier_between(reader, own) || difference & kWholeWord ? own : reader | others;
+  asm volatile("{ .reg .pred p; setp.ne.u64 p, %1, %2; @p st.relaxed.cta.global.u64 [%0+8], %1; }"
+               :
+               : "l"(cell), "l"(kept), "l"(reader)
+               : "memory");
+}
+
 CUDAINSTR_INLINE bool reads_in_order(u64 cell, u64 own) {
-  auto join = [&](u64 reader) {
-    u64 difference = reader ^ own, others = difference >> kWhenShift & 31   ? kInOtherWarp
-                                            : difference & 31 << kLaneShift ? kInOtherLane
-                                                                            : 0;
-    u64 kept = has_barrier_between(reader, own) || difference & kWholeWord ? own : reader | others;
-    asm volatile("{ .reg .pred p; setp.ne.u64 p, %1, %2; @p st.relaxed.cta.global.u64 [%0+8], %1; }"
-                 :
-                 : "l"(cell), "l"(kept), "l"(reader)
-                 : "memory");
-  };
-  join(read_records<kShared>(cell).reader);
+  join_readers(cell, read_records<kShared>(cell).reader, own);
+  // A second look shows whether another lane stored its record at the same moment.
   auto [writer, reader] = read_records<kShared>(cell);
-  join(reader);
+  join_readers(cell, reader, own);
   return (writer & (kAsynchronous | 15)) == 15 &&
          (has_barrier_between(writer, own) || !((writer ^ own) & kWhoAndWhen));
 }

@@ -20,10 +20,15 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker::Count *find_count(u32 verdict, u64 si
     auto *entry = &checker()->findings[(u32(key >> 40) + probe) % kMaxFindings];
     u64 holder = read_fresh(entry->key);
     if (!holder && !is_new) return nullptr;
-    if (!holder && !(holder = compare_and_swap(entry->key, 0ull, key))) return *is_new = true, entry;
+    if (!holder) holder = compare_and_swap(entry->key, 0ull, key);
+    if (!holder) {
+      *is_new = true;
+      return entry;
+    }
     if (holder == key) return entry;
   }
-  return note_shortage(kOfFindings), nullptr;
+  note_shortage(kOfFindings);
+  return nullptr;
 }
 
 CUDAINSTR_INLINE void send(u64 site, u32 space, const Finding &finding) {
@@ -33,7 +38,8 @@ CUDAINSTR_INLINE void send(u64 site, u32 space, const Finding &finding) {
 #pragma nounroll
   for (u32 index = 0; index < kWords && room.granted; index++) {
     u64 word = ((const u64 *)&finding)[index];
-    bits63 |= (word >> 63) << index, bits62 |= (word >> 62 & 1) << index;
+    bits63 |= (word >> 63) << index;
+    bits62 |= (word >> 62 & 1) << index;
     write_through(room.slot(1 + index / 4)->words[index % 4],
                   (word & (kAddressPresent - 1)) | kAddressPresent);
   }
@@ -55,7 +61,8 @@ CUDAINSTR_COLD u32 report(Site *site, u32 space, Finding &finding, u64 other_pla
     is_new = read_fresh(entry->count) != grid_key() && exchange(entry->count, u64(grid_key())) != grid_key();
   else if (finding.verdict != kNotChecked || is_new)
     fetch_add(entry->count, 1ull);
-  finding.index = entry - checker()->findings, finding.thread = thread_in_block();
+  finding.index = entry - checker()->findings;
+  finding.thread = thread_in_block();
   if (is_new) send(site->site, space, finding);
   bool stops =
       finding.verdict < kUnknownMemory &&

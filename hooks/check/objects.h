@@ -40,18 +40,21 @@ CUDAINSTR_COLD Tracked *find_object(u64 address, bool is_whole = false) {
   for (u32 levels = read_fresh(checker()->levels_used); levels; levels &= levels - 1) {
     u32 level = first_lane(levels);
 #pragma nounroll
-    for (u32 probe = 0, entry;
-         probe < kMostProbes && (entry = read_fresh(slot_at(level, address >> cell_shift(level), probe)));
-         probe++) {
+    for (u32 probe = 0; probe < kMostProbes; probe++) {
+      u32 entry = read_fresh(slot_at(level, address >> cell_shift(level), probe));
+      if (!entry) break;
       if (entry == kRemoved) continue;
       Tracked *object = &checker()->objects[(entry & ~kPart) - 1];
       u64 offset = address - read_fresh(object->start), size = read_fresh(object->size);
-      if (offset + kLeadingMargin >= kLeadingMargin + size + read_fresh(object->padding) + !size ||
-          (is_whole && entry & kPart))
-        continue;
+      bool is_near = offset + kLeadingMargin < kLeadingMargin + size + read_fresh(object->padding) + !size;
+      if (!is_near || (is_whole && entry & kPart)) continue;
+      // Inside it, after it, or before it.
       u64 nearness = offset < size || !offset ? 0 : (long long)offset > 0 ? 1 : 2;
       u64 rank = nearness << 62 | u64(!(entry & kPart)) << 61 | u64(!is_live(object)) << 60 | size;
-      if (rank < best_rank) best = object, best_rank = rank;
+      if (rank < best_rank) {
+        best = object;
+        best_rank = rank;
+      }
     }
   }
   return best;
@@ -93,16 +96,21 @@ CUDAINSTR_COLD Tracked *add_object(const Object &described, bool is_part) {
     }
     Tracked *whole = is_part ? find_object(described.start, true) : nullptr;
     bool inherits = holds(whole, described.start, described.size);
-    object->start = described.start, object->size = described.size, object->padding = described.padding;
+    object->start = described.start;
+    object->size = described.size;
+    object->padding = described.padding;
     object->shadow = inherits ? read_fresh(whole->shadow) : described.shadow;
     object->is_initialised = described.is_initialised;
-    object->made = described.made, object->freed = 0, object->state = Object::kLive;
+    object->made = described.made;
+    object->freed = 0;
+    object->state = Object::kLive;
     __nvvm_membar_gl();
     refile(object, 0, number_of(object) | (is_part ? kPart : 0));
     __nvvm_membar_gl();
     return object;
   }
-  return note_shortage(kOfObjects), nullptr;
+  note_shortage(kOfObjects);
+  return nullptr;
 }
 
 CUDAINSTR_INLINE void drop_shortcut(u64 start) { compare_and_swap(shortcut_for(start).start, start, ~0ull); }
@@ -112,7 +120,8 @@ CUDAINSTR_INLINE void offer_shortcut(Tracked *object) {
   auto &shortcut = shortcut_for(object->start);
   u64 holder = shortcut.start;
   if (holder && holder != ~0ull && holder != object->start) return;
-  shortcut.size = object->size, shortcut.shadow = object->shadow;
+  shortcut.size = object->size;
+  shortcut.shadow = object->shadow;
   shortcut.initialised_size = object->is_initialised ? object->size : 0;
   __nvvm_membar_gl();
   shortcut.start = object->start;

@@ -59,8 +59,12 @@ CUDAINSTR_INLINE u64 current_segment(u32 lanes, CUDAINSTR_GLOBAL WarpState &warp
     if (!~lanes) write_in_block(warp.segment, number);
     // The warp's other lanes may be here too, on a path of their own, and neither segment may drop out of the chain.
 #pragma nounroll
-    for (u64 seen; ~lanes && (seen = compare_and_swap(warp.segment, previous, number)) != previous;)
-      write_through(segment_at(number).previous, previous = seen);
+    while (~lanes) {
+      u64 seen = compare_and_swap(warp.segment, previous, number);
+      if (seen == previous) break;
+      previous = seen;
+      write_through(segment_at(number).previous, previous);
+    }
     write_in_block(warp.segment_stamp, stamp);
   }
   return from_lane(lanes, number, first_lane(lanes));

@@ -32,7 +32,8 @@ CUDAINSTR_INLINE bool is_routine(const Moment &now, bool races, u64 first_cell, 
       written &= note_without_races<space>(first_cell + word, op, bytes);
     } else if (op == kLoad) {
       u64 writer = leave_read<space>(now, cell, own, true);
-      written &= writer, is_in_order = follows_writer<space>(now, writer, own);
+      written &= writer;
+      is_in_order = follows_writer<space>(now, writer, own);
     } else {
       is_in_order = is_routine_write<space>(now, cell, own);
     }
@@ -69,7 +70,10 @@ template <u32 op> CUDAINSTR_INLINE bool is_sole_user(u64 token, Site *site, u64 
     return reader == own && (!must_be_written || (writer & 15) == 15) && is_harmless(writer, 0);
   }
   u64 writer = exchange(cell[0], own | 15), reader = read_fresh(cell[1]);
-  if (!is_harmless(writer, 0)) return compare_and_swap(cell[0], own | 15, writer), false;
+  if (!is_harmless(writer, 0)) {
+    compare_and_swap(cell[0], own | 15, writer);
+    return false;
+  }
   return is_harmless(reader, 15);
 }
 

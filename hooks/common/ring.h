@@ -1,4 +1,4 @@
-// Writing records into the calling SM's ring. The layout is in ../channel.h.
+// Writing records into the calling SM's ring. The layout is in channel.h.
 #pragma once
 
 #include "warp.h"

@@ -16,7 +16,8 @@ CUDAINSTR_INLINE void publish_windows() {
   auto &stops = in_global(recorder()->control)->stops;
   u64 shared = 0, local = 0;
   asm("cvta.shared.u64 %0, %0; cvta.local.u64 %1, %1;" : "+l"(shared), "+l"(local));
-  stops.shared_window = shared, stops.local_window = local;
+  stops.shared_window = shared;
+  stops.local_window = local;
 }
 
 // The number of the first stop that this thread's access meets, or zero.
@@ -42,8 +43,13 @@ CUDAINSTR_INLINE u32 find_stop(u64 place, u64 other_place, u32 op, Location at, 
 CUDAINSTR_INLINE void log_hit(u32 number, u32 op, u64 address, u64 size) {
   u32 serial = count_one(recorder()->stop_counts.hits);
   volatile auto &hit = in_global(recorder()->control)->stops.hits[serial % kMaxHits];
-  hit.number = number, hit.grid = grid_key(), hit.block = block_in_grid(), hit.thread = thread_in_block();
-  hit.address = address, hit.op = op, hit.size = size;
+  hit.number = number;
+  hit.grid = grid_key();
+  hit.block = block_in_grid();
+  hit.thread = thread_in_block();
+  hit.address = address;
+  hit.op = op;
+  hit.size = size;
   __nvvm_membar_sys();
   hit.serial = serial;
   __nvvm_membar_sys();

@@ -34,7 +34,7 @@ CUDAINSTR_INLINE u32 union_of(u32 mask, u32 bits) {
   return __nvvm_redux_sync_or(bits, mask);
 #else
   u32 all = 0;
-  for (u32 rest; (rest = ballot(mask, bits & ~all));) all |= from_lane(mask, bits, first_lane(rest));
+  while (u32 with_news = ballot(mask, bits & ~all)) all |= from_lane(mask, bits, first_lane(with_news));
   return all;
 #endif
 }

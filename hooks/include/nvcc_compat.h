@@ -9,7 +9,7 @@
 #include <math.h>
 #include <time.h>
 
-// The pass and src/instrument/managed.rs give these variables their meaning.
+// The pass and src/instrument/llvm/managed.rs give these variables their meaning.
 #undef __managed__
 #define __managed__ __attribute__((device, used, annotate("cudainstr.managed")))
 

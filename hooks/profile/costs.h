@@ -65,7 +65,10 @@ CUDAINSTR_INLINE u32 wavefronts(u32 lanes, u32 op, u32 size, u32 address) {
 
   bool may_double = op == kLoad && size <= 16, is_last_lane_active = lanes >> 31;
   Pairing near = {~0u, ~0u}, far = near;
-  if (may_double) near = pairing(lanes, slot, 1), far = pairing(lanes, slot, 2);
+  if (may_double) {
+    near = pairing(lanes, slot, 1);
+    far = pairing(lanes, slot, 2);
+  }
   if (may_double && group == 8 && !is_last_lane_active && __nvvm_vote_all_sync(lanes, distance == 0))
     return 1;
   u32 total = 0;

@@ -1,5 +1,5 @@
 // The hooks of `profile` that are inlined. A token is the address of this warp's copy of the
-// function's cells, or zero if nothing is counted. ../counters.h has the layout.
+// function's cells, or zero if nothing is counted. counters.h has the layout.
 #pragma once
 #include "costs.h"
 

@@ -12,7 +12,10 @@ CUDAINSTR_INLINE u64 take_from_pool(u32 cells, u32 copies) {
   u64 bytes = copies * copy_bytes(cells),
       total = (bytes + cells * sizeof(CellSample) + kMostCopies - 1) & -kMostCopies;
   u64 start = __scoped_atomic_fetch_add(&state->pool_used, total, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
-  if (start + total > kPoolBytes) return state->is_full = true, kNoPlace;
+  if (start + total > kPoolBytes) {
+    state->is_full = true;
+    return kNoPlace;
+  }
   u64 first = ((u64(state->pool) + kMostCopies - 1) & -kMostCopies) + start;
 #pragma nounroll
   for (u32 copy = 0; copy < copies; copy++)
@@ -27,20 +30,24 @@ CUDAINSTR_INLINE u64 find_block(u64 kernel, u64 owner, u32 cells, u32 copies) {
   for (u32 probe = 0; probe < 256; probe++) {
     auto &block = counters()->blocks[(u32(key >> 40) + probe) % kMaxCounterBlocks];
     u64 holder = read_fresh(block.key);
-    if (!holder && !(holder = compare_and_swap(block.key, 0ull, key))) {
-      block.kernel = kernel, block.owner = owner, block.cells = cells;
+    if (!holder) holder = compare_and_swap(block.key, 0ull, key);
+    if (!holder) {
+      block.kernel = kernel;
+      block.owner = owner;
+      block.cells = cells;
       u64 place = take_from_pool(cells, copies);
       __nvvm_membar_gl();
       write_through(block.place, place);
       return place;
     }
     if (holder != key) continue;
-    u64 place;
-    while (!(place = read_fresh(block.place))) {
-    }
+    // Whoever holds it is about to say where its cells are.
+    u64 place = 0;
+    while (!place) place = read_fresh(block.place);
     return place;
   }
-  return counters()->is_full = true, kNoPlace;
+  counters()->is_full = true;
+  return kNoPlace;
 }
 
 CUDAINSTR_INLINE u64 find_place(u32 lanes, u64 kernel, u64 owner, u32 cells, u32 copies) {
@@ -96,35 +103,45 @@ __cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank, u6
     in_global((u32 *)(token + ranks_offset(cells)))[cell] = is_granted ? rank : state / 2;
   }
   if (!from_lane(lanes, is_granted, first_lane(lanes))) return;
-  sample.mask = lanes, sample.addresses[lane_id()] = address;
+  sample.mask = lanes;
+  sample.addresses[lane_id()] = address;
   __nvvm_membar_gl();
   __nvvm_bar_warp_sync(lanes);
   if (is_first_of(lanes)) write_through(sample.state, 2 * rank);
   __nvvm_bar_warp_sync(lanes);
 }
 
-// For an access that only some lanes make, whose space is not known, or that is a loop over `length` bytes.
+// Counts a request of `lanes`, which all call this, in a cell of its own.
+CUDAINSTR_INLINE void count_request(u64 token, u32 cell, u32 cells, u32 lanes, u32 op, u32 size,
+                                    Location at) {
+  u32 actual = size && at.space <= kLocal ? actual_cost(lanes, at.space, op, size, at.address) : 0;
+  u32 ideal = __builtin_elementwise_min(actual, packed_cost(at.space, size, __builtin_popcount(lanes)));
+  if (is_first_of(lanes)) {
+    add(FIELD(token, cell, requests), 1);
+    add(FIELD(token, cell, lanes), __builtin_popcount(lanes));
+    add(FIELD(token, cell, excess), actual - ideal);
+    add(FIELD(token, cell, ideal), ideal);
+  }
+  sample_if_worse(token, cell, cells, lanes, at.space, actual - ideal, at.address);
+}
+
+// For an access that only some lanes make, whose space is not known, or that is a loop over `length` bytes. One of
+// unknown size has a single turn.
 extern "C" CUDAINSTR_DEVICE void __cudainstr_count_each(u64 token, u32 first_cell, u32 cells, u32 op,
                                                         u32 size, u32 spaces, const char *pointer,
                                                         u64 length) {
   u32 all = __nvvm_activemask();
 #pragma nounroll
   for (u64 done = 0; ballot(all, token && (done < length || !(done | size))); done += size ? size : 1) {
-    auto [space, address] = locate(pointer + done);
-    if (spaces == 1 << kTexture || !pointer && !size && spaces) space = first_lane(spaces);
+    Location at = locate(pointer + done);
+    bool has_no_address = spaces == 1 << kTexture || (!pointer && !size && spaces);
+    if (has_no_address) at.space = first_lane(spaces);
+    // Lanes may point into different spaces, and each space gets a request of its own.
+    u32 pending = ballot(all, (done < length || !size) && spaces >> at.space & 1);
 #pragma nounroll
-    for (u32 pending = ballot(all, (done < length || !size) && spaces >> space & 1); pending;) {
-      u32 lanes = ballot(all, space == from_lane(all, space, first_lane(pending))) & pending,
-          cell = first_cell + space;
-      if (lanes >> lane_id() & 1) {
-        u32 actual = size && space <= kLocal ? actual_cost(lanes, space, op, size, address) : 0;
-        u32 ideal = __builtin_elementwise_min(actual, packed_cost(space, size, __builtin_popcount(lanes)));
-        if (is_first_of(lanes)) {
-          add(FIELD(token, cell, requests), 1), add(FIELD(token, cell, lanes), __builtin_popcount(lanes));
-          add(FIELD(token, cell, excess), actual - ideal), add(FIELD(token, cell, ideal), ideal);
-        }
-        sample_if_worse(token, cell, cells, lanes, space, actual - ideal, address);
-      }
+    while (pending) {
+      u32 lanes = ballot(all, at.space == from_lane(all, at.space, first_lane(pending))) & pending;
+      if (lanes >> lane_id() & 1) count_request(token, first_cell + at.space, cells, lanes, op, size, at);
       __nvvm_bar_warp_sync(all);
       pending &= ~lanes;
     }

@@ -134,11 +134,7 @@ impl Writer for HookList {
         ANY
     }
 
-    fn extent_of(
-        &mut self,
-        pointer: Name,
-        of_root: &mut dyn FnMut(&mut Self, Root<Name>) -> Extent<Name>,
-    ) -> Extent<Name> {
+    fn extent_of(&mut self, pointer: Name, of_root: OfRoot<Self>) -> Extent<Name> {
         of_root(self, Root { pointer, kind: RootKind::Parameter, spot: Spot::Top, line: Line::Declaration })
     }
 }

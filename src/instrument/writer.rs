@@ -98,6 +98,10 @@ pub enum RootKind<V> {
     Other,
 }
 
+/// Writes the extent of a root.
+pub type OfRoot<'a, W> =
+    &'a mut dyn FnMut(&mut W, Root<<W as Writer>::Value>) -> Extent<<W as Writer>::Value>;
+
 /// Inserts code into one function at a time. What it is asked for goes in that order to the current spot.
 pub trait Writer: Sized {
     type Value: Handle;
@@ -152,9 +156,5 @@ pub trait Writer: Sized {
 
     /// Follows a pointer back to its roots, has `of_root` write the extent of each, and carries those along with the
     /// pointer. The current spot is lost.
-    fn extent_of(
-        &mut self,
-        pointer: Self::Value,
-        of_root: &mut dyn FnMut(&mut Self, Root<Self::Value>) -> Extent<Self::Value>,
-    ) -> Extent<Self::Value>;
+    fn extent_of(&mut self, pointer: Self::Value, of_root: OfRoot<Self>) -> Extent<Self::Value>;
 }

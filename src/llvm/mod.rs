@@ -10,6 +10,8 @@ mod builder;
 mod control;
 mod debug;
 mod functions;
+mod global;
+mod instruction;
 mod library;
 mod types;
 mod value;

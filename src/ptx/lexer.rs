@@ -23,7 +23,9 @@ fn word_length(text: &[u8]) -> usize {
 }
 
 fn is_before_exponent(word: &[u8]) -> bool {
-    matches!(word, [mantissa @ .., b'e' | b'E'] if mantissa.first().is_some_and(u8::is_ascii_digit) && mantissa.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.'))
+    let [mantissa @ .., b'e' | b'E'] = word else { return false };
+    let is_decimal = mantissa.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    is_decimal && mantissa.first().is_some_and(u8::is_ascii_digit)
 }
 
 impl<'t> Lexer<'t> {
@@ -46,7 +48,8 @@ impl<'t> Lexer<'t> {
 
     pub fn peek(&mut self) -> &'t str {
         self.skip_blanks();
-        { *self }.take()
+        let mut ahead = *self;
+        ahead.take()
     }
 
     pub fn skip_line(&mut self) {

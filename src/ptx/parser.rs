@@ -1,3 +1,5 @@
+//! A recursive-descent parser. It skips what nothing here needs, such as debug sections and pragmas.
+
 use super::lexer::Lexer;
 use super::*;
 
@@ -46,7 +48,13 @@ fn unquote(token: &str) -> String {
     let mut bytes = Vec::from(parts.next().unwrap_or_default());
     for part in parts {
         let escaped = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
-        bytes.extend(escaped.into_iter().chain(part.bytes().skip(if escaped.is_some() { 3 } else { 0 })));
+        match escaped {
+            Some(byte) => {
+                bytes.push(byte);
+                bytes.extend(part[3..].bytes());
+            }
+            None => bytes.extend(part.bytes()),
+        }
     }
     String::from_utf8_lossy(&bytes).into_owned()
 }
@@ -61,7 +69,11 @@ impl<'t> Parser<'t> {
     }
 
     fn accept(&mut self, token: &str) -> bool {
-        self.tokens.peek() == token && self.tokens.take() == token
+        let is_next = self.tokens.peek() == token;
+        if is_next {
+            self.tokens.take();
+        }
+        is_next
     }
 
     fn expect(&mut self, token: &str) -> Parsed<()> {
@@ -108,11 +120,9 @@ impl<'t> Parser<'t> {
                 ".version" | ".address_size" => self.tokens.skip_line(),
                 ".target" => {
                     self.tokens.take();
-                    module.target = self
-                        .name()?
-                        .trim_matches(|letter: char| !letter.is_ascii_digit())
-                        .parse()
-                        .unwrap_or(0);
+                    let name = self.name()?;
+                    module.target =
+                        name.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
                     self.tokens.skip_line();
                 }
                 ".section" => self.tokens.skip_past('}'),
@@ -124,9 +134,9 @@ impl<'t> Parser<'t> {
                 }
                 ".alias" => {
                     self.tokens.take();
-                    module
-                        .aliases
-                        .extend(<[_; 2]>::try_from(self.separated(";", Self::name)?).map(Into::into));
+                    if let Ok([alias, function]) = <[_; 2]>::try_from(self.separated(";", Self::name)?) {
+                        module.aliases.push((alias, function));
+                    }
                 }
                 ".entry" | ".func" => module.functions.push(self.function(linkage)?),
                 _ => module.variables.extend(self.declarations(linkage)?),
@@ -136,7 +146,9 @@ impl<'t> Parser<'t> {
 
     fn function(&mut self, linkage: Linkage) -> Parsed<Function> {
         let is_kernel = self.tokens.take() == ".entry";
-        let (results, name, parameters) = (self.parameters()?, self.name()?, self.parameters()?);
+        let results = self.parameters()?;
+        let name = self.name()?;
+        let parameters = self.parameters()?;
         let mut function = Function { name, linkage, is_kernel, results, parameters, ..Function::default() };
         while self.tokens.peek().starts_with('.') {
             let directive = self.tokens.take();
@@ -148,9 +160,11 @@ impl<'t> Parser<'t> {
                 product = product.saturating_mul(self.number()?);
                 self.accept(",");
             }
-            function.is_clustered |= directive == ".reqnctapercluster" && product > 1;
-            function.max_threads =
-                [".maxntid", ".reqntid"].contains(&directive).then_some(product).or(function.max_threads);
+            match directive {
+                ".reqnctapercluster" => function.is_clustered = product > 1,
+                ".maxntid" | ".reqntid" => function.max_threads = Some(product),
+                _ => {}
+            }
         }
         if !self.accept(";") {
             self.expect("{")?;
@@ -183,8 +197,12 @@ impl<'t> Parser<'t> {
             self.tokens.take();
             match (word, Type::named(word)) {
                 (_, Some(ty)) => head.element_bytes = ty.bytes().into(),
-                ("align", _) if describes_pointee => _ = self.number()?,
-                ("align", _) => head.alignment = self.number()?,
+                ("align", _) => {
+                    let alignment = self.number()?;
+                    if !describes_pointee {
+                        head.alignment = alignment;
+                    }
+                }
                 ("ptr", _) => describes_pointee = true,
                 ("attribute", _) => {
                     self.expect("(")?;
@@ -219,7 +237,9 @@ impl<'t> Parser<'t> {
         // Inline assembly may open a scope that a later piece closes, or the reverse.
         while depth > 0 && !end.is_empty() || !self.accept(end) {
             match self.tokens.peek() {
-                ";" => _ = self.tokens.take(),
+                ";" => {
+                    self.tokens.take();
+                }
                 "{" => {
                     self.tokens.take();
                     depth += 1;
@@ -251,20 +271,18 @@ impl<'t> Parser<'t> {
     fn label_or_instruction(&mut self) -> Parsed<Option<Statement>> {
         let guard = if self.accept("@") { Some(self.term()?) } else { None };
         let name = self.name()?;
-        Ok(if !self.accept(":") {
-            Some(Statement::Instruction(Instruction {
-                guard,
-                name,
-                operands: self.separated(";", Self::operand)?,
-            }))
-        } else if self.accept(".branchtargets") {
-            Some(Statement::BranchTargets(name, self.separated(";", Self::operand)?))
-        } else if self.accept(".callprototype") || self.accept(".calltargets") {
+        if !self.accept(":") {
+            let operands = self.separated(";", Self::operand)?;
+            return Ok(Some(Statement::Instruction(Instruction { guard, name, operands })));
+        }
+        if self.accept(".branchtargets") {
+            return Ok(Some(Statement::BranchTargets(name, self.separated(";", Self::operand)?)));
+        }
+        if self.accept(".callprototype") || self.accept(".calltargets") {
             self.tokens.skip_past(';');
-            None
-        } else {
-            Some(Statement::Label(name))
-        })
+            return Ok(None);
+        }
+        Ok(Some(Statement::Label(name)))
     }
 
     fn operand(&mut self) -> Parsed<Operand> {

@@ -14,7 +14,9 @@ pub fn variables<'c>(module: &Module<'c>) -> Vec<Value<'c>> {
 pub fn redirect_on_host(module: &Module) -> Result<()> {
     let (pointer, word) = (module.pointer(0), module.int(32));
     // clang declares this with HIP's parameters, and never calls it.
-    module.function("__cudaRegisterManagedVar").into_iter().for_each(|declared| declared.set_name("unused"));
+    if let Some(declared) = module.function("__cudaRegisterManagedVar") {
+        declared.set_name("unused");
+    }
     let register = module.declare(
         "__cudaRegisterManagedVar",
         module.void(),
@@ -32,9 +34,11 @@ pub fn redirect_on_host(module: &Module) -> Result<()> {
         };
         let [address, handle] =
             ["address", "module"].map(|role| module.add_host_pointer(&format!("{}.{role}", variable.name())));
-        let (builder, mut arguments) =
-            (Builder::before(module, registration, None), registration.arguments());
-        (arguments[1], arguments[5]) = (address, builder.to_integer(arguments[5], 64));
+        let builder = Builder::before(module, registration, None);
+        // The two calls differ in what stands for the host's variable, and in the width of the size.
+        let mut arguments = registration.arguments();
+        arguments[1] = address;
+        arguments[5] = builder.to_integer(arguments[5], 64);
         builder.call(register, &arguments);
         builder.store(arguments[0], handle);
         registration.erase();

@@ -4,11 +4,11 @@
 //! its use in one block. Hooks split blocks, so the usual cases are narrowed here, and the rest are kept whole.
 
 use super::widths::Piece;
-use crate::llvm::{Builder, Module, Opcode, Value};
+use crate::llvm::{Builder, Module, Opcode::*, Value};
 
 pub fn settle_load_widths(module: &Module) {
     let is_candidate =
-        |load: &Value| load.opcode() == Some(Opcode::LLVMLoad) && load.ty().is_integer() && load.is_plain();
+        |load: &Value| load.opcode() == Some(LLVMLoad) && load.ty().is_integer() && load.is_plain();
     let loads: Vec<_> =
         module.defined_functions().into_iter().flat_map(Value::instructions).filter(is_candidate).collect();
     for load in loads {
@@ -16,58 +16,62 @@ pub fn settle_load_widths(module: &Module) {
     }
 }
 
-fn settle<'c>(module: &Module<'c>, load: Value<'c>) -> Option<()> {
-    use Opcode::*;
-    let size = module.size_of(load.ty());
-    let constraints = [(2, "=h,0"), (4, "=r,0"), (8, "=l,0")]
-        .into_iter()
-        .find(|&(bytes, _)| load.ty() == module.int(bytes * 8))?
-        .1;
-    load.users()
-        .find(|user| matches!(user.opcode(), Some(LLVMTrunc | LLVMAnd | LLVMLShr | LLVMAShr | LLVMShl)))?;
+fn settle<'c>(module: &Module<'c>, load: Value<'c>) {
+    let Some(constraints) = register_constraints(module, load) else { return };
+    let takes_part =
+        |user: Value| matches!(user.opcode(), Some(LLVMTrunc | LLVMAnd | LLVMLShr | LLVMAShr | LLVMShl));
+    if !load.users().any(takes_part) {
+        return;
+    }
     let builder = Builder::before(module, load, load.location());
-    let value = match used_bytes(module, load, size).filter(|piece| piece.size <= load.alignment()) {
-        Some(Piece { offset, size: used }) => {
+    let value = match used_bytes(module, load).filter(|piece| piece.size <= load.alignment()) {
+        Some(Piece { offset, size }) => {
             let part = builder.load(
-                module.int(used as u32 * 8),
+                module.int(size as u32 * 8),
                 builder.offset(load.operand(0), offset as i64),
-                used,
+                size,
             );
-            builder.arithmetic(
-                LLVMShl,
-                [builder.to_integer(part, size as u32 * 8), load.ty().constant(offset * 8)],
-            )
+            let widened = builder.to_integer(part, module.size_of(load.ty()) as u32 * 8);
+            builder.arithmetic(LLVMShl, [widened, load.ty().constant(offset * 8)])
         }
         None => builder.load(load.ty(), load.operand(0), load.alignment()),
     };
+    // The back end cannot see through this, and so keeps the width.
     load.replace_with(builder.opaque(value, constraints));
     load.erase();
-    Some(())
 }
 
-fn used_bytes<'c>(module: &Module<'c>, load: Value<'c>, size: u64) -> Option<Piece> {
-    let only_user = |value: Value<'c>| {
-        let mut users = value.users();
-        users.next().filter(|&user| {
-            users.next().is_none() && load.shares_block_with(user) && user.operand(0) == value
-        })
-    };
-    let kept_bytes = |user: Value<'c>| match user.opcode()? {
-        Opcode::LLVMTrunc => [8, 16, 32]
-            .into_iter()
-            .any(|bits| user.ty() == module.int(bits))
-            .then(|| module.size_of(user.ty())),
-        Opcode::LLVMAnd => {
-            [1, 2, 4].into_iter().find(|bytes| user.operand(1).as_integer() == Some((1 << (8 * bytes)) - 1))
-        }
-        _ => None,
-    };
-    let user = only_user(load)?;
-    let piece = if user.opcode()? == Opcode::LLVMLShr {
+/// For assembly that passes the loaded value through. None if no register has its size.
+fn register_constraints<'c>(module: &Module<'c>, load: Value<'c>) -> Option<&'static str> {
+    let registers = [(16, "=h,0"), (32, "=r,0"), (64, "=l,0")];
+    registers.into_iter().find(|&(bits, _)| load.ty() == module.int(bits)).map(|(_, constraints)| constraints)
+}
+
+/// The part of a load that its one use keeps: a truncation or a mask, perhaps after a shift by whole bytes.
+fn used_bytes<'c>(module: &Module<'c>, load: Value<'c>) -> Option<Piece> {
+    let size = module.size_of(load.ty());
+    let user = only_user_in_block(load)?;
+    let piece = if user.opcode()? == LLVMLShr {
         let offset = user.operand(1).as_integer().filter(|bits| bits % 8 == 0 && bits / 8 < size)? / 8;
-        Piece { offset, size: only_user(user).and_then(kept_bytes).unwrap_or(size).min(size - offset) }
+        let kept = only_user_in_block(user).and_then(|next| low_bytes_kept(module, next));
+        Piece { offset, size: kept.unwrap_or(size).min(size - offset) }
     } else {
-        Piece { offset: 0, size: kept_bytes(user)? }
+        Piece { offset: 0, size: low_bytes_kept(module, user)? }
     };
     (piece.size.is_power_of_two() && piece.offset % piece.size == 0).then_some(piece)
+}
+
+fn only_user_in_block(value: Value) -> Option<Value> {
+    let mut users = value.users();
+    let (Some(user), None) = (users.next(), users.next()) else { return None };
+    (value.shares_block_with(user) && user.operand(0) == value).then_some(user)
+}
+
+fn low_bytes_kept<'c>(module: &Module<'c>, user: Value<'c>) -> Option<u64> {
+    let keeps = |&bytes: &u64| match user.opcode() {
+        Some(LLVMTrunc) => user.ty() == module.int(bytes as u32 * 8),
+        Some(LLVMAnd) => user.operand(1).as_integer() == Some((1 << (8 * bytes)) - 1),
+        _ => false,
+    };
+    [1, 2, 4].into_iter().find(keeps)
 }

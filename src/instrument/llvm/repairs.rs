@@ -1,5 +1,6 @@
 //! Mends what clang and LLVM get wrong for code that nvcc builds.
 
+use super::copies::CopyCall;
 use super::{pointer, variables};
 use crate::llvm::{Builder, Module, Value};
 use anyhow::Result;
@@ -17,19 +18,20 @@ pub fn expand_initialisers(module: &Module) -> Result<()> {
         .filter(|global| global.name().starts_with("__const."))
         .filter(holds_shared)
         .collect();
-    for &constant in &constants {
-        let users = constant
-            .users()
-            .flat_map(|user| if user.is_instruction() { vec![user] } else { user.users().collect() });
-        for copy in users
-            .filter(|user| user.callee().is_some_and(|callee| callee.name().starts_with("llvm.memcpy")))
-            .collect::<Vec<_>>()
-        {
+    if constants.is_empty() {
+        return Ok(());
+    }
+    for constant in constants {
+        // A copy takes its source directly, or through a cast.
+        let through_casts = constant.users().filter(|user| !user.is_instruction()).flat_map(Value::users);
+        let copies: Vec<_> =
+            constant.users().chain(through_casts).filter(|&user| CopyCall::of(user).is_some()).collect();
+        for copy in copies {
             Builder::before(module, copy, copy.location()).store(constant.operand(0), copy.operand(0));
             copy.erase();
         }
     }
-    if constants.is_empty() { Ok(()) } else { module.run_passes("globaldce") }
+    module.run_passes("globaldce")
 }
 
 /// clang declares a kernel of another file as an ordinary function, which nvlink refuses. Such a kernel shows
@@ -45,7 +47,9 @@ pub fn declare_external_kernels(module: &Module) {
         function.is_declaration()
             && function.users().any(|user| user.callee() != Some(function) && launches(user))
     };
-    module.functions().filter(is_kernel).for_each(Value::make_kernel);
+    for kernel in module.functions().filter(is_kernel) {
+        kernel.make_kernel();
+    }
 }
 
 /// The back end lowers by-value kernel parameters again, and miscompiles those that are lowered already: it reads

@@ -79,3 +79,16 @@ fn instrumenting_twice_is_refused() {
     instrument(&module, None, &OPTIONS).unwrap();
     assert!(instrument(&module, None, &OPTIONS).unwrap_err().to_string().contains("instrumented already"));
 }
+
+#[test]
+fn a_volatile_load_means_the_same_in_assembly() {
+    let context = Context::create().unwrap();
+    let body = r#"%v = load volatile i32, ptr %p
+        %w = call i32 asm sideeffect "ld.volatile.u32 $0, [$1];", "=r,l"(ptr %q)"#;
+    let module = kernel(&context, body);
+    let options = Options { mode: Mode::Check, ..OPTIONS };
+    let function = describe::function(&module, module.function("k").unwrap(), &options);
+    let consistencies =
+        function.operations.iter().map(|operation| operation.access().unwrap().semantics.consistency);
+    assert_eq!(Vec::from_iter(consistencies), [crate::ptx::Consistency::Volatile; 2]);
+}

@@ -4,7 +4,7 @@ use super::pointer::{self, GENERIC};
 use super::{locations, origins};
 use crate::instrument::Options;
 use crate::instrument::hooks::Hook;
-use crate::instrument::writer::{Arithmetic, Comparison, Extent, Line, Root, Special, Spot, Type, Writer};
+use crate::instrument::writer::{Arithmetic, Comparison, Extent, Line, OfRoot, Special, Spot, Type, Writer};
 use crate::llvm::{self, Builder, Location, Module, Opcode, Value};
 use anyhow::{Context, Result};
 use citrace::model::Space;
@@ -280,11 +280,7 @@ impl<'c> Writer for IrWriter<'_, 'c> {
         );
     }
 
-    fn extent_of(
-        &mut self,
-        pointer: Value<'c>,
-        of_root: &mut dyn FnMut(&mut Self, Root<Value<'c>>) -> Extent<Value<'c>>,
-    ) -> Extent<Value<'c>> {
+    fn extent_of(&mut self, pointer: Value<'c>, of_root: OfRoot<Self>) -> Extent<Value<'c>> {
         let mut origins = self.origins.take().expect("a function has begun");
         let extent = origins.extent_of(pointer, &mut |root| of_root(self, root));
         self.origins = Some(origins);
