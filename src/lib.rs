@@ -30,6 +30,7 @@ mod llvm;
 mod ptx;
 mod record;
 mod report;
+mod session;
 mod simulator;
 mod support;
 mod toolchain;

@@ -1,8 +1,10 @@
 //! The command lines for the compilers' drivers: the user's flags, and those that make clang behave as nvcc does.
 
-use super::Builder;
+use super::Compiler;
 use super::flag_values::macro_name;
-use super::flags::{Language, joined};
+use super::flags::{CompileFlags, Language};
+use crate::support::cache;
+use crate::support::command::joined;
 use crate::toolchain::Architecture;
 use anyhow::Result;
 use std::ffi::{OsStr, OsString};
@@ -11,66 +13,63 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-impl Builder {
+pub struct Driver<'a> {
+    pub compiler: &'a Compiler<'a>,
+    pub flags: &'a CompileFlags,
+}
+
+impl Driver<'_> {
+    /// Stands for all that decides what these commands make of their inputs.
+    pub fn key(&self) -> Result<String> {
+        // The pass is part of this binary.
+        let pass = cache::stamp(&std::env::current_exe()?);
+        // The name after `-ccbin` may come to stand for another compiler.
+        let host_compiler = self.chosen_host_compiler().and_then(|name| which::which(name).ok());
+        let host_compiler = host_compiler.map(|path| cache::stamp(&path));
+        Ok(cache::digest((&self.compiler.key, pass, host_compiler, self.flags, std::env::current_dir()?)))
+    }
+
     /// What `-ccbin` names.
     fn chosen_host_compiler(&self) -> Option<PathBuf> {
-        let named = self.flags.compile.host_compiler.as_ref()?;
+        let named = self.flags.host_compiler.as_ref()?;
         Some(if named.is_dir() { named.join("g++") } else { named.clone() })
     }
 
-    /// Changes when `-ccbin` comes to stand for another compiler.
-    pub(super) fn host_compiler_stamp(&self) -> impl std::hash::Hash {
-        let compiler = self.chosen_host_compiler().and_then(|name| which::which(name).ok());
-        compiler.map(|path| super::cache::stamp(&path))
-    }
-
     /// `-ccbin` if it is given, else clang.
-    pub(super) fn host_compiler(&self) -> Command {
-        self.chosen_host_compiler().map_or_else(|| self.clang.command(), Command::new)
-    }
-
-    /// clang for the target architecture, without any of the user's flags.
-    pub(super) fn cuda_driver(&self) -> Command {
-        let mut clang = self.clang.command();
-        clang.arg(joined("--cuda-path=", &self.toolkit.root));
-        clang.arg(format!("--offload-arch={}", self.target.source.as_clang_knows_it()));
-        clang.args(["--no-offload-new-driver", "-Wno-unknown-cuda-version"]);
-        // clang takes CUDA 13 for 12.9, whose PTX has neither sm_88 nor sm_110.
-        if self.toolkit.version.major() >= 13 {
-            clang.arg("--cuda-feature=+ptx90");
-        }
-        clang
+    pub fn host_compiler(&self) -> Command {
+        self.chosen_host_compiler().map_or_else(|| self.compiler.clang.command(), Command::new)
     }
 
     /// For a C or C++ source. The input and the output are still to be named.
-    pub(super) fn driver_for_host_source(&self, language: Language) -> Result<Command> {
-        let flags = &self.flags.compile;
+    pub fn for_host_source(&self, language: Language) -> Result<Command> {
+        let flags = self.flags;
         let mut compiler = self.host_compiler();
         self.add_common_flags(&mut compiler, language);
         compiler.arg(flags.host_optimisation.clone().unwrap_or(self.default_host_level().into()));
         compiler.args(flags.defines.iter().map(|definition| joined("-D", definition))).args(&flags.host);
-        compiler.arg(joined("-isystem", self.toolkit.root.join("include")));
-        compiler.arg(joined("-isystem", self.hook_sources()?.join("hooks/include")));
+        compiler.arg(joined("-isystem", self.compiler.workshop.toolkit.root.join("include")));
+        compiler.arg(joined("-isystem", self.compiler.workshop.own_sources()?.join("hooks/include")));
         Ok(compiler)
     }
 
     /// For a CUDA source, likewise. It reads a header that this writes into `out`.
-    pub(super) fn driver_for_cuda_source(&self, unit_name: &str, out: &Path) -> Result<Command> {
-        let (flags, hook_sources) = (&self.flags.compile, self.hook_sources()?);
-        let mut clang = self.cuda_driver();
+    pub fn for_cuda_source(&self, unit_name: &str, out: &Path) -> Result<Command> {
+        let flags = self.flags;
+        let own_sources = self.compiler.workshop.own_sources()?;
+        let mut clang = self.compiler.cuda_driver();
         // As with nvcc, -O is for the host, and only -G keeps device code from being fully optimised.
         clang.arg(if flags.device_debug { "-O0" } else { "-O3" });
         let host_level = flags.host_optimisation.as_deref().filter(|_| !flags.device_debug);
         clang.arg("-Xarch_host").arg(host_level.unwrap_or(self.default_host_level().as_ref()));
         // These headers wrap those of libraries, so they must be found first.
-        clang.arg(joined("-I", hook_sources.join("hooks/overlay")));
+        clang.arg(joined("-I", own_sources.join("hooks/overlay")));
         self.add_common_flags(&mut clang, Language::Cuda);
         clang.arg(format!("-cuid={unit_name}")).args(&flags.cuda);
         if flags.relocatable {
             // Without the macro, the device's cudaMalloc and its kin are stubs that fail.
             clang.args(["-fgpu-rdc", "-D__CUDACC_RDC__"]);
         }
-        for definition in feature_macros(self.target.source) {
+        for definition in feature_macros(self.compiler.target.source) {
             clang.arg("-Xarch_device").arg(format!("-D{definition}"));
         }
         // Two merged instructions then keep one of their lines, rather than none.
@@ -83,8 +82,8 @@ impl Builder {
         let late_header = out.join("defines.h");
         fs_err::write(&late_header, String::from_iter(late.into_iter().map(definition_line)))?;
         clang.args(early.into_iter().map(|definition| joined("-D", definition)));
-        clang.arg(joined("-isystem", hook_sources.join("hooks/include")));
-        clang.arg("-include").arg(hook_sources.join("hooks/include/nvcc_compat.h"));
+        clang.arg(joined("-isystem", own_sources.join("hooks/include")));
+        clang.arg("-include").arg(own_sources.join("hooks/include/nvcc_compat.h"));
         clang.arg("-include").arg(late_header);
         // The user's own come last, since they may need all of the above.
         add_forced_headers(&mut clang, &flags.forced_headers);
@@ -98,11 +97,11 @@ impl Builder {
     }
 
     fn default_host_level(&self) -> &'static str {
-        if self.flags.compile.device_debug { "-O0" } else { "-O2" }
+        if self.flags.device_debug { "-O0" } else { "-O2" }
     }
 
     fn add_common_flags(&self, compiler: &mut Command, language: Language) {
-        let flags = &self.flags.compile;
+        let flags = self.flags;
         // A tail call would hide the line that allocated or launched.
         compiler.args(["-c", "-g", "-fPIC", "-fno-optimize-sibling-calls", "-x"]).arg(match language {
             Language::Cuda => "cuda",
@@ -116,7 +115,7 @@ impl Builder {
         let suits_language =
             |flag: &&OsString| language != Language::C || !flag.as_bytes().starts_with(b"-std=c++");
         compiler.args(flags.common.iter().filter(suits_language));
-        compiler.arg(joined("-isystem", self.toolkit.root.join("include/cccl")));
+        compiler.arg(joined("-isystem", self.compiler.workshop.toolkit.root.join("include/cccl")));
         if language != Language::Cuda {
             add_forced_headers(compiler, &flags.forced_headers);
         }

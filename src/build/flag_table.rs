@@ -1,7 +1,8 @@
 //! Every compiler flag that cudainstr knows by name, and what it does. A test holds it to `nvcc --help`.
 
 use super::flag_values::{boolean, definitions, names, options, paths};
-use super::flags::{Action, Flags, Input, Language, joined};
+use super::flags::{Action, Flags, Input, Language};
+use crate::support::command::joined;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -212,7 +213,10 @@ fn set_language(flags: &mut Flags, name: &OsStr) -> Result<(), String> {
 }
 
 fn read_option_files(flags: &mut Flags, list: &OsStr) -> Result<(), String> {
-    paths(list).iter().try_for_each(|path| flags.read_option_file(path))
+    for path in paths(list) {
+        flags.read_option_file(&path)?;
+    }
+    Ok(())
 }
 
 fn add_system_directories(flags: &mut Flags, list: &OsStr) {

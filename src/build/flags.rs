@@ -2,6 +2,7 @@
 
 use super::flag_table::{Effect, Known, QUESTIONS, Takes, is_clangs_werror, look_up};
 use super::flag_values::macro_name;
+use crate::support::command::joined;
 use crate::toolchain::Architecture;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -200,14 +201,10 @@ impl Flags {
                 path.display()
             ));
         }
-        let text = fs_err::read(path).map_err(|error| error.to_string())?;
-        let text: Vec<_> = text
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&text)
-            .iter()
-            .copied()
-            .filter(|&byte| byte != b'\r')
-            .collect();
+        let bytes = fs_err::read(path).map_err(|error| error.to_string())?;
+        // Editors on Windows leave a byte order mark and carriage returns.
+        let mut text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec();
+        text.retain(|&byte| byte != b'\r');
         let words = shlex::bytes::split(&text)
             .ok_or_else(|| format!("{} has a quotation mark that is not closed", path.display()))?;
         self.read(words.iter().map(|word| OsStr::from_bytes(word).into()).collect())
@@ -215,12 +212,13 @@ impl Flags {
 
     /// A flag for the host compiler, which may also matter to the link.
     pub(super) fn add_host_flag(&mut self, word: OsString) {
-        let is =
-            |prefixes: &[&str]| prefixes.iter().any(|prefix| word.as_bytes().starts_with(prefix.as_bytes()));
-        if is(&["-fopenmp", "-fsanitize", "-Wl,", "-shared", "-rdynamic", "--coverage", "-pg"]) {
+        if starts_with_any(
+            &word,
+            &["-fopenmp", "-fsanitize", "-Wl,", "-shared", "-rdynamic", "--coverage", "-pg"],
+        ) {
             self.add_linker_flag(word.clone());
         }
-        if !is(&["-Wl,", "-shared", "-rdynamic", "-fPIE"]) {
+        if !starts_with_any(&word, &["-Wl,", "-shared", "-rdynamic", "-fPIE"]) {
             self.compile.host.push(word);
         }
     }
@@ -243,23 +241,27 @@ impl Flags {
         })
     }
 
+    /// All files that a build is known to read before it starts.
+    pub fn files_read(&self) -> Vec<&Path> {
+        let bitcode = self.compile.device_code.iter().map(PathBuf::as_path);
+        self.files().chain(bitcode).chain(self.compile.hooks.as_deref()).collect()
+    }
+
     fn add_file(&mut self, path: PathBuf) {
-        self.inputs.push(match path.extension().and_then(OsStr::to_str) {
-            Some("cu") => Input::Source(path, Language::Cuda),
-            Some("cpp" | "cc" | "cxx" | "C") => Input::Source(path, Language::Cxx),
-            Some("c") => Input::Source(path, Language::C),
-            Some("bc" | "ll") => return self.compile.device_code.push(path),
-            _ => Input::Binary(path),
-        });
+        match path.extension().and_then(OsStr::to_str) {
+            Some("cu") => self.inputs.push(Input::Source(path, Language::Cuda)),
+            Some("cpp" | "cc" | "cxx" | "C") => self.inputs.push(Input::Source(path, Language::Cxx)),
+            Some("c") => self.inputs.push(Input::Source(path, Language::C)),
+            Some("bc" | "ll") => self.compile.device_code.push(path),
+            _ => self.inputs.push(Input::Binary(path)),
+        }
     }
 
     /// Families of clang flags, which clang itself checks.
     fn pass_on(&mut self, word: OsString) {
-        let is =
-            |prefixes: &[&str]| prefixes.iter().any(|prefix| word.as_bytes().starts_with(prefix.as_bytes()));
-        if is(&["-Wl,", "-m", "-rdynamic", "-fsanitize", "-fPI"]) {
+        if starts_with_any(&word, &["-Wl,", "-m", "-rdynamic", "-fsanitize", "-fPI"]) {
             self.add_host_flag(word);
-        } else if is(&["-W", "-w", "-f", "-pedantic", "--gcc-", "-stdlib"]) {
+        } else if starts_with_any(&word, &["-W", "-w", "-f", "-pedantic", "--gcc-", "-stdlib"]) {
             self.compile.common.push(word);
         } else {
             self.unknown.push(word);
@@ -281,8 +283,6 @@ impl Flags {
     }
 }
 
-pub fn joined(prefix: &str, value: impl AsRef<OsStr>) -> OsString {
-    let mut word = OsString::from(prefix);
-    word.push(value);
-    word
+fn starts_with_any(word: &OsStr, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| word.as_bytes().starts_with(prefix.as_bytes()))
 }

@@ -1,11 +1,13 @@
 //! The host's half of a CUDA source. Parsing is most of its time, so that runs while the device's half is built,
 //! and the device code goes into the bitcode afterwards.
 
+use super::device_half::DeviceHalf;
 use super::jobs::Job;
-use super::progress::{Progress, capture};
 use crate::image::embedded;
 use crate::instrument;
 use crate::llvm::{Context, Module};
+use crate::support::command::capture;
+use crate::support::progress::Progress;
 use anyhow::Result;
 use citrace::parallel;
 use std::os::unix::ffi::OsStrExt;
@@ -14,12 +16,10 @@ use std::path::Path;
 /// Where clang puts the fat binary, without and with `-rdc`.
 const FATBIN_SECTIONS: [&str; 2] = [".nv_fatbin", "__nv_relfatbin"];
 
-pub struct DeviceHalf {
-    pub fatbin: Vec<u8>,
-    pub entry: embedded::Entry,
-}
+/// In the scratch directory: the headers that were read.
+pub const HEADER_LIST: &str = "host.d";
 
-/// Makes the object file that `job` names, and lists its headers in `scratch/host.d`.
+/// Makes the object file that `job` names.
 pub fn compile(
     job: Job,
     scratch: &Path,
@@ -30,7 +30,7 @@ pub fn compile(
     fs_err::write(&stand_in, "")?;
     let job = job.set("-fcuda-include-gpubinary", stand_in);
     let front_end =
-        job.clone().listing_headers(&scratch.join("host.d")).replace("-emit-obj", "-emit-llvm-bc");
+        job.clone().listing_headers(&scratch.join(HEADER_LIST)).replace("-emit-obj", "-emit-llvm-bc");
     let front_end = front_end.set("-o", &bitcode).with(["-disable-llvm-passes"]);
     let (parsed, device) = std::thread::scope(|scope| {
         let parsing = scope.spawn(|| capture(&mut front_end.command()));
@@ -46,7 +46,9 @@ pub fn compile(
     if !instrument::managed::variables(&module).is_empty() {
         instrument::managed::redirect_on_host(&module)?;
     }
-    FATBIN_SECTIONS.iter().for_each(|section| module.fill_section(section, &fatbin));
+    for section in FATBIN_SECTIONS {
+        module.fill_section(section, &fatbin);
+    }
     fs_err::write(&entry_file, entry.to_bytes()?)?;
     module.add_assembly(&embedding(&entry_file));
     fs_err::write(&bitcode, module.bitcode())?;

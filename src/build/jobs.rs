@@ -1,12 +1,17 @@
 //! The command lines that clang's driver would run, which the pipeline edits and runs itself.
 
-use super::progress::{Progress, capture};
+use crate::support::command::capture;
+use crate::support::progress::Progress;
 use anyhow::{Context, Result, bail};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::process::Command;
 
+const CANNOT_FOLLOW: &str =
+    "a flag makes clang compile in a way that cudainstr cannot follow; leave out flags that change its steps";
+
+/// A program and its arguments.
 #[derive(Clone)]
 pub struct Job(Vec<OsString>);
 
@@ -20,20 +25,20 @@ pub struct CudaJobs {
 impl CudaJobs {
     pub fn ask(driver: &mut Command, progress: &Progress) -> Result<CudaJobs> {
         let output = capture(driver.arg("-###"))?;
-        let (jobs, messages): (Vec<_>, Vec<_>) =
-            output.stderr.split_inclusive(|&byte| byte == b'\n').partition(|line| line.starts_with(b" \""));
-        let is_diagnostic = |line: &&[u8]| {
-            ["error: ", "warning: "].iter().any(|word| String::from_utf8_lossy(line).contains(word))
-        };
-        progress.show(&messages.into_iter().filter(is_diagnostic).collect::<Vec<_>>().concat());
+        let mut jobs = Vec::new();
+        for line in output.stderr.split_inclusive(|&byte| byte == b'\n') {
+            let text = String::from_utf8_lossy(line);
+            if text.starts_with(" \"") {
+                let words = shlex::bytes::split(line).context(CANNOT_FOLLOW)?;
+                jobs.push(Job(words.into_iter().map(OsString::from_vec).collect()));
+            } else if text.contains("error: ") || text.contains("warning: ") {
+                progress.show(line);
+            }
+        }
         if !output.status.success() {
             bail!("clang refused the flags");
         }
-        let parse =
-            |line| Some(Job(shlex::bytes::split(line)?.into_iter().map(OsString::from_vec).collect()));
-        let jobs: Option<[Job; 4]> =
-            jobs.into_iter().map(parse).collect::<Option<Vec<_>>>().and_then(|jobs| jobs.try_into().ok());
-        let [device, ptxas, _fatbinary, host] = jobs.context("a flag makes clang compile in a way that cudainstr cannot follow; leave out flags that change its steps")?;
+        let Ok([device, ptxas, _fatbinary, host]) = <[Job; 4]>::try_from(jobs) else { bail!(CANNOT_FOLLOW) };
         Ok(CudaJobs { device, ptxas, host })
     }
 }
@@ -45,13 +50,21 @@ impl Job {
         command
     }
 
+    pub fn into_arguments(mut self) -> Vec<OsString> {
+        self.0.split_off(1)
+    }
+
     pub fn value_of(&self, flag: &str) -> Option<&OsStr> {
         Some(self.0.get(self.position(flag)? + 1)?)
     }
 
     /// Replaces each occurrence of a word.
     pub fn replace(mut self, old: impl AsRef<OsStr>, new: impl AsRef<OsStr>) -> Job {
-        self.0.iter_mut().filter(|word| *word == old.as_ref()).for_each(|word| *word = new.as_ref().into());
+        for word in &mut self.0 {
+            if word == old.as_ref() {
+                *word = new.as_ref().into();
+            }
+        }
         self
     }
 

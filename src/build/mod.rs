@@ -1,151 +1,123 @@
 //! From sources to an instrumented program: clang, the pass, ptxas, nvlink and the host linker, cached.
+//!
+//! `Builder` only orders the steps. `compile` makes an object of each source, `hook_libraries` the device code that
+//! hooks call, and `link` joins them. `host_libraries` makes what is loaded into a program when it runs, and is the
+//! one part that needs neither clang nor libLLVM.
 
-mod cache;
+mod bitcode;
 mod compile;
+mod compiler;
 mod debug_info;
-mod dependencies;
+mod device_half;
 mod driver;
+mod explanations;
 mod flag_table;
 mod flag_values;
 mod flags;
+mod hook_libraries;
 mod host_half;
+pub mod host_libraries;
 mod jobs;
 mod link;
-mod link_errors;
-mod progress;
 mod ptx_edits;
 mod shadowing;
-mod shim;
-mod stand_in;
-mod support;
+mod target;
 
-pub use compile::belongs_to;
+pub use bitcode::{adopt_device_code, instrument_file};
+pub use compiler::Compiler;
 pub use flags::{Action, Flags, Input};
-pub use shim::SHIM;
+pub use hook_libraries::HookLibraries;
+pub use target::Target;
 
-use crate::toolchain::{self, Architecture, Clang, Toolkit};
-use anyhow::{Context, Result, anyhow};
-use cache::Cache;
-use progress::Progress;
-use std::path::PathBuf;
-use std::sync::OnceLock;
+use crate::support::{makefile, output};
+use crate::toolchain::Workshop;
+use anyhow::{Context, Result};
+use flags::Language;
+use link::Linker;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-/// What to build for when neither a flag nor a GPU says.
-pub const DEFAULT_ARCHITECTURE: Architecture = Architecture::plain(90);
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub struct Target {
-    /// What the source is compiled as, which `__CUDA_ARCH__` shows.
-    pub source: Architecture,
-    /// What the PTX is assembled for.
-    pub machine: Architecture,
+/// Makes what one command line asks for.
+pub struct Builder<'a> {
+    pub compiler: Compiler<'a>,
+    flags: &'a Flags,
 }
 
-impl Target {
-    /// One build has one architecture: the best of those asked for that `device` can run. Linked device code
-    /// holds no PTX for the driver to compile, so older PTX is assembled for the device here.
-    pub fn choose(asked: &[Architecture], device: Option<Architecture>) -> Target {
-        let usable =
-            |architecture: &&Architecture| device.is_some_and(|device| architecture.assembles_for(device));
-        let source = asked
-            .iter()
-            .filter(usable)
-            .max()
-            .or(asked.iter().max())
-            .copied()
-            .or(device)
-            .unwrap_or(DEFAULT_ARCHITECTURE);
-        let machine = device
-            .filter(|&device| source.assembles_for(device) && !source.runs_on(device))
-            .unwrap_or(source);
-        Target { source, machine }
-    }
-}
-
-pub struct Builder {
-    pub toolkit: Toolkit,
-    pub target: Target,
-    clang: Clang,
-    flags: Flags,
-    cache: Cache,
-    progress: Progress,
-    tools_key: String,
-    tools_checked: OnceLock<Result<(), String>>,
-}
-
-impl Builder {
-    pub fn new(flags: Flags, target: Target, quiet: bool) -> Result<Builder> {
-        let (clang, toolkit) = (Clang::find()?, Toolkit::find(flags.cuda_path.as_deref())?);
-        let tools_key = cache::digest((
-            env!("CARGO_PKG_VERSION"),
-            cache::stamp(&clang.path),
-            cache::stamp(&toolkit.tool("ptxas")),
-            toolkit.version,
-        ));
-        Ok(Builder {
-            toolkit,
-            target,
-            clang,
-            flags,
-            cache: Cache::open()?,
-            progress: Progress::new(quiet),
-            tools_key,
-            tools_checked: OnceLock::new(),
-        })
+impl<'a> Builder<'a> {
+    pub fn new(workshop: &'a Workshop, flags: &'a Flags, target: Target) -> Result<Builder<'a>> {
+        Ok(Builder { compiler: Compiler::new(workshop, target)?, flags })
     }
 
     /// Builds the program, and returns where it is in the cache.
     pub fn program(&self) -> Result<PathBuf> {
-        let name = self
-            .flags
-            .files()
-            .next()
-            .and_then(|first| first.file_stem())
-            .context("there is nothing to build")?;
-        self.link(&self.link_line()?, name)
+        let name =
+            self.flags.files().next().and_then(Path::file_stem).context("there is nothing to build")?;
+        self.linker().program(&self.link_line()?, name)
     }
 
     /// Compiles the sources, and returns where their objects are in the cache.
     pub fn objects(&self) -> Result<Vec<PathBuf>> {
-        let sources: Vec<_> = self.flags.sources().collect();
-        citrace::parallel::map(sources.len(), |index| self.compile(sources[index].0, sources[index].1))
-            .into_iter()
-            .collect()
+        let sources = Vec::from_iter(self.flags.sources());
+        let objects = citrace::parallel::map(sources.len(), |index| {
+            let (source, language) = sources[index];
+            self.object(source, language)
+        });
+        objects.into_iter().collect()
     }
 
-    pub fn library_directories(&self) -> Vec<PathBuf> {
-        toolchain::library_directories(Some(&self.toolkit), Some(&self.clang))
+    /// `-dlink`.
+    pub fn device_link(&self, destination: &Path) -> Result<()> {
+        let scratch = tempfile::tempdir()?;
+        let object = self.linker().device_code(&self.link_line()?, scratch.path())?;
+        output::copy_file(&object, destination)
     }
 
-    /// Runs the tools to see that they can do the job. A build that is all cached needs none of that.
-    fn check_tools(&self) -> Result<()> {
-        let check = || {
-            self.clang.check()?;
-            self.toolkit.check_supports(self.target.source)?;
-            self.toolkit.check_supports(self.target.machine)
+    /// `-lib`.
+    pub fn archive(&self, destination: &Path) -> Result<()> {
+        let scratch = tempfile::tempdir()?;
+        let archive = scratch.path().join("library.a");
+        let objects = self.link_line()?.into_iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        self.compiler.workshop.progress.run(Command::new("ar").arg("qcs").arg(&archive).args(objects))?;
+        output::copy_file(&archive, destination)
+    }
+
+    /// A Makefile rule that makes `target` depend on the user's files that `object` was made from.
+    pub fn dependency_rule(&self, object: &Path, target: &Path) -> Result<Vec<u8>> {
+        let libraries = self.compiler.library_directories();
+        let is_users = |file: &&Path| {
+            let cleaned = path_clean::clean(file);
+            file.is_file() && !libraries.iter().any(|directory| cleaned.starts_with(directory))
         };
-        self.tools_checked
-            .get_or_init(|| check().map_err(|error| format!("{error:#}")))
-            .clone()
-            .map_err(|message| anyhow!(message))
+        let files = compile::files_behind(object)?;
+        let users = BTreeSet::from_iter(files.iter().map(PathBuf::as_path).filter(is_users));
+        Ok(makefile::rule(target, &users, self.flags.dependencies.phony_targets))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    fn object(&self, source: &Path, language: Language) -> Result<PathBuf> {
+        compile::Compilation { compiler: &self.compiler, flags: &self.flags.compile, source, language }
+            .object()
+    }
 
-    #[test]
-    fn the_target_is_the_best_that_the_device_runs() {
-        let choose = |asked: &[u32], device: Option<u32>| {
-            let asked: Vec<_> = asked.iter().copied().map(Architecture::plain).collect();
-            let target = Target::choose(&asked, device.map(Architecture::plain));
-            (target.source.number, target.machine.number)
-        };
-        assert_eq!(choose(&[], Some(86)), (86, 86));
-        assert_eq!(choose(&[75, 80, 100], Some(90)), (80, 90));
-        assert_eq!(choose(&[80], Some(86)), (80, 80));
-        assert_eq!(choose(&[100], Some(90)), (100, 100));
-        assert_eq!(choose(&[80], None), (80, 80));
+    fn linker(&self) -> Linker<'_> {
+        Linker { compiler: &self.compiler, flags: self.flags }
+    }
+
+    /// The inputs in their order, with objects for sources, and the user's hook last.
+    fn link_line(&self) -> Result<Vec<OsString>> {
+        let mut objects = self.objects()?.into_iter();
+        let mut words = Vec::new();
+        for input in &self.flags.inputs {
+            words.push(match input {
+                Input::Source(..) => objects.next().expect("each source has an object").into(),
+                Input::Binary(path) => path.into(),
+                Input::LinkerFlag(flag) => flag.clone(),
+            });
+        }
+        if let Some(hook) = &self.flags.compile.hooks {
+            words.push(self.object(hook, Language::Cuda)?.into());
+        }
+        Ok(words)
     }
 }

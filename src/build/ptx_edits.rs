@@ -20,22 +20,23 @@ pub fn respell_file_names(ptx: &str) -> String {
     ptx.split_inclusive('\n').map(respell).collect()
 }
 
+/// IR has no way to say that a variable is `__managed__`.
 pub fn mark_managed(ptx: &str, symbols: &[String]) -> String {
-    let declares = |line: &str| {
-        line.starts_with('.')
-            && line
-                .split(['=', ';', '['])
-                .next()
-                .and_then(|head| head.split_whitespace().last())
-                .is_some_and(|name| symbols.iter().any(|symbol| symbol == name))
-    };
-    ptx.split_inclusive('\n')
-        .map(|line| {
-            if declares(line) {
-                line.replacen(".global ", ".global .attribute(.managed) ", 1)
-            } else {
-                line.to_owned()
-            }
-        })
-        .collect()
+    let mut marked = String::with_capacity(ptx.len());
+    for line in ptx.split_inclusive('\n') {
+        if declared_name(line).is_some_and(|name| symbols.iter().any(|symbol| symbol == name)) {
+            marked += &line.replacen(".global ", ".global .attribute(.managed) ", 1);
+        } else {
+            marked += line;
+        }
+    }
+    marked
+}
+
+/// `x` in `.visible .global .align 4 .b8 x[16] = {...};`.
+fn declared_name(line: &str) -> Option<&str> {
+    if !line.starts_with('.') {
+        return None;
+    }
+    line.split(['=', ';', '[']).next()?.split_whitespace().last()
 }

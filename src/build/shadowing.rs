@@ -4,7 +4,7 @@
 //! worked out from the search path and the names that were asked for. Listing too many costs only time.
 
 use super::flags::CompileFlags;
-use super::progress::capture;
+use crate::support::command::capture;
 use anyhow::{Context, Result, ensure};
 use regex::bytes::Regex;
 use std::collections::BTreeSet;

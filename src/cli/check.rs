@@ -1,8 +1,10 @@
 use super::Usage;
 use super::build::FLAGS_HELP;
-use super::recording::{Files, Job, RecordOptions};
+use super::recording::{Particulars, RecordOptions};
+use super::telling::Stderr;
 use super::words::Words;
 use crate::report::findings::suppressions;
+use crate::session;
 use anyhow::Result;
 use citrace::model::{Check, Mode};
 use std::path::{Path, PathBuf};
@@ -30,19 +32,23 @@ pub struct Arguments {
     options: RecordOptions,
 }
 
-pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
+pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     let mut rules = suppressions::rules_in(&arguments.suppress.join("\n"))
         .map_err(|error| Usage(format!("--suppress, {error}")))?;
     for file in &arguments.suppressions {
         rules.extend(read_rules(file)?);
     }
-    (arguments.options.building.mode, arguments.options.building.checks) = (Mode::Check, arguments.checks);
-    let files = Files { sarif: arguments.sarif, inputs: arguments.suppressions };
-    let (mut job, program) = Job::prepare(&arguments.options, &words, files)?;
-    job.settings.info.suppressions = rules;
-    job.settings.info.hides_warnings = arguments.no_warnings;
-    let outcome = job.record(program)?;
-    arguments.options.gates.of_check(outcome.status, &job.deliver(&outcome)?)
+    let particulars = Particulars {
+        mode: Mode::Check,
+        checks: arguments.checks,
+        suppressions: rules,
+        suppression_files: arguments.suppressions,
+        hides_warnings: arguments.no_warnings,
+        sarif: arguments.sarif,
+        ..Particulars::default()
+    };
+    let outcome = session::run(&arguments.options.request(words, particulars)?, &Stderr)?;
+    arguments.options.gates.of_check(outcome.status, &outcome.summary)
 }
 
 fn read_rules(file: &Path) -> Result<Vec<String>, Usage> {

@@ -1,14 +1,13 @@
 use super::Usage;
-use super::device::Device;
-use super::recording::{Files, Job, RecordOptions};
+use super::recording::{Particulars, RecordOptions};
+use super::telling::Stderr;
 use super::words::Words;
-use crate::debugger::{self, Debugger};
-use crate::record::Stops;
+use crate::debugger;
+use crate::session::{self, Debugging};
+use crate::support::output;
 use anyhow::{Result, bail};
-use citrace::model::Stop;
+use citrace::model::{Mode, Stop};
 use std::ffi::OsString;
-use std::io::Write;
-use std::process::Command;
 
 /// Build with -G and start cuda-gdb, with watchpoints on device memory and the history of accesses
 #[derive(clap::Args)]
@@ -38,71 +37,23 @@ pub struct Arguments {
 const PRINT_ENVIRONMENT: &str =
     "env | grep -E '^(LD_PRELOAD|LD_LIBRARY_PATH|CUDAINSTR_[A-Z]*)='; exec cat >/dev/null";
 
-pub fn run(mut arguments: Arguments, mut words: Words) -> Result<u8> {
+pub fn run(arguments: Arguments, mut words: Words) -> Result<u8> {
     if arguments.print_init {
-        return crate::support::output::write_to(None, |out| {
-            Ok(out.write_all(debugger::init_script()?.as_bytes())?)
-        })
-        .map(|()| 0);
+        output::write_bytes(None, debugger::init_script()?.as_bytes())?;
+        return Ok(0);
     }
     if arguments.options.exec {
         bail!(Usage("`debug` takes sources or a program; for a launcher, start cuda-gdb with the script of --print-init".into()));
     }
-    let passed_on = debugger::take_options(&mut words.compiler);
-    if arguments.collect {
-        arguments.options.exec = true;
-        words.program = ["sh", "-c", PRINT_ENVIRONMENT].map(OsString::from).into();
-    }
-    arguments.options.building.debugging = true;
-    if arguments.stop_at.as_ref().is_some_and(|stop| !stop.findings.is_empty()) {
-        arguments.options.building.mode = citrace::model::Mode::Check;
-    }
-    let (mut job, mut program) = Job::prepare(&arguments.options, &words, Files::default())?;
-    let debugger = (!arguments.collect).then(|| Debugger::find(&job.builder.toolkit)).transpose()?;
-    let refusal = match (&job.device, &debugger) {
-        (Device::Cpu(_), _) => Some(
-            "kernels on the CPU device cannot be stopped; host breakpoints and the history of accesses work",
-        ),
-        (_, Some(Debugger { sees_kernels: false, .. })) => Some("only cuda-gdb can stop a kernel"),
-        _ if !job.optimised || arguments.collect => None,
-        _ => Some(
-            "the program was not built with -G, so it has no stops and no variables; build it with -G, or name its sources",
-        ),
-    };
-    refusal.inspect(|reason| eprintln!("cudainstr: {reason}"));
-    let stops = job.settings.stops.insert(Stops::refusing(refusal));
-    let mut script = tempfile::Builder::new().prefix("cudainstr-").suffix(".gdb").tempfile()?;
-    if let Some(debugger) = debugger {
-        script.write_all(debugger::init_script()?.as_bytes())?;
-        let mut gdb = Command::new(debugger.path);
-        gdb.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        gdb.arg("-q").arg("-x").arg(script.path());
-        if let Some(stop) = arguments.stop_at {
-            stops.add(format!("stop-at {stop}"), stop).map_err(anyhow::Error::msg)?;
-            gdb.args(["-ex", "run"]);
-        }
-        gdb.args(passed_on)
-            .args(arguments.gdb_option)
-            .arg("--args")
-            .arg(program.get_program())
-            .args(program.get_args());
-        program = gdb;
+    let mut options = debugger::take_options(&mut words.compiler);
+    options.extend(arguments.gdb_option);
+    let stops_at_finding = arguments.stop_at.as_ref().is_some_and(|stop| !stop.findings.is_empty());
+    let mode = if stops_at_finding { Mode::Check } else { Mode::Trace };
+    let (debugging, command) = if arguments.collect {
+        (Debugging::Collect, Some(["sh", "-c", PRINT_ENVIRONMENT].map(OsString::from).into()))
     } else {
-        program.stdout(hand_over_stdout()?);
-    }
-    let outcome = job.record(program)?;
-    for stop in job.settings.stops.iter().flat_map(Stops::never_hit) {
-        eprintln!("cudainstr: never reached: {stop}");
-    }
-    if !outcome.recordings.is_empty() {
-        job.deliver(&outcome)?;
-    }
-    Ok(outcome.status)
-}
-
-/// Gives up this process's stdout, so that its reader sees the end once the new owner closes it.
-fn hand_over_stdout() -> Result<std::os::fd::OwnedFd> {
-    let stdout = std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?;
-    nix::unistd::dup2_stdout(std::io::stderr())?;
-    Ok(stdout)
+        (Debugging::Start { stop_at: arguments.stop_at.map(Box::new), options }, None)
+    };
+    let particulars = Particulars { mode, for_debugger: true, command, ..Particulars::default() };
+    session::debug(&arguments.options.request(words, particulars)?, &debugging, &Stderr)
 }

@@ -1,8 +1,11 @@
 //! Checks each thing that `run` needs, and then tries it.
 
+use super::telling;
+use crate::build::host_libraries;
 use crate::report::Report;
+use crate::support::cache;
 use crate::toolchain::gpu::Gpu;
-use crate::toolchain::{self, Clang, Toolkit};
+use crate::toolchain::{self, Clang, Toolkit, Workshop};
 use anyhow::{Result, bail, ensure};
 use citrace::trace::Recording;
 use std::process::Command;
@@ -13,44 +16,83 @@ struct Checklist {
 }
 
 impl Checklist {
-    fn item<T>(&mut self, name: &str, check: Result<T>, describe: impl FnOnce(&T) -> String) -> Option<T> {
-        match &check {
-            Ok(found) => println!("ok       {name}: {}", describe(found)),
-            Err(error) => println!("problem  {name}: {error:#}"),
+    /// Something without which cudainstr cannot work.
+    fn needed(&mut self, name: &str, found: Result<String>) -> Result<()> {
+        match found {
+            Ok(description) => line("ok", name, &description),
+            Err(error) => {
+                self.problems += 1;
+                line("problem", name, &format!("{error:#}"))
+            }
         }
-        self.problems += usize::from(check.is_err());
-        check.ok()
     }
+}
+
+/// Something without which a part of cudainstr still works. Returns whether it is there.
+fn optional(name: &str, found: Result<String>) -> Result<bool> {
+    match &found {
+        Ok(description) => line("ok", name, description)?,
+        Err(error) => line("warning", name, &format!("{error:#}"))?,
+    }
+    Ok(found.is_ok())
+}
+
+fn line(verdict: &str, name: &str, text: &str) -> Result<()> {
+    telling::answer(&format!("{verdict:8} {name}: {text}"))
 }
 
 pub fn run() -> Result<()> {
     let mut list = Checklist::default();
-    list.item("LLVM", crate::llvm::version(), |(major, minor, patch)| format!("{major}.{minor}.{patch}"));
-    let clang = Clang::find().and_then(|clang| Ok((clang.check()?, clang)));
-    list.item("clang", clang, |(version, clang)| format!("{version} at {}", clang.path.display()));
-    let toolkit = list.item("toolkit", Toolkit::find(None), |toolkit| {
-        format!("CUDA {} at {}", toolkit.version, toolkit.root.display())
-    });
-    if let Some(warning) = toolkit.as_ref().and_then(Toolkit::nvcc_mismatch) {
-        println!("warning  nvcc: {warning}");
-    }
-    list.item("cache", toolchain::cache_directory(), |cache| cache.display().to_string());
-    match Gpu::find() {
-        Ok(gpu) => {
-            let usable = toolkit.map_or(Ok(()), |toolkit| {
-                gpu.check_driver(toolkit.version).and_then(|()| toolkit.check_supports(gpu.architecture))
-            });
-            list.item("GPU", usable, |()| {
-                format!("{} ({}), driver for CUDA {}", gpu.name, gpu.architecture, gpu.driver)
-            });
+    let has_llvm = optional("LLVM", toolchain::llvm_version())?;
+    let has_clang = optional("clang", describe_clang())?;
+    let toolkit = match Toolkit::find(None) {
+        Ok(toolkit) => {
+            list.needed("toolkit", Ok(format!("CUDA {} at {}", toolkit.version, toolkit.root.display())))?;
+            Some(toolkit)
         }
-        Err(reason) => println!("warning  GPU: {reason}"),
+        Err(error) => {
+            list.needed("toolkit", Err(error))?;
+            None
+        }
+    };
+    if let Some(warning) = toolkit.as_ref().and_then(Toolkit::nvcc_mismatch) {
+        line("warning", "nvcc", &warning)?;
     }
+    list.needed("cache", cache::directory().map(|cache| cache.display().to_string()))?;
     if list.problems == 0 {
-        list.item("self-test", self_test(), String::clone);
+        list.needed("shim", build_shim())?;
+    }
+    match Gpu::find() {
+        Ok(gpu) => list.needed("GPU", describe_gpu(&gpu, toolkit.as_ref()))?,
+        Err(reason) => line("warning", "GPU", &reason.to_string())?,
+    }
+    if list.problems == 0 && has_llvm && has_clang {
+        list.needed("self-test", self_test())?;
+    } else if list.problems == 0 {
+        let what_works = "left out, since building from sources needs LLVM and clang; \
+                          running a built program and reading recordings work without them";
+        line("warning", "self-test", what_works)?;
     }
     ensure!(list.problems == 0, "the problems above must be cured before cudainstr can work");
     Ok(())
+}
+
+fn describe_clang() -> Result<String> {
+    let clang = Clang::find()?;
+    Ok(format!("{} at {}", clang.check()?, clang.path.display()))
+}
+
+fn build_shim() -> Result<String> {
+    let shim = host_libraries::shim(&Workshop::open(None, true)?)?;
+    Ok(shim.directory.join(shim.name).display().to_string())
+}
+
+fn describe_gpu(gpu: &Gpu, toolkit: Option<&Toolkit>) -> Result<String> {
+    if let Some(toolkit) = toolkit {
+        gpu.check_driver(toolkit.version)?;
+        toolkit.check_supports(gpu.architecture)?;
+    }
+    Ok(format!("{} ({}), driver for CUDA {}", gpu.name, gpu.architecture, gpu.driver))
 }
 
 fn self_test() -> Result<String> {

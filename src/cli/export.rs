@@ -1,10 +1,8 @@
 use super::Usage;
 use super::reading::{self, AllFilters};
 use crate::report;
-use crate::report::export::{json, parquet, perfetto};
-use crate::support::output::{self, Content};
-use anyhow::{Context, Result, bail};
-use citrace::trace::Recording;
+use crate::session::Export;
+use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
 
 /// Write out everything in a recording, for jq, pandas, DuckDB or Perfetto
@@ -35,38 +33,20 @@ pub enum Format {
     Perfetto,
 }
 
-impl Format {
-    pub fn content(self) -> Content {
-        if self == Format::Parquet { Content::Tables } else { Content::Other }
+impl From<Format> for Export {
+    fn from(format: Format) -> Export {
+        match format {
+            Format::Json => Export::Json,
+            Format::Jsonl => Export::Jsonl,
+            Format::Parquet => Export::Parquet,
+            Format::Perfetto => Export::Perfetto,
+        }
     }
 }
 
 /// The format that a file's extension names.
 pub fn named_by<F: clap::ValueEnum>(path: Option<&Path>) -> Option<F> {
     F::from_str(path?.extension()?.to_str()?, true).ok()
-}
-
-pub fn write(recordings: &[Recording], format: Format, path: Option<&Path>) -> Result<()> {
-    match (format, path) {
-        (Format::Parquet, None) => bail!(Usage("parquet is a folder of tables; name it with -o".into())),
-        (Format::Parquet, Some(folder)) => {
-            let written =
-                citrace::parallel::map(recordings.len(), |index| parquet::write(&recordings[index], folder));
-            written
-                .into_iter()
-                .collect::<Result<()>>()
-                .with_context(|| format!("cannot write the folder {}", folder.display()))
-        }
-        (Format::Json, _) if recordings.len() > 1 => {
-            bail!(Usage("a JSON document holds one recording; use --format jsonl".into()))
-        }
-        (Format::Perfetto, _) => output::write_to(path, |out| Ok(perfetto::write(recordings, out)?)),
-        _ => output::write_to(path, |out| {
-            Ok(recordings.iter().try_for_each(|recording| {
-                json::write(recording, format == Format::Json, recordings.len() > 1, out)
-            })?)
-        }),
-    }
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -77,10 +57,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     {
         bail!(Usage("-o names a format of `cudainstr report`; use that command, or give --format".into()));
     }
-    let format = format.unwrap_or(Format::Jsonl);
+    let format = Export::from(format.unwrap_or(Format::Jsonl));
     reading::vet_output(path, format.content(), &arguments.traces)?;
     let recordings = arguments.filters.open(&arguments.traces)?;
-    recordings.iter().try_for_each(reading::require_accesses)?;
-    write(&recordings, format, path)?;
-    Ok(recordings.iter().for_each(reading::warn_of_gaps))
+    reading::require_accesses(&recordings)?;
+    format.write(&recordings, path)?;
+    reading::warn_of_gaps(&recordings);
+    Ok(())
 }

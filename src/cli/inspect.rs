@@ -1,7 +1,8 @@
 use super::Usage;
 use super::values::{self, Plain};
 use crate::report::inspection::Inspection;
-use anyhow::{Context, Result, bail};
+use crate::support::output;
+use anyhow::{Context, Result};
 use std::path::PathBuf;
 
 /// Show a binary's kernels, sites and debug-info health, or map code offsets to source lines
@@ -33,16 +34,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
         .with_context(|| format!("cannot inspect {}", arguments.binary.display()))?;
     let mut found = Vec::new();
     for (name, offset) in &arguments.places {
-        match inspection.locate(name, *offset) {
-            Ok(places) => found.extend(places),
-            Err(reason) => bail!(Usage(reason)),
-        }
+        found.extend(inspection.locate(name, *offset).map_err(Usage)?);
     }
-    crate::support::output::write_to(None, |out| match (arguments.format, found.is_empty()) {
-        (Plain::Text, true) => Ok(inspection.write_text(out)?),
-        (Plain::Text, false) => Ok(found.iter().try_for_each(|place| writeln!(out, "{place}"))?),
-        (Plain::Json, true) => crate::support::output::json(&inspection, out),
-        (Plain::Json, false) => crate::support::output::json(&found, out),
+    output::write_to(None, |out| {
+        match (arguments.format, found.is_empty()) {
+            (Plain::Text, true) => inspection.write_text(out)?,
+            (Plain::Text, false) => {
+                for place in &found {
+                    writeln!(out, "{place}")?;
+                }
+            }
+            (Plain::Json, true) => output::json(&inspection, out)?,
+            (Plain::Json, false) => output::json(&found, out)?,
+        }
+        Ok(())
     })
 }
 

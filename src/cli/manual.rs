@@ -7,7 +7,7 @@ pub fn completions(shell: clap_complete::Shell, mut cli: clap::Command) -> Resul
     // The generator panics if it cannot write, as into a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut cli, "cudainstr", &mut script);
-    output::write_to(None, |out| Ok(out.write_all(&script)?))
+    output::write_bytes(None, &script)
 }
 
 /// One page, with a section for each command.
@@ -20,7 +20,8 @@ pub fn man(cli: clap::Command) -> Result<()> {
         page.render_name_section(out)?;
         page.render_synopsis_section(out)?;
         for command in cli.get_subcommands() {
-            let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+            let page = clap_mangen::Man::new(command.clone());
+            let mut text = Vec::new();
             page.render_synopsis_section(&mut text)?;
             page.render_description_section(&mut text)?;
             page.render_options_section(&mut text)?;
@@ -34,7 +35,8 @@ pub fn man(cli: clap::Command) -> Result<()> {
                 String::from_utf8_lossy(&text).replace("\n.SH ", "\n.SS ")
             )?;
         }
-        Ok(out.write_all(EXIT_STATUS.as_bytes())?)
+        out.write_all(EXIT_STATUS.as_bytes())?;
+        Ok(())
     })
 }
 

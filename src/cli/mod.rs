@@ -4,15 +4,12 @@ mod build;
 mod cc;
 mod check;
 mod debug;
-mod delivery;
-mod device;
 mod diff;
 mod doctor;
 mod export;
 mod inspect;
 mod instrument;
 mod manual;
-mod outputs;
 mod profile;
 mod query;
 mod reading;
@@ -24,6 +21,7 @@ mod values;
 mod verdict;
 mod words;
 
+use crate::support::Usage;
 use crate::toolchain::Toolkit;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -66,11 +64,6 @@ enum Command {
     Man,
 }
 
-/// A mistake in the command line.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 pub fn main() -> ExitCode {
     let mut line: Vec<_> = std::env::args_os().collect();
     if line.first().is_some_and(|program| std::path::Path::new(program).ends_with(cc::PROGRAM_NAME)) {
@@ -80,7 +73,7 @@ pub fn main() -> ExitCode {
     match dispatch(Cli::parse_from(&words.own).command, words) {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
-            eprintln!("cudainstr: error: {error:#}");
+            telling::note(&format!("error: {error:#}"));
             ExitCode::from(if error.is::<Usage>() { USAGE_ERROR } else { COULD_NOT_DO_THE_JOB })
         }
     }
@@ -103,15 +96,18 @@ fn dispatch(command: Command, words: words::Words) -> Result<u8> {
         Command::Man => manual::man(Cli::command())?,
         Command::Export(arguments) => export::run(arguments)?,
         Command::Doctor => doctor::run()?,
-        Command::Setup => {
-            let toolkit = Toolkit::find(None).or_else(|_| Toolkit::fetch())?;
-            eprintln!("cudainstr: CUDA {} is at {}", toolkit.version, toolkit.root.display());
-            if let Err(error) = Toolkit::find(None) {
-                eprintln!(
-                    "cudainstr: warning: unset CUDA_PATH and CUDA_HOME to use it, since they name one that does not work: {error}"
-                );
-            }
-        }
+        Command::Setup => setup()?,
     }
     Ok(0)
+}
+
+fn setup() -> Result<()> {
+    let toolkit = Toolkit::find(None).or_else(|_| Toolkit::fetch())?;
+    telling::note(&format!("CUDA {} is at {}", toolkit.version, toolkit.root.display()));
+    if let Err(error) = Toolkit::find(None) {
+        telling::note(&format!(
+            "warning: unset CUDA_PATH and CUDA_HOME to use it, since they name one that does not work: {error}"
+        ));
+    }
+    Ok(())
 }

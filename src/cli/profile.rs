@@ -1,6 +1,8 @@
 use super::build::FLAGS_HELP;
-use super::recording::{Files, Job, RecordOptions};
+use super::recording::{Particulars, RecordOptions};
+use super::telling::Stderr;
 use super::words::Words;
+use crate::session;
 use anyhow::Result;
 use citrace::model::Mode;
 
@@ -12,9 +14,8 @@ pub struct Arguments {
     options: RecordOptions,
 }
 
-pub fn run(mut arguments: Arguments, words: Words) -> Result<u8> {
-    arguments.options.building.mode = Mode::Profile;
-    let (job, program) = Job::prepare(&arguments.options, &words, Files::default())?;
-    let outcome = job.record(program)?;
-    arguments.options.gates.of_costs(outcome.status, &job.deliver(&outcome)?)
+pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
+    let particulars = Particulars { mode: Mode::Profile, ..Particulars::default() };
+    let outcome = session::run(&arguments.options.request(words, particulars)?, &Stderr)?;
+    arguments.options.gates.of_costs(outcome.status, &outcome.summary)
 }

@@ -71,8 +71,8 @@ struct Scope {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let (mut filters, mut traces, format) =
-        (AllFilters::default(), vec![arguments.trace.clone()], arguments.format);
+    let mut filters = AllFilters::default();
+    let mut traces = vec![arguments.trace.clone()];
     if let Question::Footprint(scope) | Question::DeadStores(scope) = &arguments.question {
         if arguments.launch.is_some()
             || arguments.block.is_some()
@@ -88,10 +88,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     let recordings =
         if arguments.live { vec![Recording::open_live(&arguments.trace)?] } else { filters.open(&traces)? };
-    recordings.iter().try_for_each(reading::require_accesses)?;
+    reading::require_accesses(&recordings)?;
+    let format = arguments.format;
     let usages = || Vec::from_iter(recordings.iter().map(usage::Usage::of));
     let view = || viewpoint(&arguments, &recordings);
     match &arguments.question {
+        // These two name the gaps themselves.
         Question::Footprint(_) => return format.print(&usage::Footprints::of(&usages())),
         Question::DeadStores(_) => return format.print(&usage::DeadStores::of(&usages())),
         Question::LastWrite { address } => {
@@ -100,7 +102,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Question::Where { address } => format.print(&query::whereabouts(&view()?, address.start)),
         &Question::History { last } => format.print(&query::history(&view()?, last).map_err(Usage)?),
     }?;
-    Ok(recordings.iter().for_each(reading::warn_of_gaps))
+    reading::warn_of_gaps(&recordings);
+    Ok(())
 }
 
 fn viewpoint<'r>(arguments: &Arguments, recordings: &'r [Recording]) -> Result<Viewpoint<'r>> {

@@ -1,7 +1,8 @@
 //! What the commands that read recordings share: opening them, and the filters.
 
-use super::{Usage, values};
-use crate::support::output::{Content, Output};
+use super::{Usage, telling, values};
+use crate::record;
+use crate::support::output::{self, Content, Output};
 use anyhow::{Result, bail, ensure};
 use citrace::model::{Mode, Op, Space};
 use citrace::trace::{Filter, Recording};
@@ -57,6 +58,17 @@ fn listed<'n>(names: impl Iterator<Item = &'n str>) -> Option<String> {
 }
 
 impl Filters {
+    /// For a run, in which the hooks apply them.
+    pub fn on_device(&self) -> record::Filters {
+        let spaces = if self.spaces.is_empty() { &Space::ALL[..] } else { &self.spaces };
+        record::Filters {
+            kernel: self.kernel.clone(),
+            launches: self.launch.clone().unwrap_or(0..=u64::MAX),
+            blocks: self.block.clone().unwrap_or(0..=u64::MAX),
+            spaces: spaces.iter().fold(0, |bits, space| bits | space.bit()),
+        }
+    }
+
     pub fn as_typed(&self) -> Vec<String> {
         typed([
             ("kernel", self.kernel.as_ref().map(ToString::to_string)),
@@ -83,16 +95,10 @@ impl AllFilters {
     }
 
     fn filter(&self) -> Filter {
-        let lines = |text: &String| {
-            let ranged = text
-                .rsplit_once(':')
-                .and_then(|(file, range)| Some((file.into(), values::range(range).ok()?)));
-            ranged.unwrap_or((text.clone(), 0..=u64::MAX))
-        };
         Filter {
             kernel: self.common.kernel.clone(),
             launches: self.common.launch.clone(),
-            lines: self.line.as_ref().map(lines),
+            lines: self.line.as_deref().map(file_and_lines),
             blocks: self.common.block.clone(),
             threads: self.thread.clone(),
             spaces: self.common.spaces.clone(),
@@ -104,10 +110,10 @@ impl AllFilters {
 
     /// Opens recordings, or exports of them, of which `-` is on stdin.
     pub fn open(&self, paths: &[PathBuf]) -> Result<Vec<Recording>> {
-        let (mut recordings, filter, typed) = (Vec::new(), self.filter(), self.as_typed());
-        paths
-            .iter()
-            .try_for_each(|path| Recording::open_any(path).map(|opened| recordings.extend(opened)))?;
+        let mut recordings = Vec::new();
+        for path in paths {
+            recordings.extend(Recording::open_any(path)?);
+        }
         Recording::name_apart(&mut recordings);
         let is_check = |recording: &Recording| recording.info().mode == Mode::Check;
         if recordings.iter().any(is_check) && !recordings.iter().all(is_check) {
@@ -115,6 +121,11 @@ impl AllFilters {
                 "a recording by `check` has findings and the others have costs; report them apart".into()
             ));
         }
+        let typed = self.as_typed();
+        if typed.is_empty() {
+            return Ok(recordings);
+        }
+        let filter = self.filter();
         if let Some((file, _)) = &filter.lines {
             let mut frames = recordings.iter().flat_map(Recording::sites).flat_map(|site| &site.chain);
             if !frames.any(|frame| Path::new(&*frame.file).ends_with(file)) {
@@ -123,46 +134,58 @@ impl AllFilters {
                 )));
             }
         }
-        for recording in recordings.iter_mut().filter(|_| !typed.is_empty()) {
-            let mode = recording.info().mode;
-            let lacks = match mode {
-                Mode::Trace => false,
-                Mode::Profile => filter.launches.is_some() || filter.picks_requests(),
-                Mode::Check => {
-                    filter.launches.is_some() || filter.picks_requests() || filter.kernel.is_some()
-                }
-            };
-            if lacks {
-                let others = if mode == Mode::Profile { "--kernel, " } else { "" };
-                bail!(Usage(format!(
-                    "a recording by `{0}` holds sums, and takes only {others}--line, --spaces and --ops; filter when you run `{0}`",
-                    mode.name()
-                )));
-            }
+        for recording in &mut recordings {
+            refuse_for_sums(&filter, recording.info().mode)?;
             recording.restrict(filter.clone(), &typed);
         }
         Ok(recordings)
     }
 }
 
-pub fn require_accesses(recording: &Recording) -> Result<()> {
-    let mode = recording.info().mode;
-    ensure!(
-        mode == Mode::Trace,
-        "a recording by `{}` holds no accesses; use `report` on it, or make one with `cudainstr run`",
-        mode.name()
-    );
+/// A file's name may have a colon too, so what follows one is taken for lines only if it reads as such.
+fn file_and_lines(text: &str) -> (String, RangeInclusive<u64>) {
+    if let Some((file, lines)) = text.rsplit_once(':')
+        && let Ok(lines) = values::range(lines)
+    {
+        return (file.into(), lines);
+    }
+    (text.into(), 0..=u64::MAX)
+}
+
+/// Only a trace knows each request's launch, threads and addresses.
+fn refuse_for_sums(filter: &Filter, mode: Mode) -> Result<()> {
+    let needs_requests = filter.launches.is_some() || filter.picks_requests();
+    let usable = match mode {
+        Mode::Profile if needs_requests => "--kernel, --line, --spaces and --ops",
+        Mode::Check if needs_requests || filter.kernel.is_some() => "--line, --spaces and --ops",
+        _ => return Ok(()),
+    };
+    let mode = mode.name();
+    bail!(Usage(format!(
+        "a recording by `{mode}` holds sums, and takes only {usable}; filter when you run `{mode}`"
+    )))
+}
+
+pub fn require_accesses(recordings: &[Recording]) -> Result<()> {
+    for recording in recordings {
+        let mode = recording.info().mode;
+        ensure!(
+            mode == Mode::Trace,
+            "a recording by `{}` holds no accesses; use `report` on it, or make one with `cudainstr run`",
+            mode.name()
+        );
+    }
     Ok(())
 }
 
-pub fn warn_of_gaps(recording: &Recording) {
-    for reason in recording.gaps() {
-        eprintln!("cudainstr: incomplete: {}", citrace::words::printable(&reason, usize::MAX));
+pub fn warn_of_gaps(recordings: &[Recording]) {
+    for reason in recordings.iter().flat_map(Recording::gaps) {
+        telling::note(&format!("incomplete: {}", citrace::words::printable(&reason, usize::MAX)));
     }
 }
 
 /// For the commands that make one output of recordings. Without a path, it goes to stdout.
 pub fn vet_output(path: Option<&Path>, content: Content, traces: &[PathBuf]) -> Result<()> {
     let outputs = Vec::from_iter(path.map(|path| Output { option: "-o", path, content }));
-    super::outputs::vet(&outputs, &Vec::from_iter(traces.iter().map(PathBuf::as_path)))
+    output::vet(&outputs, &Vec::from_iter(traces.iter().map(PathBuf::as_path)))
 }

@@ -1,7 +1,8 @@
 use super::reading::{self, AllFilters};
-use super::verdict::{Gates, Summary};
+use super::verdict::Gates;
 use super::{Usage, export};
 use crate::report::{Format, Report};
+use crate::session::Summary;
 use crate::support::output::{self, Content};
 use anyhow::{Result, bail};
 use std::path::PathBuf;

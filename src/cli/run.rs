@@ -1,9 +1,10 @@
-use super::Usage;
 use super::build::FLAGS_HELP;
-use super::device::Choice;
-use super::recording::{Files, Job, RecordOptions};
+use super::recording::{Particulars, RecordOptions};
+use super::telling::Stderr;
 use super::words::Words;
-use anyhow::{Result, bail, ensure};
+use crate::session;
+use anyhow::Result;
+use citrace::model::Mode;
 
 /// Build and run a program, record every memory access, and print them by source line
 #[derive(clap::Args)]
@@ -18,17 +19,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
-    if arguments.audit && arguments.options.device != Choice::Cpu {
-        bail!(Usage("--audit needs --device cpu".into()));
-    }
-    let (mut job, program) = Job::prepare(&arguments.options, &words, Files::default())?;
-    job.audit = arguments.audit;
-    let outcome = job.record(program)?;
-    let summary = job.deliver(&outcome)?;
-    for (audit, recorded) in outcome.audits.into_iter().zip(&outcome.recordings) {
-        let differences = audit.compare(&recorded.open("the recording")?, job.optimised);
-        ensure!(differences.is_empty(), "the audit failed:\n  {}", differences.join("\n  "));
-        eprintln!("cudainstr: the audit found exactly the executed accesses in the recording");
-    }
-    arguments.options.gates.of_costs(outcome.status, &summary)
+    let particulars = Particulars { mode: Mode::Trace, audit: arguments.audit, ..Particulars::default() };
+    let outcome = session::run(&arguments.options.request(words, particulars)?, &Stderr)?;
+    arguments.options.gates.of_costs(outcome.status, &outcome.summary)
 }

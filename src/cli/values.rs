@@ -1,5 +1,7 @@
 //! Parsers for options' values.
 
+use crate::support::output;
+use indicatif::BinaryBytes;
 use std::ops::RangeInclusive;
 
 /// `7`, `2-9` or `5-`.
@@ -29,9 +31,12 @@ pub enum Plain {
 
 impl Plain {
     pub fn print(self, answer: &(impl serde::Serialize + std::fmt::Display)) -> anyhow::Result<()> {
-        crate::support::output::write_to(None, |out| match self {
-            Plain::Text => Ok(write!(out, "{answer}")?),
-            Plain::Json => crate::support::output::json(answer, out),
+        output::write_to(None, |out| {
+            match self {
+                Plain::Text => write!(out, "{answer}")?,
+                Plain::Json => output::json(answer, out)?,
+            }
+            Ok(())
         })
     }
 }
@@ -60,20 +65,17 @@ pub fn size(text: &str, allowed: RangeInclusive<u64>) -> Result<u64, String> {
     let power = ["", "K", "M", "G", "T"]
         .iter()
         .position(|letter| ["", "B", "IB"].iter().any(|ending| unit == format!("{letter}{ending}")));
-    let bytes = digits
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
-    let bytes = bytes.ok_or("write a size such as 500M or 2G")?;
-    match bytes {
-        _ if bytes < *allowed.start() => {
-            Err(format!("the least is {}", indicatif::BinaryBytes(*allowed.start())))
-        }
-        _ if bytes > *allowed.end() => Err(format!("the most is {}", indicatif::BinaryBytes(*allowed.end()))),
-        _ => Ok(bytes),
+    let (Ok(number), Some(power)) = (digits.trim().parse::<f64>(), power) else {
+        return Err("write a size such as 500M or 2G".into());
+    };
+    let bytes = (number * 1024f64.powi(power as i32)) as u64;
+    if bytes < *allowed.start() {
+        return Err(format!("the least is {}", BinaryBytes(*allowed.start())));
     }
+    if bytes > *allowed.end() {
+        return Err(format!("the most is {}", BinaryBytes(*allowed.end())));
+    }
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! The exit status: findings, budgets, and whether a pass can be trusted.
 
-use super::Usage;
+use super::{Usage, telling};
+use crate::report::Coverage;
 use crate::report::diff::Diff;
-use crate::report::{Coverage, Report};
+use crate::session::Summary;
 use anyhow::{Result, bail};
-use citrace::model::{Mode, Space, Totals};
+use citrace::model::{Mode, Space};
 use indicatif::HumanCount;
 
 #[derive(clap::Args)]
@@ -39,25 +40,6 @@ fn budget(text: &str) -> Result<Budget, &'static str> {
 
 const BUDGETED: [Space; 2] = [Space::Global, Space::Shared];
 
-/// What the exit status needs of a report.
-pub struct Summary {
-    coverage: Coverage,
-    findings: usize,
-    costs: [Totals; 2],
-    missing: Vec<String>,
-}
-
-impl Summary {
-    pub fn of(report: &Report) -> Summary {
-        Summary {
-            coverage: report.coverage(),
-            findings: report.findings.len(),
-            costs: BUDGETED.map(|space| report.totals(space)),
-            missing: report.missing.clone(),
-        }
-    }
-}
-
 /// Code that cudainstr did not build is named in the report, and is no loss of its own.
 fn loss_in<'m>(missing: impl IntoIterator<Item = &'m String>) -> Option<&'m String> {
     missing.into_iter().find(|reason| !reason.contains("not instrumented"))
@@ -89,11 +71,11 @@ impl Gates {
                 None => u64::MAX,
             };
             if excess > allowed {
-                eprintln!(
-                    "cudainstr: over budget: {} {qualifier}{what}, and {option} allows {}",
+                telling::note(&format!(
+                    "over budget: {} {qualifier}{what}, and {option} allows {}",
                     HumanCount(excess),
                     HumanCount(allowed)
-                );
+                ));
                 is_over = true;
             }
         }
@@ -103,7 +85,9 @@ impl Gates {
     /// A budget for a space that was filtered out would always be met.
     fn require_budgeted_spaces(&self, coverage: &Coverage) -> Result<()> {
         for (space, budget) in BUDGETED.into_iter().zip([self.max_excess_sectors, self.max_bank_conflicts]) {
-            if let Some(filter) = coverage.filter_without(space).filter(|_| budget.is_some()) {
+            if budget.is_some()
+                && let Some(filter) = coverage.filter_without(space)
+            {
                 bail!("{UNJUDGED}: {filter} leaves out {} memory, which has a budget", space.name());
             }
         }
@@ -112,7 +96,8 @@ impl Gates {
 
     /// `status` is the program's.
     pub fn of_costs(&self, status: u8, summary: &Summary) -> Result<u8> {
-        let is_over = self.is_over_budget(summary.costs.map(|totals| (totals.excess(), totals.ideal)), "");
+        let figures = [&summary.global, &summary.shared].map(|totals| (totals.excess(), totals.ideal));
+        let is_over = self.is_over_budget(figures, "");
         if status != 0 || !self.has_budget() {
             return Ok(status);
         }
@@ -153,6 +138,7 @@ impl Gates {
         match loss_in(&summary.missing) {
             _ if has_findings && status != 0 => Ok(status),
             _ if summary.coverage.launches == 0 => bail!("no kernel was checked; {NO_KERNEL}"),
+            // A signal explains the loss, and its status says more than ours.
             Some(loss) if status <= 128 => bail!("the check is incomplete: {loss}"),
             _ => Ok(status),
         }

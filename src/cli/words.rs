@@ -32,11 +32,15 @@ impl Words {
                     || option.get_short().is_some_and(|short| name == format!("-{short}"))
             };
             if text == "--" || text == "--exec" {
-                words.own.extend((text != "--").then(|| word.clone()));
+                if text == "--exec" {
+                    words.own.push(word);
+                }
                 words.program.extend(line.by_ref());
             } else if let Some(option) = command.get_arguments().find(is_named) {
-                let value = (option.get_action().takes_values() && !has_value).then(|| line.next()).flatten();
-                words.own.extend([word].into_iter().chain(value));
+                words.own.push(word);
+                if option.get_action().takes_values() && !has_value {
+                    words.own.extend(line.next());
+                }
             } else if text == "-h" || text == "--help" {
                 words.own.push(word);
             } else {

@@ -18,6 +18,12 @@ pub struct Entry {
     pub architecture: String,
     /// The instrumented PTX.
     pub ptx: String,
+    /// The hook libraries that `ptx` calls, so that the CPU device needs no compiler. Older programs lack them.
+    #[serde(default)]
+    pub hook_ptx: Vec<String>,
+    /// Where the toolkit's, the compiler's and cudainstr's headers lay when the unit was built.
+    #[serde(default)]
+    pub library_directories: Vec<String>,
 }
 
 impl Entry {

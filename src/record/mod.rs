@@ -29,6 +29,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError};
 
+#[derive(Clone)]
 pub struct Filters {
     pub kernel: Option<regex::Regex>,
     pub launches: RangeInclusive<u64>,

@@ -43,8 +43,8 @@ fn reserved_shared_bytes(architecture: Architecture) -> u64 {
 
 pub struct Settings {
     pub architecture: Architecture,
-    /// The hook libraries, which nvlink would have joined with each module.
-    pub hook_ptx: Vec<String>,
+    /// Compiles the hook libraries, for a program so old that it does not carry them.
+    pub compile_hooks: Box<dyn Fn() -> Result<Vec<String>> + Sync>,
     pub library_directories: Vec<PathBuf>,
     /// Keep every access that the program's own code executes.
     pub audit: bool,

@@ -173,16 +173,18 @@ impl Server<'_> {
 
     fn load_module(&mut self, path: &Path, units: &[u64]) -> Result<u64> {
         let entries = crate::image::embedded::read(path, |id| units.contains(&id))?;
-        let texts: Vec<_> = self
-            .settings
-            .hook_ptx
-            .iter()
-            .chain(entries.iter().map(|entry| &entry.ptx))
-            .map(String::as_str)
-            .collect();
+        // nvlink would have joined these with the module. Units built for `check` carry one more than others.
+        let hooks = match entries.iter().map(|entry| &entry.hook_ptx).max_by_key(|texts| texts.len()) {
+            Some(_) if entries.iter().any(|entry| entry.hook_ptx.is_empty()) => {
+                (self.settings.compile_hooks)()?
+            }
+            carried => carried.cloned().unwrap_or_default(),
+        };
+        let texts =
+            Vec::from_iter(hooks.iter().chain(entries.iter().map(|entry| &entry.ptx)).map(String::as_str));
         let Machine { program, memory, hook_roots, .. } = &mut self.machine;
         let module = program
-            .load(&texts, self.settings.hook_ptx.len(), memory, &self.settings.library_directories)
+            .load(&texts, hooks.len(), memory, &self.settings.library_directories)
             .with_context(|| format!("{NAME} cannot load {}; use a GPU", path.display()))?;
         hook_roots.extend(program.exported(module, "__cudainstr_module").and_then(Symbol::address));
         Ok(module as u64)

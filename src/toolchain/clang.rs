@@ -1,5 +1,7 @@
-use super::answer;
+//! Finding the clang whose bitcode this cudainstr can read.
+
 use crate::llvm;
+use crate::support::command::answer;
 use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,6 +1,7 @@
 //! Asks the driver which GPU there is. The driver is loaded only if it exists.
 
-use crate::toolchain::{Architecture, Version};
+use super::{Architecture, Version};
+use crate::support::{cache, output};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use cudarc::driver::{DriverError, result};
 
@@ -63,20 +64,18 @@ impl Gpu {
 
     /// The same without starting the driver, which takes a fifth of a second, if nothing has changed since it last did.
     pub fn recall() -> Result<Gpu, NoGpu> {
-        let (circumstances, memo) =
-            (circumstances(), crate::toolchain::cache_directory().ok().map(|cache| cache.join("gpu.json")));
-        let known = memo
-            .as_ref()
-            .and_then(|memo| serde_json::from_slice::<(String, Gpu)>(&std::fs::read(memo).ok()?).ok());
-        if let Some((_, gpu)) = known.filter(|(then, _)| *then == circumstances) {
+        let Ok(cache) = cache::directory() else { return Gpu::find() };
+        let memo = cache.join("gpu.json");
+        let now = circumstances();
+        if let Ok(bytes) = std::fs::read(&memo)
+            && let Ok((then, gpu)) = serde_json::from_slice::<(String, Gpu)>(&bytes)
+            && then == now
+        {
             return Ok(gpu);
         }
         let gpu = Gpu::find()?;
-        _ = memo.map(|memo| {
-            crate::support::output::replace_file(&memo, |out| {
-                crate::support::output::json(&(circumstances, &gpu), out)
-            })
-        });
+        // Without the memo, the next start is only slower.
+        _ = output::replace_file(&memo, |out| output::json(&(now, &gpu), out));
         Ok(gpu)
     }
 

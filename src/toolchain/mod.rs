@@ -1,68 +1,55 @@
-//! Finding clang and the CUDA toolkit, and saying what is wrong with them.
+//! Finding the compilers, the CUDA toolkit and the GPU, saying what is wrong with them, and running the toolkit.
 
 mod architecture;
+mod assembler;
 mod clang;
 pub mod gpu;
 mod toolkit;
+mod workshop;
 
 pub use architecture::Architecture;
+pub use assembler::Assembler;
 pub use clang::Clang;
 pub use toolkit::{Toolkit, Version};
+pub use workshop::Workshop;
 
-use anyhow::{Context, Result, bail};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use crate::support::cache;
+use anyhow::{Result, bail};
+use std::path::PathBuf;
+use std::process::Command;
 
-/// Where builds and the fetched toolkit are kept. Only its owner can enter it.
-pub fn cache_directory() -> Result<PathBuf> {
-    let directory = std::env::var_os("CUDAINSTR_CACHE")
-        .map(PathBuf::from)
-        .or_else(|| Some(dirs::cache_dir()?.join("cudainstr")));
-    let directory = std::path::absolute(
-        directory.context("there is no home directory for the cache; set CUDAINSTR_CACHE")?,
-    )?;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory).with_context(|| {
-        format!(
-            "cannot create the cache {}; set CUDAINSTR_CACHE to a place you can write",
-            directory.display()
-        )
-    })?;
-    Ok(directory)
+/// Any C++ compiler for the host.
+pub fn host_compiler() -> Result<Command> {
+    if let Some(path) = ["c++", "g++", "clang++"].iter().find_map(|name| which::which(name).ok()) {
+        return Ok(Command::new(path));
+    }
+    match Clang::find() {
+        Ok(clang) => Ok(clang.command()),
+        Err(_) => bail!(
+            "no C++ compiler found (c++, g++ or clang); install one (Debian and Ubuntu: apt install g++)"
+        ),
+    }
 }
 
-/// A directory in the cache, one for each `owner`, that holds these links.
-pub fn link_farm(owner: &Path, links: &[(impl AsRef<Path>, PathBuf)]) -> Result<PathBuf> {
-    let directory = cache_directory()?
-        .join("links")
-        .join(&blake3::hash(owner.as_os_str().as_encoded_bytes()).to_hex()[..12]);
-    fs_err::create_dir_all(&directory)?;
-    for (name, target) in links {
-        match fs_err::os::unix::fs::symlink(target, directory.join(name)) {
-            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => {}
-        }
-    }
-    Ok(directory)
+/// The version of libLLVM, which this loads. Only building from sources needs it.
+pub fn llvm_version() -> Result<String> {
+    let (major, minor, patch) = crate::llvm::version()?;
+    Ok(format!("{major}.{minor}.{patch}"))
 }
 
 /// Directories whose files are not the user's own code.
 pub fn library_directories(toolkit: Option<&Toolkit>, clang: Option<&Clang>) -> Vec<PathBuf> {
-    let system = ["/usr/include", "/usr/lib", "/usr/local/include"].map(PathBuf::from);
-    let installed =
-        [toolkit.map(|toolkit| toolkit.root.join("include")), clang.map(Clang::library_directory)];
-    let ours = cache_directory().ok().map(|cache| cache.join("builds"));
-    let named: Vec<_> = system.into_iter().chain(installed.into_iter().flatten()).chain(ours).collect();
-    let resolved: Vec<_> = named.iter().filter_map(|directory| directory.canonicalize().ok()).collect();
-    [named, resolved].concat()
-}
-
-/// What a tool prints when asked a question.
-fn answer(command: &mut Command) -> Result<String> {
-    let tool = Path::new(command.get_program()).display().to_string();
-    let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {tool}"))?;
-    if !output.status.success() {
-        bail!("{tool} does not work: {}", String::from_utf8_lossy(&output.stderr).trim());
+    let mut named = Vec::from(["/usr/include", "/usr/lib", "/usr/local/include"].map(PathBuf::from));
+    if let Some(toolkit) = toolkit {
+        named.push(toolkit.root.join("include"));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    if let Some(clang) = clang {
+        named.push(clang.library_directory());
+    }
+    // cudainstr's own headers are unpacked there.
+    if let Ok(builds) = cache::builds_directory() {
+        named.push(builds);
+    }
+    let resolved = Vec::from_iter(named.iter().filter_map(|directory| directory.canonicalize().ok()));
+    [named, resolved].concat()
 }

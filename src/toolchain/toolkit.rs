@@ -1,5 +1,9 @@
-use super::{Architecture, answer, cache_directory};
-use anyhow::{Context, Result, bail};
+//! Finding the CUDA toolkit, or fetching one, and where its parts lie.
+
+use super::Architecture;
+use crate::support::cache;
+use crate::support::command::answer;
+use anyhow::{Context, Result, anyhow, bail};
 use object::{Object, ObjectSymbol};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -36,47 +40,36 @@ pub struct Toolkit {
 impl Toolkit {
     /// Takes the one that is named, else that of the nvcc on `PATH`, the system's, or the one `setup` fetched.
     pub fn find(named: Option<&Path>) -> Result<Toolkit> {
-        let from_environment =
-            || ["CUDA_PATH", "CUDA_HOME"].into_iter().filter_map(env::var_os).find(|path| !path.is_empty());
-        if let Some(root) = named.map(PathBuf::from).or_else(|| from_environment().map(PathBuf::from)) {
+        if let Some(root) = named.map(PathBuf::from).or_else(root_in_environment) {
             return Toolkit::at(&root);
         }
-        let fetched = cache_directory()?.join(FETCHED).join(ROOT_IN_WHEELS);
+        let fetched = cache::directory()?.join(FETCHED).join(ROOT_IN_WHEELS);
         let candidates = [root_of_nvcc(), Some("/usr/local/cuda".into()), Some(fetched)];
-        let mut attempts: Vec<_> =
-            candidates.iter().flatten().filter(|root| root.exists()).map(|root| Toolkit::at(root)).collect();
-        if attempts.is_empty() {
-            bail!("no CUDA toolkit found; {CURE}");
+        let mut first_problem = None;
+        for root in candidates.iter().flatten().filter(|root| root.exists()) {
+            match Toolkit::at(root) {
+                Ok(toolkit) => return Ok(toolkit),
+                Err(problem) => first_problem = first_problem.or(Some(problem)),
+            }
         }
-        attempts.swap_remove(attempts.iter().position(Result::is_ok).unwrap_or(0))
+        Err(first_problem.unwrap_or_else(|| anyhow!("no CUDA toolkit found; {CURE}")))
     }
 
     /// Installs NVIDIA's wheels into the cache.
     pub fn fetch() -> Result<Toolkit> {
-        let cache = cache_directory()?;
+        let cache = cache::directory()?;
         let destination = cache.join(FETCHED);
         if Toolkit::at(&destination.join(ROOT_IN_WHEELS)).is_err() {
             let staging = tempfile::tempdir_in(&cache)?;
             let mut pip = Command::new("python3");
-            pip.args([
-                "-m",
-                "pip",
-                "install",
-                "--disable-pip-version-check",
-                "--only-binary=:all:",
-                WHEELS,
-                "--target",
-            ]);
-            if !pip
-                .arg(staging.path())
-                .stdout(std::io::stderr())
-                .status()
-                .is_ok_and(|status| status.success())
-            {
+            pip.args(["-m", "pip", "install", "--disable-pip-version-check", "--only-binary=:all:", WHEELS]);
+            pip.arg("--target").arg(staging.path()).stdout(std::io::stderr());
+            if !pip.status().is_ok_and(|status| status.success()) {
                 bail!(
                     "pip could not fetch {WHEELS}; check the network, and that pip is installed (apt install python3-pip)"
                 );
             }
+            // What is there, if anything, is broken.
             _ = fs_err::remove_dir_all(&destination);
             fs_err::rename(staging.path(), &destination)?;
         }
@@ -117,7 +110,8 @@ impl Toolkit {
     }
 
     pub fn libraries(&self) -> PathBuf {
-        Some(self.root.join("lib64")).filter(|usual| usual.is_dir()).unwrap_or_else(|| self.root.join("lib"))
+        let usual = self.root.join("lib64");
+        if usual.is_dir() { usual } else { self.root.join("lib") }
     }
 
     pub fn runtime_name(&self) -> String {
@@ -151,7 +145,7 @@ impl Toolkit {
                 links.push((name.to_owned(), library.clone()));
             }
         }
-        super::link_farm(&self.root, &links)
+        cache::link_farm(&self.root, &links)
     }
 
     pub fn check_supports(&self, architecture: Architecture) -> Result<()> {
@@ -177,17 +171,22 @@ impl Toolkit {
     /// A warning if the user's ordinary builds use another toolkit than this.
     pub fn nvcc_mismatch(&self) -> Option<String> {
         let other = root_of_nvcc()?;
-        let same = |tool| {
-            Some(other.join("bin").join(tool).canonicalize().ok()? == self.tool(tool).canonicalize().ok()?)
-        };
-        (same("ptxas") != Some(true)).then(|| {
-            format!(
-                "the nvcc on PATH is from the toolkit at {}, but cudainstr uses the one at {}; objects from the two may not link, so set CUDA_PATH to the one you build with",
-                other.display(),
-                self.root.display()
-            )
-        })
+        if let Ok(theirs) = other.join("bin/ptxas").canonicalize()
+            && self.tool("ptxas").canonicalize().is_ok_and(|ours| ours == theirs)
+        {
+            return None;
+        }
+        Some(format!(
+            "the nvcc on PATH is from the toolkit at {}, but cudainstr uses the one at {}; objects from the two may not link, so set CUDA_PATH to the one you build with",
+            other.display(),
+            self.root.display()
+        ))
     }
+}
+
+fn root_in_environment() -> Option<PathBuf> {
+    let mut values = ["CUDA_PATH", "CUDA_HOME"].into_iter().filter_map(env::var_os);
+    values.find(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 fn root_of_nvcc() -> Option<PathBuf> {
@@ -201,5 +200,5 @@ fn with_usual_layout(root: PathBuf) -> Result<PathBuf> {
         return Ok(root);
     }
     let parts = [("bin", &root), ("nvvm", &root), ("include", &target), ("lib", &target)];
-    super::link_farm(&target, &parts.map(|(name, parent)| (name, parent.join(name))))
+    cache::link_farm(&target, &parts.map(|(name, parent)| (name, parent.join(name))))
 }

@@ -11,6 +11,7 @@ mod failed_calls;
 mod files;
 mod formats;
 mod harness;
+mod layering;
 mod like_nvcc;
 mod profiling;
 mod programs;
@@ -19,6 +20,7 @@ mod questions;
 mod recording;
 mod stress;
 mod verdicts;
+mod without_llvm;
 
 use nix::sys::signal::{SigHandler, Signal, signal};
 
@@ -37,6 +39,7 @@ fn main() {
         failed_calls::add,
         files::add,
         formats::add,
+        layering::add,
         like_nvcc::add,
         profiling::add,
         projects::add,
@@ -44,6 +47,7 @@ fn main() {
         recording::add,
         stress::add,
         verdicts::add,
+        without_llvm::add,
     ] {
         add(&mut suite);
     }

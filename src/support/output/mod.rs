@@ -4,7 +4,7 @@ mod staged;
 mod vetting;
 
 pub use staged::Staged;
-pub use vetting::{Content, Output, Refusal, is_same_file, vet};
+pub use vetting::{Content, Output, is_same_file, vet};
 
 use anyhow::{Context, Result};
 use std::io::{BufWriter, ErrorKind, Write};
@@ -36,15 +36,28 @@ pub fn write_to(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> Resul
         Some(path) => replace_file(path, write),
         None => buffered(std::io::stdout().lock(), write),
     };
-    let closed_pipe = |error: &anyhow::Error| {
-        error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-    };
-    result.or_else(|error| if closed_pipe(&error) { Ok(()) } else { Err(error) })
+    match result {
+        Err(error) if is_closed_pipe(&error) => Ok(()),
+        result => result,
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
+/// `write_to`, for what is at hand as a whole.
+pub fn write_bytes(path: Option<&Path>, bytes: &[u8]) -> Result<()> {
+    write_to(path, |out| {
+        out.write_all(bytes)?;
+        Ok(())
+    })
 }
 
 pub fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> Result<()> {
     serde_json::to_writer_pretty(&mut *out, value).map_err(std::io::Error::from)?;
-    Ok(writeln!(out)?)
+    writeln!(out)?;
+    Ok(())
 }
 
 pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
@@ -54,27 +67,35 @@ pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()
 /// Copies a file, so that a program stays one. A program that is running from `to` is not disturbed.
 pub fn copy_file(from: &Path, to: &Path) -> Result<()> {
     let mut source = fs_err::File::open(from)?;
-    replace(to, source.metadata()?.permissions().mode(), |out| Ok(std::io::copy(&mut source, out).map(drop)?))
+    let mode = source.metadata()?.permissions().mode();
+    replace(to, mode, |out| {
+        std::io::copy(&mut source, out)?;
+        Ok(())
+    })
 }
 
 fn replace(path: &Path, mode: u32, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let attempt = || {
-        if is_stream(path) {
-            // Behind /dev/stdout may be a log, which already holds what the program printed.
-            return buffered(std::fs::File::options().append(true).open(path)?, write);
-        }
-        let mut staged = Staged::with_mode(path, mode)?;
-        buffered(&mut staged, write)?;
-        staged.commit()?;
-        Ok(())
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
+    let result = if is_stream(path) { append(path, write) } else { stage_and_commit(path, mode, write) };
+    result.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Behind /dev/stdout may be a log, which already holds what the program printed.
+fn append(stream: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    buffered(std::fs::File::options().append(true).open(stream)?, write)
+}
+
+fn stage_and_commit(path: &Path, mode: u32, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut staged = Staged::with_mode(path, mode)?;
+    buffered(&mut staged, write)?;
+    staged.commit()?;
+    Ok(())
 }
 
 fn buffered(sink: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(BUFFER_BYTES, sink);
     write(&mut out)?;
-    Ok(out.flush()?)
+    out.flush()?;
+    Ok(())
 }
 
 fn folder_of(path: &Path) -> &Path {

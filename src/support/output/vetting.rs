@@ -1,11 +1,13 @@
 //! What every command asks about its outputs before it starts: can they be written, and would anything be lost?
 
 use super::{Staged, behind_links, is_dash, is_stream};
+use crate::support::Usage;
+use anyhow::{Result, bail};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// No command writes such a file. Going by the name also guards the headers that only the compiler knows of.
 const SOURCE_EXTENSIONS: [&str; 14] =
@@ -34,22 +36,13 @@ impl<'a> Output<'a> {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    /// The command line asks for something that would destroy a file.
-    #[error("{0}")]
-    Conflict(String),
-    #[error("cannot write {}: {cause}; name another place with {option}", path.display())]
-    Unwritable { option: &'static str, path: PathBuf, cause: String },
-}
-
-/// Changes nothing on disk. Among the inputs, `-` is stdin.
-pub fn vet(outputs: &[Output], inputs: &[&Path]) -> Result<(), Refusal> {
+/// Changes nothing on disk. Among the inputs, `-` is stdin. An output that would destroy a file is a `Usage`.
+pub fn vet(outputs: &[Output], inputs: &[&Path]) -> Result<()> {
     let mut earlier: Vec<&Output> = Vec::new();
     for output in outputs.iter().filter(|output| !is_dash(output.path) && !is_stream(output.path)) {
         let name = output.path.display();
         if let Some(what) = what_it_would_destroy(output, inputs) {
-            return Err(Refusal::Conflict(format!(
+            bail!(Usage(format!(
                 "{name} is {what} and would be overwritten; name another output with {}",
                 output.option
             )));
@@ -57,13 +50,13 @@ pub fn vet(outputs: &[Output], inputs: &[&Path]) -> Result<(), Refusal> {
         if let Some(other) =
             earlier.iter().find(|other| behind_links(other.path) == behind_links(output.path))
         {
-            return Err(Refusal::Conflict(format!(
+            bail!(Usage(format!(
                 "{} and {} both name {name}, so one would be overwritten; give each a file of its own",
                 other.option, output.option
             )));
         }
         if let Some(cause) = why_unwritable(output) {
-            return Err(Refusal::Unwritable { option: output.option, path: output.path.into(), cause });
+            bail!("cannot write {name}: {cause}; name another place with {}", output.option);
         }
         earlier.push(output);
     }

@@ -4,17 +4,55 @@
 //! turned out to read or look for. The key and those files' contents together name the directory of results, which never
 //! changes once it is there, so any number of commands can share the cache.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::ffi::OsStr;
 use std::hash::{Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 const MAX_BYTES: u64 = 2 << 30;
 /// Results this fresh may be in use by another command, and are never evicted.
 const GRACE: Duration = Duration::from_secs(3600);
+
+/// Where builds and the fetched toolkit are kept. Only its owner can enter it.
+pub fn directory() -> Result<PathBuf> {
+    let directory = match std::env::var_os("CUDAINSTR_CACHE") {
+        Some(named) => PathBuf::from(named),
+        None => dirs::cache_dir()
+            .context("there is no home directory for the cache; set CUDAINSTR_CACHE")?
+            .join("cudainstr"),
+    };
+    let directory = std::path::absolute(directory)?;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory).with_context(|| {
+        format!(
+            "cannot create the cache {}; set CUDAINSTR_CACHE to a place you can write",
+            directory.display()
+        )
+    })?;
+    Ok(directory)
+}
+
+/// The results of all steps lie below this.
+pub fn builds_directory() -> Result<PathBuf> {
+    Ok(directory()?.join("builds"))
+}
+
+/// A directory in the cache, one for each `owner`, that holds these links.
+pub fn link_farm(owner: &Path, links: &[(impl AsRef<Path>, PathBuf)]) -> Result<PathBuf> {
+    let owner = blake3::hash(owner.as_os_str().as_encoded_bytes()).to_hex();
+    let farm = directory()?.join("links").join(&owner[..12]);
+    fs_err::create_dir_all(&farm)?;
+    for (name, target) in links {
+        if let Err(error) = fs_err::os::unix::fs::symlink(target, farm.join(name))
+            && error.kind() != std::io::ErrorKind::AlreadyExists
+        {
+            return Err(error.into());
+        }
+    }
+    Ok(farm)
+}
 
 pub struct Cache {
     root: PathBuf,
@@ -99,7 +137,7 @@ fn hash_file(path: &Path) -> std::io::Result<blake3::Hash> {
 
 impl Cache {
     pub fn open() -> Result<Cache> {
-        let root = crate::toolchain::cache_directory()?.join("builds");
+        let root = builds_directory()?;
         // What is in here gets run, and holds the text of sources.
         fs_err::create_dir_all(&root)?;
         let found = fs_err::metadata(&root)?;
@@ -119,13 +157,8 @@ impl Cache {
     pub fn step(&self, key: impl Hash, make: impl FnOnce(&Path) -> Result<Vec<Input>>) -> Result<PathBuf> {
         let key = digest(key);
         let manifest = self.root.join(format!("{key}.inputs"));
-        if let Ok(list) = std::fs::read(&manifest) {
-            let inputs = Vec::from_iter(list.split(|&byte| byte == 0).filter_map(Input::from_entry));
-            let results = self.results_of(&key, &inputs);
-            if let Ok(directory) = std::fs::File::open(&results) {
-                _ = directory.set_modified(SystemTime::now());
-                return Ok(results);
-            }
+        if let Some(results) = self.look_up(&key, &manifest) {
+            return Ok(results);
         }
         let staging = tempfile::tempdir_in(&self.root)?;
         let started = staging.path().metadata()?.modified()?;
@@ -138,15 +171,25 @@ impl Cache {
         if inputs.iter().any(|input| input.was_saved_since(started)) {
             results = self.root.join(digest(staging.path()));
         }
+        // Another command may have made the same results meanwhile, and they are as good.
         if let Err(error) = fs_err::rename(staging.path(), &results)
             && !results.is_dir()
         {
             return Err(error.into());
         }
         let list = Vec::from_iter(inputs.iter().flat_map(Input::to_entry));
-        crate::support::output::replace_file(&manifest, |file| Ok(file.write_all(&list)?))?;
+        super::output::write_bytes(Some(&manifest), &list)?;
         self.evict();
         Ok(results)
+    }
+
+    fn look_up(&self, key: &str, manifest: &Path) -> Option<PathBuf> {
+        let list = std::fs::read(manifest).ok()?;
+        let inputs = Vec::from_iter(list.split(|&byte| byte == 0).filter_map(Input::from_entry));
+        let results = self.results_of(key, &inputs);
+        // The time tells `evict` that they are in use. A read-only cache serves all the same.
+        _ = std::fs::File::open(&results).ok()?.set_modified(SystemTime::now());
+        Some(results)
     }
 
     fn results_of(&self, key: &str, inputs: &[Input]) -> PathBuf {
@@ -156,14 +199,7 @@ impl Cache {
 
     /// Removes what was used longest ago, until the rest fits.
     fn evict(&self) {
-        let children = |directory: &Path| std::fs::read_dir(directory).into_iter().flatten().flatten();
-        let describe = |entry: std::fs::DirEntry| {
-            let own = entry.metadata().ok()?;
-            let bytes = own.len()
-                + children(&entry.path()).filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>();
-            Some((own.modified().ok()?.elapsed().unwrap_or_default(), bytes, entry.path()))
-        };
-        let mut entries: Vec<_> = children(&self.root).filter_map(describe).collect();
+        let mut entries = Vec::from_iter(children(&self.root).filter_map(age_and_size));
         entries.sort();
         let mut total = 0;
         for (age, bytes, path) in entries {
@@ -175,6 +211,18 @@ impl Cache {
             }
         }
     }
+}
+
+/// Other commands add and remove entries meanwhile, so what cannot be read is passed over.
+fn children(directory: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    std::fs::read_dir(directory).into_iter().flatten().flatten()
+}
+
+fn age_and_size(entry: std::fs::DirEntry) -> Option<(Duration, u64, PathBuf)> {
+    let own = entry.metadata().ok()?;
+    let age = own.modified().ok()?.elapsed().unwrap_or_default();
+    let inside: u64 = children(&entry.path()).filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    Some((age, own.len() + inside, entry.path()))
 }
 
 #[cfg(test)]

@@ -3,22 +3,23 @@
 use citrace::model::demangle;
 use std::collections::BTreeSet;
 
-pub fn explain(messages: &str, relocatable: bool) -> Option<String> {
-    let symbols: BTreeSet<_> = messages
-        .split("Undefined reference to '")
-        .skip(1)
-        .filter_map(|rest| rest.split('\'').next())
-        .collect();
-    let sentences: Vec<_> = symbols
-        .iter()
-        .map(|symbol| demangle(symbol))
-        .map(|name| format!("device code uses `{name}`, which {}", cause(&name, relocatable)))
-        .collect();
-    (!sentences.is_empty()).then(|| sentences.join("\n"))
+/// `relocatable` says whether the device code of all files was linked together.
+pub fn of_nvlink(messages: &str, relocatable: bool) -> Option<String> {
+    let references = messages.split("Undefined reference to '").skip(1);
+    let symbols = BTreeSet::from_iter(references.filter_map(|rest| rest.split('\'').next()));
+    if symbols.is_empty() {
+        return None;
+    }
+    let mut sentences = Vec::new();
+    for symbol in symbols {
+        let name = demangle(symbol);
+        sentences.push(format!("device code uses `{name}`, which {}", cause(&name, relocatable)));
+    }
+    Some(sentences.join("\n"))
 }
 
 /// What nvcc accepts and clang cannot.
-pub fn explain_dialect(messages: &str) -> Option<String> {
+pub fn of_compiler(messages: &str) -> Option<String> {
     let differences = [
         (
             "initialization is not supported for __shared__",

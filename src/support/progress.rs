@@ -1,10 +1,11 @@
 //! Shows what a build is doing, and runs its tools.
 
-use anyhow::{Context, Result, bail};
+use super::command::capture;
+use anyhow::{Result, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Output};
 use std::time::Duration;
 
 pub struct Progress {
@@ -19,20 +20,17 @@ impl Progress {
 
     /// Shows a task until the result is dropped: a spinner on a terminal, else one line.
     pub fn task(&self, what: String) -> ProgressBar {
-        if self.quiet || self.bars.is_hidden() {
-            if !self.quiet {
-                eprintln!("cudainstr: {what}");
-            }
+        if self.quiet {
+            return ProgressBar::hidden();
+        }
+        if self.bars.is_hidden() {
+            self.show(format!("cudainstr: {what}\n").as_bytes());
             return ProgressBar::hidden();
         }
         let style = ProgressStyle::with_template("{spinner} {prefix} {msg} {elapsed}")
-            .unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let bar = self.bars.add(
-            ProgressBar::new_spinner()
-                .with_style(style)
-                .with_prefix(what)
-                .with_finish(ProgressFinish::AndClear),
-        );
+            .expect("the template is valid");
+        let spinner = ProgressBar::new_spinner().with_style(style).with_prefix(what);
+        let bar = self.bars.add(spinner.with_finish(ProgressFinish::AndClear));
         bar.enable_steady_tick(Duration::from_millis(100));
         bar
     }
@@ -61,31 +59,20 @@ impl Progress {
     ) -> Result<()> {
         let messages = [output.stdout, output.stderr].concat();
         self.show(&messages);
-        if !output.status.success()
-            && let Some(explanation) = explain(&String::from_utf8_lossy(&messages))
-        {
+        if output.status.success() {
+            return Ok(());
+        }
+        if let Some(explanation) = explain(&String::from_utf8_lossy(&messages)) {
             bail!(explanation);
         }
-        if !output.status.success() {
-            bail!(
-                "{} failed ({})",
-                Path::new(command.get_program()).file_name().unwrap_or_default().display(),
-                output.status
-            );
-        }
-        Ok(())
+        let tool = Path::new(command.get_program()).file_name().unwrap_or_default();
+        bail!("{} failed ({})", tool.display(), output.status)
     }
 
     pub fn show(&self, messages: &[u8]) {
         if !messages.is_empty() {
-            self.bars.suspend(|| _ = std::io::stderr().write_all(messages));
+            // A closed stderr is no reason to fail a build.
+            _ = self.bars.suspend(|| std::io::stderr().write_all(messages));
         }
     }
-}
-
-pub fn capture(command: &mut Command) -> Result<Output> {
-    command
-        .stdin(Stdio::null())
-        .output()
-        .with_context(|| format!("cannot run {}", command.get_program().display()))
 }

@@ -1,13 +1,13 @@
 //! The files that a run leaves: what `-o` becomes, where the recording lies meanwhile, and the reports.
-//! Nothing here prints.
 
-use super::{Usage, export};
+use super::{Export, Outputs};
 use crate::record::{Recorded, with_label};
 use crate::report::{self, Report};
+use crate::support::Usage;
 use crate::support::output::{self, Content, Output};
 use anyhow::{Result, bail};
-use citrace::model::Mode;
 use citrace::trace::Recording;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 pub struct Delivery {
@@ -17,11 +17,11 @@ pub struct Delivery {
     reports: Vec<(&'static str, PathBuf, report::Format)>,
 }
 
-/// What the name given to `-o` asks for.
+/// What the main output holds.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+pub enum Form {
     Recording,
-    Export(export::Format),
+    Export(Export),
     Report(report::Format),
     /// The JSON report, for a mode that has no accesses to export.
     ReportOnOneLine,
@@ -37,48 +37,30 @@ pub enum Fate {
     Displaced(PathBuf),
 }
 
-impl Form {
-    fn named_by(output: &Path, mode: Mode) -> Result<Form> {
-        use export::Format::{Json, Jsonl};
-        Ok(match (export::named_by(Some(output)), export::named_by(Some(output))) {
-            (Some(format), _) if mode == Mode::Trace => Form::Export(format),
-            (Some(Json | Jsonl), _) => Form::ReportOnOneLine,
-            (Some(_), _) => bail!(Usage(format!(
-                "{} names an export of accesses, which `{}` does not record; use `cudainstr run`",
-                output.display(),
-                mode.name()
-            ))),
-            (None, Some(format)) => Form::Report(format),
-            (None, None) => Form::Recording,
-        })
-    }
-}
-
 impl Delivery {
-    pub fn plan(
-        output: PathBuf,
-        json: Option<PathBuf>,
-        sarif: Option<PathBuf>,
-        mode: Mode,
-    ) -> Result<Delivery> {
+    /// `stem` is the program's.
+    pub fn plan(outputs: &Outputs, stem: &OsStr) -> Result<Delivery> {
+        let usual = || (Path::new(stem).with_added_extension("citrace"), Form::Recording);
+        let (output, form) = outputs.main.clone().unwrap_or_else(usual);
         if output::is_dash(&output) {
             bail!(Usage(
                 "the program keeps stdout, so -o needs a file; -o /dev/null keeps no recording".into()
             ));
         }
         let mut reports = Vec::new();
-        for (option, path, format) in
-            [("--json", json, report::Format::Json), ("--sarif", sarif, report::Format::Sarif)]
-        {
+        for (option, path, format) in [
+            ("--json", &outputs.json, report::Format::Json),
+            ("--sarif", &outputs.sarif, report::Format::Sarif),
+        ] {
             if let Some(path) = path {
-                reports.push((option, path, format));
+                reports.push((option, path.clone(), format));
             }
         }
-        Ok(Delivery { form: Form::named_by(&output, mode)?, output, reports })
+        Ok(Delivery { output, form, reports })
     }
 
-    /// All that will be written, for vetting.
-    pub fn outputs(&self) -> Vec<Output<'_>> {
+    /// Sees that all can be written, and that none of `inputs` would be lost.
+    pub fn vet(&self, inputs: &[&Path]) -> Result<()> {
         let content = match self.form {
             Form::Recording => Content::Recording,
             Form::Export(format) => format.content(),
@@ -86,7 +68,7 @@ impl Delivery {
         };
         let mut outputs = vec![Output { option: "-o", path: &self.output, content }];
         outputs.extend(self.reports.iter().map(|(option, path, _)| Output::file(option, path)));
-        outputs
+        output::vet(&outputs, inputs)
     }
 
     pub fn keeps_recording(&self) -> bool {
@@ -140,15 +122,15 @@ impl Delivery {
                     fates.push(place_recording(recorded, path_for(recorded))?);
                 }
             }
-            Form::Export(format @ (export::Format::Json | export::Format::Jsonl)) => {
+            Form::Export(format @ (Export::Json | Export::Jsonl)) => {
                 for (recorded, recording) in recorded.iter().zip(recordings) {
                     let path = path_for(recorded);
-                    export::write(std::slice::from_ref(recording), format, Some(&path))?;
+                    format.write(std::slice::from_ref(recording), Some(&path))?;
                     fates.push(written(path));
                 }
             }
             Form::Export(format) => {
-                export::write(recordings, format, whole)?;
+                format.write(recordings, whole)?;
                 fates.push(written(self.output.clone()));
             }
             Form::Report(format) => {
@@ -156,7 +138,8 @@ impl Delivery {
                 fates.push(written(self.output.clone()));
             }
             Form::ReportOnOneLine => {
-                output::write_to(whole, |out| Ok(writeln!(out, "{}", serde_json::to_string(report)?)?))?;
+                let line = serde_json::to_string(report)? + "\n";
+                output::write_bytes(whole, line.as_bytes())?;
                 fates.push(written(self.output.clone()));
             }
         }
@@ -172,7 +155,10 @@ impl Delivery {
 
 fn place_recording(recorded: &Recorded, path: PathBuf) -> Result<Fate> {
     if !recorded.file.was_named() {
-        output::write_to(Some(&path), |out| Ok(recorded.file.copy_to(out)?))?;
+        output::write_to(Some(&path), |out| {
+            recorded.file.copy_to(out)?;
+            Ok(())
+        })?;
     } else if recorded.file.current_path().is_none() {
         return Ok(Fate::Displaced(path));
     }

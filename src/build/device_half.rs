@@ -1,0 +1,146 @@
+//! The device's half of a CUDA source: bitcode, the pass, PTX, a cubin and a fat binary.
+//!
+//! clang would go from the source to PTX in one job. That job is run up to three times here, as front end, optimiser
+//! and back end, so that the pass can work in between.
+
+use super::bitcode::{self, Instrumented};
+use super::compile::Compilation;
+use super::jobs::{CudaJobs, Job};
+use super::{HookLibraries, debug_info, explanations, ptx_edits};
+use crate::image::{convergence, embedded};
+use anyhow::{Context, Result};
+use citrace::model::Mode;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// In the scratch directory: the headers that were read, unless the user supplied the bitcode.
+pub const HEADER_LIST: &str = "device.d";
+
+/// What the host's object carries.
+pub struct DeviceHalf {
+    pub fatbin: Vec<u8>,
+    pub entry: embedded::Entry,
+}
+
+pub fn compile(
+    compilation: &Compilation,
+    jobs: &CudaJobs,
+    scratch: &Path,
+    show_phase: &dyn Fn(&str),
+) -> Result<DeviceHalf> {
+    let Compilation { compiler, flags, .. } = *compilation;
+    let hooks = HookLibraries { compiler, max_registers: flags.max_registers };
+    let steps = Steps { compilation, jobs, scratch, hooks };
+
+    show_phase("device code");
+    let plain = match compilation.supplied_bitcode() {
+        Some(file) => file.clone(),
+        None => steps.make_bitcode()?,
+    };
+
+    show_phase("instrumenting");
+    let hooked = scratch.join("hooked.bc");
+    let instrumented = bitcode::instrument_unit(compilation, &steps.hooks, &plain, &hooked)?;
+    let ptx = steps.make_ptx(&hooked, &instrumented)?;
+
+    show_phase("assembling");
+    let mut cubin = steps.assemble(&ptx, instrumented.register_limit)?;
+    if !flags.relocatable {
+        cubin = steps.link_with_hooks(&cubin, &instrumented.unit.kernels)?;
+    }
+    let directories = compiler.library_directories();
+    let entry = embedded::Entry {
+        unit: instrumented.unit,
+        architecture: compiler.target.machine.to_string(),
+        ptx,
+        hook_ptx: steps.hooks.ptx(flags.mode == Mode::Check)?,
+        library_directories: directories.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
+    };
+    Ok(DeviceHalf { fatbin: compiler.assembler(flags.device_debug).pack(&cubin)?, entry })
+}
+
+struct Steps<'a> {
+    compilation: &'a Compilation<'a>,
+    jobs: &'a CudaJobs,
+    scratch: &'a Path,
+    hooks: HookLibraries<'a>,
+}
+
+impl Steps<'_> {
+    fn run(&self, job: Job) -> Result<()> {
+        let progress = &self.compilation.compiler.workshop.progress;
+        progress.run_explained(&mut job.command(), explanations::of_compiler)
+    }
+
+    /// Runs the front end and the optimiser. The pass has a look between the two.
+    fn make_bitcode(&self) -> Result<PathBuf> {
+        let flags = self.compilation.flags;
+        let plain = self.scratch.join("device.bc");
+        let front_end = self.jobs.device.clone().replace("-S", "-emit-llvm-bc").set("-o", &plain);
+        let front_end = front_end.listing_headers(&self.scratch.join(HEADER_LIST));
+        if flags.device_debug {
+            self.run(front_end)?;
+            return Ok(plain);
+        }
+        self.run(front_end.clone().with(["-disable-llvm-passes"]))?;
+        let prepared = self.scratch.join("prepared.bc");
+        bitcode::prepare(&plain, flags.mode, &prepared)?;
+        let mut optimiser = front_end.without("-mlink-builtin-bitcode").reading_ir(&prepared);
+        if flags.mode == Mode::Check {
+            // The attribute keeps the optimiser from adding loads that the source does not make. No sanitizer runs.
+            optimiser = optimiser.with(["-mllvm", "-force-attribute=sanitize_thread"]);
+        }
+        self.run(optimiser)?;
+        Ok(plain)
+    }
+
+    fn make_ptx(&self, hooked: &Path, instrumented: &Instrumented) -> Result<String> {
+        let file = self.scratch.join("device.ptx");
+        let back_end = self.jobs.device.clone().without("-mlink-builtin-bitcode").set("-o", &file);
+        // ptxas refuses a comment with a path that is not ASCII, so the PTX has no comments.
+        self.run(back_end.reading_ir(hooked).with(["-disable-llvm-passes", "-fno-verbose-asm"]))?;
+        let ptx = ptx_edits::respell_file_names(&String::from_utf8_lossy(&fs_err::read(&file)?));
+        let ptx = ptx_edits::mark_managed(&ptx, &instrumented.managed);
+        Ok(ptx_edits::set_target(&ptx, self.compilation.compiler.target.source))
+    }
+
+    /// The cubin is always relocatable, since the hooks are still to be linked in.
+    fn assemble(&self, ptx: &str, register_limit: u32) -> Result<PathBuf> {
+        let Compilation { compiler, flags, .. } = *self.compilation;
+        let is_users_hook = self.compilation.is_users_hook();
+        let clangs_ptx = self.jobs.device.value_of("-o").context("clang's device job has no output")?;
+        let mut job = self.jobs.ptxas.clone().without("--gpu-name").without("--output-file");
+        if is_users_hook {
+            job = job.replace("-g", "-O0");
+        }
+        let mut options = job.into_arguments();
+        options.retain(|word| word != clangs_ptx);
+        if !flags.relocatable {
+            options.push("-c".into());
+        }
+        options.push(format!("-maxrregcount={register_limit}").into());
+        options.extend_from_slice(&flags.ptxas);
+
+        let file = self.scratch.join("device.ptx");
+        let cubin = self.scratch.join("device.cubin");
+        fs_err::write(&file, ptx)?;
+        compiler.assembler(flags.device_debug).assemble(&file, &options, &cubin)?;
+        if is_users_hook {
+            convergence::remove_yields(&cubin)?;
+        }
+        Ok(cubin)
+    }
+
+    /// Without relocatable device code, each unit gets its own copy of the hooks, so its object is complete.
+    fn link_with_hooks(&self, cubin: &Path, kernels: &[String]) -> Result<PathBuf> {
+        let Compilation { compiler, flags, .. } = *self.compilation;
+        let libraries = self.hooks.cubins(flags.mode == Mode::Check)?;
+        let mut inputs = Vec::from_iter(libraries.into_iter().map(OsString::from));
+        inputs.push(cubin.into());
+        let linked = self.scratch.join("linked.cubin");
+        let explain = |messages: &str| explanations::of_nvlink(messages, false);
+        compiler.assembler(flags.device_debug).link(&inputs, &linked, explain)?;
+        debug_info::mend(&linked, kernels, &compiler.workshop.progress)?;
+        Ok(linked)
+    }
+}

@@ -1,0 +1,202 @@
+//! From what the user named to a program that can start: building it, or seeing what it was built for.
+
+use super::building::open_workshop;
+use super::device::Device;
+use super::{Audience, Recipe, Request};
+use crate::build::host_libraries::HostLibrary;
+use crate::build::{Builder, Flags, Input, Target};
+use crate::image::embedded::{self, Entry};
+use crate::toolchain::{self, Clang, Workshop};
+use anyhow::{Context, Result, anyhow, bail};
+use citrace::model::{Checks, Mode};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+/// Where the program comes from. Only sources need clang and libLLVM.
+pub enum Origin {
+    /// With the first of the files.
+    Sources(PathBuf),
+    Built(PathBuf),
+    Launcher(PathBuf),
+}
+
+impl Origin {
+    pub fn of(request: &Request) -> Result<(Origin, Flags)> {
+        if let Some(name) = &request.launcher {
+            let path = which::which(name).with_context(|| format!("cannot start {}", name.display()))?;
+            request.recipe.refuse_for_built_program()?;
+            return Ok((Origin::Launcher(path), Flags::default()));
+        }
+        let flags = request.recipe.flags_for_program()?;
+        if let [Input::Binary(path)] = &flags.inputs[..]
+            && !is_linkable(path)
+        {
+            request.recipe.refuse_for_built_program()?;
+            return Ok((Origin::Built(path.clone()), flags));
+        }
+        let first = flags.files().next().context("there is nothing to build")?;
+        Ok((Origin::Sources(first.into()), flags))
+    }
+
+    pub fn path(&self) -> &Path {
+        let (Origin::Sources(path) | Origin::Built(path) | Origin::Launcher(path)) = self;
+        path
+    }
+
+    /// What the program and its recording are named after.
+    pub fn stem(&self) -> &OsStr {
+        self.path().file_stem().unwrap_or_default()
+    }
+}
+
+pub struct Program {
+    pub workshop: Arc<Workshop>,
+    /// What a build for the device would be for.
+    pub target: Target,
+    pub mode: Mode,
+    pub checks: Checks,
+    /// Not built with `-G`.
+    pub is_optimised: bool,
+    /// Code below these is not the user's own.
+    pub library_directories: Vec<PathBuf>,
+    executable: PathBuf,
+    /// Its `argv[0]`, which never shows the cache.
+    name: PathBuf,
+    /// In the order in which they are preloaded.
+    libraries: Vec<HostLibrary>,
+}
+
+impl Program {
+    pub fn prepare(
+        origin: &Origin,
+        flags: &Flags,
+        recipe: &Recipe,
+        device: &Device,
+        audience: &dyn Audience,
+    ) -> Result<Program> {
+        let workshop = Arc::new(open_workshop(flags, recipe.quiet, audience)?);
+        device.check_driver(&workshop.toolkit)?;
+        let target = Target::choose(&flags.architectures, Some(device.architecture()));
+        let mut mode = recipe.mode;
+        let mut checks = recipe.checks();
+        let mut is_optimised = !flags.compile.device_debug;
+        let mut name = origin.path().to_owned();
+
+        let (executable, libraries, library_directories) = match origin {
+            Origin::Sources(_) => {
+                let builder = Builder::new(&workshop, flags, target)?;
+                let (executable, libraries) = std::thread::scope(|scope| {
+                    let libraries = scope.spawn(|| device.libraries(&workshop));
+                    (builder.program(), citrace::parallel::join(libraries))
+                });
+                let executable = executable?;
+                device.check_runs("the program", target.machine)?;
+                name = Path::new(".").join(origin.stem());
+                (executable, libraries?, builder.compiler.library_directories())
+            }
+            Origin::Built(path) => {
+                let Entry { unit, library_directories, .. } = first_entry(path, device)?;
+                is_optimised = !unit.has_stops;
+                if let Some(built_for) = unit.mode {
+                    check_mode(path, built_for, recipe.mode, audience)?;
+                    mode = built_for;
+                    if recipe.checks.is_empty() {
+                        checks = unit.checks;
+                    }
+                }
+                (
+                    path.clone(),
+                    device.libraries(&workshop)?,
+                    directories_of_built(&library_directories, &workshop),
+                )
+            }
+            Origin::Launcher(path) => {
+                (path.clone(), device.libraries(&workshop)?, directories_of_built(&[], &workshop))
+            }
+        };
+        Ok(Program {
+            workshop,
+            target,
+            mode,
+            checks,
+            is_optimised,
+            library_directories,
+            executable,
+            name,
+            libraries,
+        })
+    }
+
+    pub fn command(&self, arguments: &[OsString]) -> Result<Command> {
+        let mut command = Command::new(std::path::absolute(&self.executable)?);
+        command.arg0(&self.name).args(arguments);
+
+        // Libraries are named without their directories, since `LD_PRELOAD` cannot hold a path with a space.
+        let mut directories = Vec::from_iter(self.libraries.iter().map(|library| library.directory.clone()));
+        directories.extend(inherited_list("LD_LIBRARY_PATH"));
+        directories.push(self.workshop.toolkit.libraries());
+        command.env("LD_LIBRARY_PATH", list_for_loader(&directories)?);
+        let mut preloaded = inherited_list("LD_PRELOAD");
+        preloaded.extend(self.libraries.iter().map(|library| PathBuf::from(&library.name)));
+        command.env("LD_PRELOAD", list_for_loader(&preloaded)?);
+        Ok(command)
+    }
+}
+
+fn is_linkable(path: &Path) -> bool {
+    matches!(path.extension().and_then(OsStr::to_str), Some("o" | "a" | "so"))
+}
+
+/// What a built program says of its first unit, which speaks for all. It is an error if it cannot run on `device`.
+fn first_entry(path: &Path, device: &Device) -> Result<Entry> {
+    let name = path.display().to_string();
+    let mut is_first = true;
+    let first = embedded::read(path, |_| std::mem::take(&mut is_first))?.pop();
+    let is_executable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
+    let Some(entry) = first.filter(|_| is_executable) else {
+        bail!(
+            "{name} is neither a CUDA source nor a program that cudainstr built; name the .cu files, or build it with `cudainstr build`"
+        );
+    };
+    device.check_runs(&name, entry.architecture.parse().map_err(|error: String| anyhow!(error))?)?;
+    Ok(entry)
+}
+
+fn check_mode(program: &Path, built_for: Mode, wanted: Mode, audience: &dyn Audience) -> Result<()> {
+    let program = program.display();
+    let cure = format!("build it with --mode {}", wanted.name());
+    if (built_for, wanted) == (Mode::Trace, Mode::Profile) {
+        audience.note(&format!(
+            "{program} is built for tracing, which gives the same figures more slowly; for speed, {cure}"
+        ));
+    } else if built_for != wanted {
+        bail!("{program} is built with --mode {}; {cure}", built_for.name());
+    }
+    Ok(())
+}
+
+/// This machine's library directories, and those that a program says it was built with. An older program says
+/// nothing, and a launcher's programs are not known yet. Those were most likely built by the clang here, if any.
+fn directories_of_built(said: &[String], workshop: &Workshop) -> Vec<PathBuf> {
+    let clang = if said.is_empty() { Clang::find().ok() } else { None };
+    let mut directories = toolchain::library_directories(Some(&workshop.toolkit), clang.as_ref());
+    directories.extend(said.iter().map(PathBuf::from));
+    directories
+}
+
+fn inherited_list(variable: &str) -> Vec<PathBuf> {
+    match std::env::var_os(variable) {
+        Some(list) if !list.is_empty() => std::env::split_paths(&list).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn list_for_loader(paths: &[PathBuf]) -> Result<OsString> {
+    std::env::join_paths(paths).map_err(|_| {
+        anyhow!("the path of the cache or the toolkit has a colon, which the loader cannot take; move it")
+    })
+}
