@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let recording = cudainstr::Recording::open(std::env::args_os().nth(1).ok_or("name a recording")?)?;
+    let path = std::env::args_os().nth(1).ok_or("name a recording")?;
+    let recording = cudainstr::Recording::open(path)?;
     let mut bytes = HashMap::<_, u64>::new();
     recording.for_each_access::<cudainstr::Error>(|access| {
         let block = (access.launch.id, &access.launch.kernel, access.block());
@@ -16,6 +17,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for ((launch, kernel, block), bytes) in blocks.iter().take(5) {
         println!("launch {launch} ({kernel}), block {block}: {bytes} bytes");
     }
-    recording.gaps().iter().for_each(|reason| eprintln!("incomplete: {reason}"));
+    for reason in recording.gaps() {
+        eprintln!("incomplete: {reason}");
+    }
     Ok(())
 }

@@ -27,12 +27,17 @@ fn file_of(contents: &[u8]) -> tempfile::NamedTempFile {
 
 fn frames_of(recording: &[u8]) -> Frames {
     let file = file_of(recording).into_file();
-    let headers = std::iter::successors(Header::read(&file, frame::FILE_HEADER_BYTES), |last| {
-        Header::read(&file, last.end())
-    });
-    headers.map(|header| (header, header.unpack(&file).unwrap())).collect()
+    let mut frames = Vec::new();
+    let mut position = frame::FILE_HEADER_BYTES;
+    while let Some(header) = Header::read(&file, position) {
+        frames.push((header, header.unpack(&file).unwrap()));
+        position = header.end();
+    }
+    frames
 }
 
+/// Changes a byte, drops some, inserts a long LEB128 number, or puts a number near a power of two into JSON.
+/// The edit's first byte picked the frame.
 fn edit(contents: &mut Vec<u8>, [_, how, low, high, first, second]: [u8; EDIT_BYTES]) {
     static NUMBER: LazyLock<regex::bytes::Regex> =
         LazyLock::new(|| regex::bytes::Regex::new("[:,\\[][0-9]+").unwrap());
@@ -82,28 +87,36 @@ fn use_fully(contents: &[u8]) -> bool {
 /// The first byte picks a kept recording, or the export of one, and the rest are edits to it.
 pub fn read_recording(input: &[u8]) -> bool {
     static FRAMES: LazyLock<[Frames; 3]> = LazyLock::new(|| KEPT.map(frames_of));
-    static EXPORT: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let (mut recording, mut lines) = (Recording::open(file_of(KEPT[0]).path()).unwrap(), Vec::new());
-        recording.restrict(
-            citrace::trace::Filter { blocks: Some(0..=0), threads: Some(0..=1), ..Default::default() },
-            &[],
-        );
-        export::json::write(&recording, false, false, &mut lines).unwrap();
-        lines
-    });
+    static EXPORT: LazyLock<Vec<u8>> = LazyLock::new(small_export);
     let Some((&which, edits)) = input.split_first() else { return false };
-    let edits = edits.as_chunks::<EDIT_BYTES>().0;
+    let (edits, _) = edits.as_chunks::<EDIT_BYTES>();
     let Some(mut frames) = FRAMES.get(usize::from(which) % (KEPT.len() + 1)).cloned() else {
         let mut lines = EXPORT.clone();
-        edits.iter().for_each(|&change| edit(&mut lines, change));
+        for &change in edits {
+            edit(&mut lines, change);
+        }
         return use_fully(&lines);
     };
-    let count = frames.len();
-    edits.iter().for_each(|&change| edit(&mut frames[usize::from(change[0]) % count].1, change));
-    let packed = frames
-        .iter()
-        .flat_map(|(header, contents)| frame::pack(header.kind, header.items, &[contents]).unwrap());
-    use_fully(&Vec::from_iter(frame::file_header().into_iter().chain(packed)))
+    for &change in edits {
+        let chosen = usize::from(change[0]) % frames.len();
+        let (_, contents) = &mut frames[chosen];
+        edit(contents, change);
+    }
+    let mut file = frame::file_header();
+    for (header, contents) in &frames {
+        file.extend(frame::pack(header.kind, header.items, &[contents]).unwrap());
+    }
+    use_fully(&file)
+}
+
+/// Two threads' accesses, so that edits often land in the other objects.
+fn small_export() -> Vec<u8> {
+    let mut recording = Recording::open(file_of(KEPT[0]).path()).unwrap();
+    let filter = citrace::trace::Filter { blocks: Some(0..=0), threads: Some(0..=1), ..Default::default() };
+    recording.restrict(filter, &[]);
+    let mut lines = Vec::new();
+    export::json::write(&recording, false, false, &mut lines).unwrap();
+    lines
 }
 
 pub fn read_ptx(input: &[u8]) {
@@ -148,7 +161,9 @@ mod tests {
             prop_assert!(!use_fully(&file[..at]));
             file[at] ^= 1u8 << bit;
             // Without its index a frame is read all the same, and the version's lower values are those of older files.
-            let is_spared = frames_of(KEPT[which]).iter().any(|(header, _)| header.kind == frame::Kind::Index && (header.position..header.end()).contains(&(at as u64)));
+            let is_hit = |header: &Header| (header.position..header.end()).contains(&(at as u64));
+            let frames = frames_of(KEPT[which]);
+            let is_spared = frames.iter().any(|(header, _)| header.kind == frame::Kind::Index && is_hit(header));
             prop_assert!(is_spared || at == frame::MAGIC.len() || !use_fully(&file));
         }
     }

@@ -25,7 +25,8 @@ pub fn selects_no_block(recordings: &[Recording]) -> bool {
 impl Coverage {
     /// A kernel may well make no access. With a filter, though, no rows mean that it took nothing.
     pub fn is_empty(&self) -> bool {
-        self.launches == 0 || !self.has_rows && !self.filters.is_empty()
+        let is_filtered_out = !self.has_rows && !self.filters.is_empty();
+        self.launches == 0 || is_filtered_out
     }
 
     /// The filter that leaves out all accesses to this space.

@@ -1,13 +1,13 @@
 //! What changed from one report to another, line by line.
 //!
 //! Lines are known by their text. Those that keep their order are paired first, then those that moved, even to
-//! another file, and last those that were edited in place.
+//! another file, and last those that were edited in place. Only lines with accesses are known, so two lines with the
+//! same text can be mistaken for each other, and a line that both moved and changed shows as gone and new.
 
 use super::{Coverage, Report};
 use anyhow::{Context, Result, bail};
 use citrace::model::{Op, Space, Totals};
-use citrace::words::{counted, place, printable, table};
-use indicatif::HumanCount;
+use citrace::words::{counted, place, printable, table_text, with_commas};
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, DiffOp, capture_diff_slices};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -119,54 +119,72 @@ impl Side {
         .sum()
     }
 
-    /// By file: its lines in order, each with its text.
-    fn files(&self) -> BTreeMap<&str, (Vec<&Line>, Vec<String>)> {
-        let mut files: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
+    fn files(&self) -> Files<'_> {
+        let mut files = Files::new();
         for (at, text) in BTreeMap::from_iter(self.lines.iter().map(|row| (&row.at, &row.text))) {
-            let (lines, texts) = files.entry(&at.file[..]).or_default();
-            lines.push(at);
-            texts.push(text.as_ref().map_or(at.line.to_string(), |text| text.split_whitespace().collect()));
+            let file = files.entry(&at.file).or_default();
+            file.lines.push(at);
+            file.texts
+                .push(text.as_ref().map_or(at.line.to_string(), |text| text.split_whitespace().collect()));
         }
         files
     }
 }
 
+/// A file's lines in order, and their texts without spaces.
+#[derive(Default)]
+struct File<'s> {
+    lines: Vec<&'s Line>,
+    texts: Vec<String>,
+}
+
+type Files<'s> = BTreeMap<&'s str, File<'s>>;
+
+/// From old lines to new ones.
+type Pairs<'s> = BTreeMap<&'s Line, &'s Line>;
+
 /// Where each old line that is still there has gone.
-fn follow<'s>(old: &'s Side, new: &'s Side) -> BTreeMap<&'s Line, &'s Line> {
-    let (old, new, mut pairs, mut edits) = (old.files(), new.files(), BTreeMap::new(), Vec::new());
-    for ((old_lines, old_texts), (new_lines, new_texts)) in
-        old.iter().filter_map(|(file, old)| Some((old, new.get(file)?)))
-    {
-        for step in capture_diff_slices(Algorithm::Myers, old_texts, new_texts) {
-            let (before, after) = (&old_lines[step.old_range()], &new_lines[step.new_range()]);
+fn follow<'s>(old: &'s Side, new: &'s Side) -> Pairs<'s> {
+    let (old, new) = (old.files(), new.files());
+    let mut pairs = Pairs::new();
+    let mut edits = Vec::new();
+    for (name, old_file) in &old {
+        let Some(new_file) = new.get(name) else { continue };
+        for step in capture_diff_slices(Algorithm::Myers, &old_file.texts, &new_file.texts) {
+            let before = &old_file.lines[step.old_range()];
+            let after = &new_file.lines[step.new_range()];
             match step {
                 DiffOp::Equal { .. } => pairs.extend(before.iter().copied().zip(after.iter().copied())),
                 _ => edits.push((before, after)),
             }
         }
     }
-    let (mut taken, mut unpaired) =
-        (BTreeSet::from_iter(pairs.values().copied()), BTreeMap::<_, VecDeque<_>>::new());
-    for (&line, text) in new
-        .values()
-        .flat_map(|(lines, texts)| lines.iter().zip(texts))
-        .filter(|(line, _)| !taken.contains(*line))
-    {
-        unpaired.entry(text).or_default().push_back(line);
+    pair_moved_lines(&old, &new, &mut pairs);
+    let taken = BTreeSet::from_iter(pairs.values().copied());
+    for (before, after) in edits {
+        let old_left = Vec::from_iter(before.iter().copied().filter(|line| !pairs.contains_key(line)));
+        let new_left = after.iter().copied().filter(|line| !taken.contains(line));
+        pairs.extend(old_left.into_iter().zip(new_left));
     }
-    for (&line, text) in old.values().flat_map(|(lines, texts)| lines.iter().zip(texts)) {
+    pairs
+}
+
+/// Pairs the lines that are left and have the same text, wherever they are.
+fn pair_moved_lines<'s>(old: &Files<'s>, new: &Files<'s>, pairs: &mut Pairs<'s>) {
+    let taken = BTreeSet::from_iter(pairs.values().copied());
+    let mut unpaired = BTreeMap::<_, VecDeque<_>>::new();
+    for (&line, text) in new.values().flat_map(|file| file.lines.iter().zip(&file.texts)) {
+        if !taken.contains(line) {
+            unpaired.entry(text).or_default().push_back(line);
+        }
+    }
+    for (&line, text) in old.values().flat_map(|file| file.lines.iter().zip(&file.texts)) {
         if !pairs.contains_key(line)
             && let Some(moved) = unpaired.get_mut(text).and_then(VecDeque::pop_front)
         {
             pairs.insert(line, moved);
-            taken.insert(moved);
         }
     }
-    for (before, after) in edits {
-        let left = Vec::from_iter(before.iter().copied().filter(|line| !pairs.contains_key(line)));
-        pairs.extend(left.into_iter().zip(after.iter().copied().filter(|line| !taken.contains(line))));
-    }
-    pairs
 }
 
 /// The reasons for which costs may differ although the program's do not.
@@ -208,34 +226,39 @@ fn excess(figures: Figures) -> u64 {
     figures.cost.saturating_sub(figures.ideal)
 }
 
+/// Each row of either side, with its counterpart if it has one.
+fn pair_rows<'s>(old: &'s Side, new: &'s Side) -> Vec<Change<'s>> {
+    let pairs = follow(old, new);
+    // A line that is gone is kept apart from the new line that has its number.
+    let key = |is_gone: bool, at: &'s Line, row: &'s Row| (is_gone, at, &row.kernel, row.space, row.op);
+    let blank =
+        |row: &'s Row| Change { kernel: &row.kernel, space: row.space, op: row.op, old: None, new: None };
+    let version = |row: &'s Row| Version { at: &row.at, text: row.text.as_deref(), figures: row.figures };
+    let mut rows = BTreeMap::new();
+    for row in &old.lines {
+        let key = match pairs.get(&row.at) {
+            Some(now) => key(false, now, row),
+            None => key(true, &row.at, row),
+        };
+        rows.entry(key).or_insert(blank(row)).old = Some(version(row));
+    }
+    for row in &new.lines {
+        rows.entry(key(false, &row.at, row)).or_insert(blank(row)).new = Some(version(row));
+    }
+    rows.into_values().collect()
+}
+
 impl<'s> Diff<'s> {
     pub fn of(old: &'s Side, new: &'s Side) -> Diff<'s> {
-        let (pairs, mut rows) = (follow(old, new), BTreeMap::new());
-        for (is_old, row) in
-            old.lines.iter().map(|row| (true, row)).chain(new.lines.iter().map(|row| (false, row)))
-        {
-            let now = if is_old { pairs.get(&row.at).copied().ok_or(&row.at) } else { Ok(&row.at) };
-            let (kernel, space, op) = (&row.kernel[..], row.space, row.op);
-            let change = rows.entry((now, kernel, space, op)).or_insert(Change {
-                kernel,
-                space,
-                op,
-                old: None,
-                new: None,
-            });
-            *(if is_old { &mut change.old } else { &mut change.new }) =
-                Some(Version { at: &row.at, text: row.text.as_deref(), figures: row.figures });
-        }
         let (mut changes, same): (Vec<_>, Vec<_>) =
-            rows.into_values().partition(|change| figures(&change.old) != figures(&change.new));
+            pair_rows(old, new).into_iter().partition(|change| figures(&change.old) != figures(&change.new));
         changes.sort_by_key(|change| {
             std::cmp::Reverse(excess(figures(&change.old)).abs_diff(excess(figures(&change.new))))
         });
-        let mut missing = Vec::from_iter(
-            [("old", old), ("new", new)]
-                .iter()
-                .flat_map(|(name, side)| side.missing.iter().map(move |gap| format!("{name}: {gap}"))),
-        );
+        let mut missing = Vec::new();
+        for (name, side) in [("old", old), ("new", new)] {
+            missing.extend(side.missing.iter().map(|gap| format!("{name}: {gap}")));
+        }
         let mismatches = mismatches(old, new);
         missing.extend_from_slice(&mismatches);
         Diff {
@@ -251,17 +274,13 @@ impl<'s> Diff<'s> {
 }
 
 fn shift(old: u64, new: u64) -> String {
-    if old == new {
-        HumanCount(new).to_string()
-    } else {
-        format!("{} -> {}", HumanCount(old), HumanCount(new))
-    }
+    if old == new { with_commas(new) } else { format!("{} -> {}", with_commas(old), with_commas(new)) }
 }
 
 impl Change<'_> {
     fn row(&self) -> Option<Vec<String>> {
-        let (shown, old, new) =
-            (self.new.as_ref().or(self.old.as_ref())?, figures(&self.old), figures(&self.new));
+        let shown = self.new.as_ref().or(self.old.as_ref())?;
+        let (old, new) = (figures(&self.old), figures(&self.new));
         let remark = match &self.old {
             None => " (new)".into(),
             Some(_) if self.new.is_none() => " (gone)".into(),
@@ -271,31 +290,28 @@ impl Change<'_> {
             Some(old) if old.at != shown.at => format!(" (was {})", old.at.line),
             Some(_) => String::new(),
         };
-        let names = [
+        Some(vec![
             place(&shown.at.file, shown.at.line) + &remark,
             printable(self.kernel, 32),
             self.space.name().into(),
             self.op.name().into(),
-        ];
-        let numbers =
-            [shift(old.requests, new.requests), shift(old.cost, new.cost), shift(excess(old), excess(new))];
-        Some(
-            names.into_iter().chain(numbers).chain([printable(shown.text.unwrap_or_default(), 60)]).collect(),
-        )
+            shift(old.requests, new.requests),
+            shift(old.cost, new.cost),
+            shift(excess(old), excess(new)),
+            printable(shown.text.unwrap_or_default(), 60),
+        ])
     }
 }
 
 impl fmt::Display for Diff<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let mut text = Vec::new();
-        _ = table(
-            &["line", "kernel", "space", "op", ">requests", ">cost", ">excess", "source"],
-            self.changes.iter().filter_map(Change::row),
-            &mut text,
-        );
+        let headings = ["line", "kernel", "space", "op", ">requests", ">cost", ">excess", "source"];
+        let table = table_text(&headings, self.changes.iter().filter_map(Change::row));
         let [sectors, conflicts] = [Space::Global, Space::Shared]
             .map(|space| shift(self.sides[0].totals(space).excess(), self.sides[1].totals(space).excess()));
-        write!(out, "{}{}", String::from_utf8_lossy(&text), if text.is_empty() { "" } else { "\n" })?;
+        if !table.is_empty() {
+            writeln!(out, "{table}")?;
+        }
         writeln!(
             out,
             "{} changed, {} did not; excess sectors {sectors}; bank conflicts {conflicts}",
@@ -309,7 +325,12 @@ impl fmt::Display for Diff<'_> {
 #[test]
 fn lines_are_followed_through_shifts_moves_and_edits() {
     let side = |lines: &[(&str, u32, &str)]| -> Side {
-        let row = |&(file, line, text): &(&str, u32, &str)| serde_json::json!({"file": file, "line": line, "text": text, "kernel": "k", "space": "global", "op": "load", "requests": 1, "accesses": 1, "bytes": 4});
+        let row = |&(file, line, text): &(&str, u32, &str)| {
+            serde_json::json!({
+                "file": file, "line": line, "text": text, "kernel": "k", "space": "global", "op": "load",
+                "requests": 1, "accesses": 1, "bytes": 4,
+            })
+        };
         serde_json::from_value(
             serde_json::json!({"missing": [], "lines": Vec::from_iter(lines.iter().map(row))}),
         )

@@ -2,7 +2,7 @@
 
 use crate::image::dwarf::{self, DebugInfo, Function};
 use anyhow::{Result, ensure};
-use citrace::model::{Op, SiteKind, demangle, short_name, shown_path};
+use citrace::model::{Op, SiteKind, Unit, demangle, short_name, shown_path};
 use citrace::words::{counted, place, printable, table};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -53,17 +53,41 @@ impl std::fmt::Display for CodePlace {
     }
 }
 
+/// Those that are operations on memory.
+fn sites_of(unit: &Unit, directory: &str) -> Vec<Site> {
+    let mut sites = Vec::new();
+    for site in &unit.sites {
+        let (op, size) = match site.kind {
+            SiteKind::Access { op, size, .. } => (Some(op), size),
+            SiteKind::Uninstrumented { .. } => (None, 0),
+            _ => continue,
+        };
+        let frame = unit.reported_frame(site);
+        let outermost = site.frames[site.frames.len() - 1];
+        sites.push(Site {
+            file: shown_path(&unit.files[frame.file as usize].path, directory).into(),
+            line: frame.line,
+            function: unit.functions[outermost.function as usize].clone(),
+            op,
+            size,
+            reason: site.kind.shortfall(),
+        });
+    }
+    sites
+}
+
 impl Inspection {
     pub fn of(binary: &Path) -> Result<Inspection> {
-        let (bytes, directory) =
-            (fs_err::read(binary)?, std::env::current_dir()?.to_string_lossy().into_owned());
+        let bytes = fs_err::read(binary)?;
+        let directory = std::env::current_dir()?.to_string_lossy().into_owned();
         let (cubins, compressed_cubins) = dwarf::cubins_in(&bytes)?;
         ensure!(
             !cubins.is_empty() || compressed_cubins == 0,
             "its device code is compressed; extract it with `cuobjdump -xelf all`, and name a cubin"
         );
         ensure!(!cubins.is_empty(), "it holds no machine code for a GPU");
-        let (mut functions, mut problems, mut sites) = (Vec::new(), Vec::new(), Vec::new());
+        let mut functions = Vec::new();
+        let mut problems = Vec::new();
         for cubin in cubins {
             let info = DebugInfo::read(cubin)?;
             functions.extend(
@@ -71,28 +95,10 @@ impl Inspection {
             );
             problems.extend(info.problems);
         }
-        for unit in crate::image::embedded::read(binary, |_| true)?
-            .into_iter()
-            .map(|entry| entry.unit)
-            .filter(|unit| unit.is_consistent())
-        {
-            for site in &unit.sites {
-                let (op, size) = match site.kind {
-                    SiteKind::Access { op, size, .. } => (Some(op), size),
-                    SiteKind::Uninstrumented { .. } => (None, 0),
-                    _ => continue,
-                };
-                let (frame, outermost) = (unit.reported_frame(site), site.frames[site.frames.len() - 1]);
-                let file = shown_path(&unit.files[frame.file as usize].path, &directory).into();
-                let function = unit.functions[outermost.function as usize].clone();
-                sites.push(Site {
-                    file,
-                    line: frame.line,
-                    function,
-                    op,
-                    size,
-                    reason: site.kind.shortfall(),
-                });
+        let mut sites = Vec::new();
+        for entry in crate::image::embedded::read(binary, |_| true)? {
+            if entry.unit.is_consistent() {
+                sites.extend(sites_of(&entry.unit, &directory));
             }
         }
         Ok(Inspection {
@@ -124,19 +130,31 @@ impl Inspection {
                 line: row.line,
             })
         };
-        match (Vec::from_iter(named.iter().filter_map(place)), named.first()) {
-            (_, None) => {
-                Err(format!("there is no function `{name}`; run `inspect` without a place for the list"))
-            }
-            (places, Some(function)) if places.is_empty() => Err(if offset >= function.bytes {
-                format!(
-                    "{name} has only {:#x} bytes of code; check that this is the binary that ran",
-                    function.bytes
-                )
-            } else {
-                format!("{name}+{offset:#x} has no line; build with -lineinfo or -G")
-            }),
-            (places, _) => Ok(places),
+        let Some(first) = named.first() else {
+            return Err(format!("there is no function `{name}`; run `inspect` without a place for the list"));
+        };
+        let places = Vec::from_iter(named.iter().filter_map(place));
+        if !places.is_empty() {
+            Ok(places)
+        } else if offset >= first.bytes {
+            Err(format!(
+                "{name} has only {:#x} bytes of code; check that this is the binary that ran",
+                first.bytes
+            ))
+        } else {
+            Err(format!("{name}+{offset:#x} has no line; build with -lineinfo or -G"))
+        }
+    }
+
+    fn health(&self) -> &'static str {
+        if !self.problems.is_empty() {
+            "has problems"
+        } else if self.functions.iter().any(|function| function.variables.is_some()) {
+            "lines, variables and unwind tables are sound"
+        } else if self.functions.iter().any(|function| !function.lines.is_empty()) {
+            "lines and unwind tables are sound; build with -G for variables"
+        } else {
+            "none; build with -lineinfo or -G"
         }
     }
 
@@ -176,18 +194,7 @@ impl Inspection {
                 counted(self.compressed_cubins as u64, "compressed cubin is", "compressed cubins are")
             )?;
         }
-        let any = |has: fn(&Function) -> bool| self.functions.iter().any(has);
-        let verdict = match () {
-            () if !self.problems.is_empty() => "has problems",
-            () if any(|function| function.variables.is_some()) => {
-                "lines, variables and unwind tables are sound"
-            }
-            () if any(|function| !function.lines.is_empty()) => {
-                "lines and unwind tables are sound; build with -G for variables"
-            }
-            () => "none; build with -lineinfo or -G",
-        };
-        writeln!(out, "\ndebug info: {verdict}")?;
+        writeln!(out, "\ndebug info: {}", self.health())?;
         self.problems.iter().try_for_each(|problem| writeln!(out, "  {}", printable(problem, 400)))
     }
 }

@@ -3,8 +3,7 @@
 use super::findings::Findings;
 use citrace::model::Mode;
 use citrace::trace::Recording;
-use citrace::words::{printable, table};
-use indicatif::HumanCount;
+use citrace::words::{printable, table, with_commas};
 use serde::Serialize;
 use std::io::{self, Write};
 
@@ -51,8 +50,7 @@ pub fn write(processes: &[Process], mode: Mode, out: &mut dyn Write) -> io::Resu
     let mut ordered = Vec::from_iter(processes);
     ordered.sort_by_key(|process| (process.errors > 0, process.warnings > 0));
     let row = |process: &Process| {
-        let mut cells =
-            vec![printable(process.recording, usize::MAX), HumanCount(process.launches).to_string()];
+        let mut cells = vec![printable(process.recording, usize::MAX), with_commas(process.launches)];
         if mode == Mode::Check {
             cells.extend([process.errors.to_string(), process.warnings.to_string()]);
         }

@@ -79,31 +79,136 @@ impl std::ops::Deref for Figures {
 
 impl Serialize for Figures {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let [actual, ideal] = if self.0 == Space::Shared {
-            ["wavefronts", "ideal_wavefronts"]
-        } else {
-            ["sectors", "ideal_sectors"]
-        };
-        let fields = [
-            ("requests", self.requests),
-            ("accesses", self.accesses),
-            (actual, self.actual),
-            (ideal, self.ideal),
-        ];
-        serializer.collect_map(fields.into_iter().take(if costs::unit_bytes(self.0).is_some() {
-            4
-        } else {
-            2
-        }))
+        let Figures(space, totals) = *self;
+        let mut fields = vec![("requests", totals.requests), ("accesses", totals.accesses)];
+        if space == Space::Shared {
+            fields.extend([("wavefronts", totals.actual), ("ideal_wavefronts", totals.ideal)]);
+        } else if costs::unit_bytes(space).is_some() {
+            fields.extend([("sectors", totals.actual), ("ideal_sectors", totals.ideal)]);
+        }
+        serializer.collect_map(fields)
     }
 }
 
 pub fn wasted_bytes(space: Space, totals: &Totals) -> u64 {
-    costs::unit_bytes(space).unwrap_or(0).saturating_mul(if space == Space::Local {
-        totals.actual
-    } else {
-        totals.excess()
-    })
+    let units = if space == Space::Local { totals.actual } else { totals.excess() };
+    costs::unit_bytes(space).unwrap_or(0).saturating_mul(units)
+}
+
+/// What one site did in one kernel and space of one recording.
+struct Part<'r> {
+    recording: &'r Recording,
+    kernel: &'r str,
+    site: &'r SiteInfo,
+    space: Space,
+    entry: Entry,
+}
+
+/// The most wasteful first.
+fn parts_of(recordings: &[Recording]) -> Vec<Part<'_>> {
+    let mut parts = Vec::new();
+    for recording in recordings {
+        for ((kernel, site, space), entry) in super::tally::of(recording) {
+            let site = &recording.sites()[site];
+            recording.note_if_partial(site);
+            parts.push(Part { recording, kernel, site, space, entry });
+        }
+    }
+    parts.sort_by_key(|part| {
+        let totals = &part.entry.totals;
+        (Reverse(wasted_bytes(part.space, totals)), Reverse(totals.actual), part.site.id)
+    });
+    parts
+}
+
+impl<'r> Line<'r> {
+    /// A line with no figures yet, which takes its advice from this part.
+    fn led_by(part: &Part<'r>, op: Op) -> Line<'r> {
+        let Part { recording, kernel, site, space, ref entry } = *part;
+        let SourceLocation { ref file, line, column, .. } = site.location;
+        let source = recording.source_line(file, line);
+        let size = site.cost_size();
+        let is_wasteful = wasted_bytes(space, &entry.totals) > 0;
+        let sample = if is_wasteful { entry.sample.clone() } else { None };
+        let advice =
+            sample.as_ref().and_then(|sample| advice::explain(space, op, size, &site.layout, sample));
+        Line {
+            file,
+            line,
+            kernel,
+            space,
+            op,
+            totals: Figures(space, Totals::default()),
+            bytes: 0,
+            wasted_bytes: 0,
+            advice,
+            text: source.map(str::trim),
+            approximate: false,
+            chains: BTreeSet::new(),
+            column,
+            sample,
+            size,
+            source,
+            example: entry.sample.clone(),
+        }
+    }
+
+    fn add(&mut self, site: &'r SiteInfo, totals: Totals) {
+        self.totals.1 += totals;
+        self.bytes = self.bytes.saturating_add(totals.accesses.saturating_mul(site.size.into()));
+        self.wasted_bytes = wasted_bytes(self.space, &self.totals);
+        self.approximate |= site.approximate;
+        self.chains.insert(&site.chain);
+    }
+}
+
+/// In the order of the source.
+fn lines_of<'r>(parts: &[Part<'r>]) -> Vec<Line<'r>> {
+    let mut lines = BTreeMap::new();
+    for part in parts {
+        let Some(op) = part.site.op else { continue };
+        let at = &part.site.location;
+        let key = (&at.file, at.line, part.kernel, part.space, op);
+        lines.entry(key).or_insert_with(|| Line::led_by(part, op)).add(part.site, part.entry.totals);
+    }
+    lines.into_values().collect()
+}
+
+/// By line and reason, with those that never ran. `check` tells only that one ran, which counts as a request.
+fn uninstrumented<'r>(
+    recordings: &'r [Recording],
+    parts: &[Part<'r>],
+    unchecked: &[&'r SiteInfo],
+) -> Vec<Uninstrumented<'r>> {
+    let mut sums = BTreeMap::<_, u64>::new();
+    let mut add = |site: &'r SiteInfo, requests: u64| {
+        if let Some(reason) = site.reason.as_deref() {
+            let sum = sums.entry((&*site.location.file, site.location.line, reason)).or_default();
+            *sum = sum.saturating_add(requests);
+        }
+    };
+    for site in recordings.iter().flat_map(Recording::sites) {
+        add(site, 0);
+    }
+    for part in parts {
+        add(part.site, part.entry.totals.requests);
+    }
+    for site in unchecked {
+        add(site, 1);
+    }
+    sums.into_iter()
+        .map(|((file, line, reason), requests)| Uninstrumented { file, line, reason, requests })
+        .collect()
+}
+
+fn gaps_of(recordings: &[Recording]) -> Vec<String> {
+    let mut gaps = Vec::new();
+    for recording in recordings {
+        for gap in recording.gaps() {
+            gaps.push(if recordings.len() > 1 { format!("{}: {gap}", recording.name()) } else { gap });
+        }
+    }
+    gaps
 }
 
 #[derive(Serialize)]
@@ -128,74 +233,10 @@ impl<'r> Report<'r> {
 
     /// Of one recording or more.
     pub fn of(recordings: &'r [Recording]) -> Self {
-        let mut lines = BTreeMap::new();
-        let mut unknown: BTreeMap<_, u64> = recordings
-            .iter()
-            .flat_map(Recording::sites)
-            .filter_map(unknown_key)
-            .map(|key| (key, 0))
-            .collect();
-        // A line takes its advice from the first of its sites.
-        let mut tally = Vec::from_iter(recordings.iter().flat_map(|recording| {
-            super::tally::of(recording).into_iter().map(move |(key, entry)| (key, entry, recording))
-        }));
-        tally.sort_by_key(|&((_, site, space), ref entry, _)| {
-            (Reverse(wasted_bytes(space, &entry.totals)), Reverse(entry.totals.actual), site)
-        });
-        for ((kernel, site, space), Entry { totals, sample, .. }, recording) in tally {
-            let site = &recording.sites()[site];
-            recording.note_if_partial(site);
-            if let Some(requests) = unknown_key(site).and_then(|key| unknown.get_mut(&key)) {
-                *requests = requests.saturating_add(totals.requests);
-            }
-            let (Some(op), file, line) = (site.op, &*site.location.file, site.location.line) else {
-                continue;
-            };
-            let row = lines.entry((file, line, kernel, space, op)).or_insert_with(|| {
-                let (source, size) = (recording.source_line(file, line), site.cost_size());
-                let (example, sample) = (sample.clone(), sample.filter(|_| wasted_bytes(space, &totals) > 0));
-                Line {
-                    file,
-                    line,
-                    kernel,
-                    space,
-                    op,
-                    totals: Figures(space, Totals::default()),
-                    bytes: 0,
-                    wasted_bytes: 0,
-                    advice: sample
-                        .as_ref()
-                        .and_then(|sample| advice::explain(space, op, size, &site.layout, sample)),
-                    text: source.map(str::trim),
-                    approximate: false,
-                    chains: BTreeSet::new(),
-                    column: site.location.column,
-                    sample,
-                    size,
-                    source,
-                    example,
-                }
-            });
-            row.totals.1 += totals;
-            row.bytes = row.bytes.saturating_add(totals.accesses.saturating_mul(site.size.into()));
-            row.wasted_bytes = wasted_bytes(space, &row.totals);
-            row.approximate |= site.approximate;
-            row.chains.insert(&site.chain);
-        }
+        let parts = parts_of(recordings);
         let Findings { errors, warnings, suppressed, unused_rules, unchecked } = Findings::of(recordings);
-        unchecked.into_iter().filter_map(unknown_key).for_each(|key| *unknown.entry(key).or_default() += 1);
-        let uninstrumented: Vec<_> = unknown
-            .into_iter()
-            .map(|((file, line, reason), requests)| Uninstrumented { file, line, reason, requests })
-            .collect();
-        let label = |recording: &Recording| {
-            if recordings.len() > 1 { format!("{}: ", recording.name()) } else { String::new() }
-        };
-        let missing = Vec::from_iter(
-            recordings
-                .iter()
-                .flat_map(|recording| recording.gaps().into_iter().map(|gap| label(recording) + &gap)),
-        );
+        // Reading the requests and the findings can add gaps, so this comes after both.
+        let missing = gaps_of(recordings);
         let info = recordings[0].info();
         Report {
             schema: Report::SCHEMA,
@@ -206,7 +247,7 @@ impl<'r> Report<'r> {
             mode: info.mode,
             recordings: recordings.len(),
             launches: recordings.iter().map(Recording::recorded_launches).fold(0, u64::saturating_add),
-            lines: lines.into_values().collect(),
+            lines: lines_of(&parts),
             checks: info.checks.names(),
             findings: errors,
             warnings,
@@ -217,14 +258,10 @@ impl<'r> Report<'r> {
                 .filter(|recording| recording.has_fault())
                 .flat_map(citrace::query::strays)
                 .collect(),
-            uninstrumented,
+            uninstrumented: uninstrumented(recordings, &parts, &unchecked),
             processes: recordings.iter().filter_map(Process::of).collect(),
             directory: &info.directory,
             selects_no_block: super::coverage::selects_no_block(recordings),
         }
     }
-}
-
-fn unknown_key(site: &SiteInfo) -> Option<(&str, u32, &str)> {
-    Some((&site.location.file, site.location.line, site.reason.as_deref()?))
 }

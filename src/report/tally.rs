@@ -1,6 +1,9 @@
 //! Sums requests by kernel, site and space, whether a recording holds the requests or their sums.
+//!
+//! Threads take frames, sum each on its own, and merge at the end. The cost model is slow beside decoding, so the cost
+//! of a regular request is remembered for the next one like it.
 
-use citrace::analysis::costs::{self, Cost};
+use citrace::analysis::costs::{self, Cost, SECTOR_BYTES};
 use citrace::model::{Addresses, Sample, Shape, Space, Totals};
 use citrace::trace::{Access, Launch, Recording};
 use rustc_hash::FxHashMap;
@@ -27,7 +30,8 @@ impl Entry {
             })
         };
         if rank(&other) > rank(self) {
-            (self.sample, self.sample_excess) = (other.sample, other.sample_excess);
+            self.sample = other.sample;
+            self.sample_excess = other.sample_excess;
         }
     }
 }
@@ -51,7 +55,9 @@ pub fn by<'r, Group: Copy + Eq + Hash + Send>(
         add_frame(recording, frame, &group_of, tally)
     });
     let mut tally = Tally::default();
-    parts.into_iter().flatten().for_each(|(key, entry)| tally.entry(key).or_default().merge(entry));
+    for (key, entry) in parts.into_iter().flatten() {
+        tally.entry(key).or_default().merge(entry);
+    }
     tally
 }
 
@@ -60,20 +66,25 @@ pub fn by<'r, Group: Copy + Eq + Hash + Send>(
 struct Meter {
     entry: Entry,
     /// The cost of a regular request follows from its mask, its shape and where in a sector it starts.
-    known: [Option<((u32, Shape), Cost)>; 32],
+    known: [Option<((u32, Shape), Cost)>; SECTOR_BYTES as usize],
 }
 
 impl Meter {
     #[inline(always)]
     fn add(&mut self, access: &Access) {
         let cost = match access.request.addresses {
-            Addresses::Regular { base, shape } => match self.known[base as usize % 32] {
-                Some((pattern, cost)) if pattern == (access.mask(), shape) => cost,
-                _ => {
-                    let cost = self.measure(access);
-                    self.known[base as usize % 32].insert(((access.mask(), shape), cost)).1
+            Addresses::Regular { base, shape } => {
+                let start = (base % SECTOR_BYTES) as usize;
+                let pattern = (access.mask(), shape);
+                match self.known[start] {
+                    Some((known, cost)) if known == pattern => cost,
+                    _ => {
+                        let cost = self.measure(access);
+                        self.known[start] = Some((pattern, cost));
+                        cost
+                    }
                 }
-            },
+            }
             Addresses::Listed(_) => self.measure(access),
         };
         let totals = &mut self.entry.totals;
@@ -84,14 +95,14 @@ impl Meter {
     }
 
     fn measure(&mut self, access: &Access) -> Cost {
-        let (Some(op), mut buffer) = (access.site.op.filter(|_| access.site.has_address), [0; 32]) else {
-            return Cost::default();
-        };
+        let Some(op) = access.site.op.filter(|_| access.site.has_address) else { return Cost::default() };
+        let mut buffer = [0; 32];
         let addresses = access.addresses(&mut buffer);
         let cost = costs::of(access.space(), op, access.site.cost_size(), access.mask(), addresses);
-        if self.entry.sample.is_none() || cost.actual - cost.ideal > self.entry.sample_excess {
-            (self.entry.sample, self.entry.sample_excess) =
-                (Some(Sample { mask: access.mask(), addresses: addresses.into() }), cost.actual - cost.ideal);
+        let excess = cost.actual - cost.ideal;
+        if self.entry.sample.is_none() || excess > self.entry.sample_excess {
+            self.entry.sample = Some(Sample { mask: access.mask(), addresses: addresses.into() });
+            self.entry.sample_excess = excess;
         }
         cost
     }
@@ -104,24 +115,61 @@ fn add_frame<'r, Group: Eq + Hash>(
     tally: &mut Tally<Group>,
 ) {
     // Counting by the frame's own numbers keeps hashing out of the loop, but for each origin's first request.
-    let (mut meter_of_origin, mut numbers, mut meters) = (Vec::new(), FxHashMap::default(), Vec::new());
+    let mut meter_of_origin = Vec::new();
+    let mut numbers = FxHashMap::default();
+    let mut meters = Vec::new();
     recording.visit_frame(frame, |access| {
         if meter_of_origin.len() <= access.origin_number {
             meter_of_origin.resize(access.origin_number + 1, None);
         }
         let number = *meter_of_origin[access.origin_number].get_or_insert_with(|| {
-            Some(*numbers.entry((group_of(access.launch)?, access.site.id, access.space())).or_insert_with(
-                || {
-                    meters.push(Meter::default());
-                    meters.len() - 1
-                },
-            ))
+            let key = (group_of(access.launch)?, access.site.id, access.space());
+            let number = *numbers.entry(key).or_insert(meters.len());
+            if number == meters.len() {
+                meters.push(Meter::default());
+            }
+            Some(number)
         });
         if let Some(number) = number {
             meters[number].add(&access)
         }
     });
-    numbers.into_iter().for_each(|(key, number)| {
-        tally.entry(key).or_default().merge(std::mem::take(&mut meters[number].entry))
-    });
+    for (key, number) in numbers {
+        tally.entry(key).or_default().merge(std::mem::take(&mut meters[number].entry));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use citrace::model::{Op, lanes};
+
+    #[derive(serde::Deserialize)]
+    struct Measured {
+        space: Space,
+        op: Op,
+        size: u32,
+        mask: String,
+        offsets: [u64; 32],
+        actual: u64,
+        ideal: u64,
+    }
+
+    #[test]
+    fn every_measured_pattern_is_reproduced() {
+        let text = ["warp-costs", "wide-loads"]
+            .map(|name| std::fs::read_to_string(format!("testdata/reference/{name}.jsonl")).unwrap())
+            .concat();
+        assert_eq!(text.lines().count(), 1204);
+        for line in text.lines() {
+            let Measured { space, op, size, mask, offsets, actual, ideal } =
+                serde_json::from_str(line).unwrap();
+            let mask = u32::from_str_radix(&mask[2..], 16).unwrap();
+            assert_eq!(
+                costs::of(space, op, size, mask, &Vec::from_iter(lanes(mask).map(|lane| offsets[lane]))),
+                Cost { actual, ideal },
+                "{line}"
+            );
+        }
+    }
 }

@@ -2,8 +2,7 @@
 
 use super::summary::{Line, Report};
 use citrace::model::Mode;
-use citrace::words::{counted, place, printable, table};
-use indicatif::HumanCount;
+use citrace::words::{counted, place, printable, table, with_commas};
 use std::io::{self, Write};
 
 const HEADINGS: [&str; 10] =
@@ -24,13 +23,16 @@ impl Extent {
     pub const WHOLE: Extent = Extent { rows: usize::MAX, wasteful_lines: usize::MAX, findings: usize::MAX };
 }
 
-pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result<()> {
+fn write_heading(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let requests = report.lines.iter().map(|line| line.totals.requests).fold(0, u64::saturating_add);
-    let device = printable(&report.device.name, usize::MAX)
-        + if report.device.simulated { " (simulated)" } else { "" };
-    let several =
-        if report.recordings > 1 { format!(" of {} recordings", report.recordings) } else { String::new() };
-    let launches = counted(report.launches, "launch", "launches") + &several;
+    let mut device = printable(&report.device.name, usize::MAX);
+    if report.device.simulated {
+        device += " (simulated)";
+    }
+    let mut launches = counted(report.launches, "launch", "launches");
+    if report.recordings > 1 {
+        launches += &format!(" of {} recordings", report.recordings);
+    }
     match report.mode {
         Mode::Check => write!(out, "checked {launches} for {} on {device}", report.checks.join(", "))?,
         _ => write!(out, "{} in {launches} on {device}", counted(requests, "request", "requests"))?,
@@ -38,9 +40,14 @@ pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result
     if !report.filters.is_empty() {
         write!(out, ", with {}", printable(&report.filters.join(" "), usize::MAX))?;
     }
-    writeln!(out)?;
+    writeln!(out)
+}
+
+pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result<()> {
+    write_heading(report, out)?;
     write_table(&busiest(&report.lines, extent.rows), out)?;
-    if let Some(hidden @ 1..) = report.lines.len().checked_sub(extent.rows).filter(|_| extent.rows > 0) {
+    let hidden = report.lines.len().saturating_sub(extent.rows);
+    if extent.rows > 0 && hidden > 0 {
         writeln!(out, "and {hidden} quieter rows, which `cudainstr report` shows")?;
     }
     if extent.rows > 0 && report.lines.iter().any(|line| line.approximate) {
@@ -75,10 +82,10 @@ fn write_table(lines: &[&Line], out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Vec::new();
     for (index, line) in lines.iter().enumerate() {
         let repeats = index > 0 && (lines[index - 1].file, lines[index - 1].line) == (line.file, line.line);
-        let [requests, accesses, bytes] = [line.totals.requests, line.totals.accesses, line.bytes]
-            .map(|count| HumanCount(count).to_string());
+        let [requests, accesses, bytes] =
+            [line.totals.requests, line.totals.accesses, line.bytes].map(with_commas);
         let [cost, ideal] = [line.totals.actual, line.totals.ideal]
-            .map(|count| if count == 0 { "-".into() } else { HumanCount(count).to_string() });
+            .map(|count| if count == 0 { "-".into() } else { with_commas(count) });
         let source = line.text.filter(|_| !repeats).unwrap_or_default();
         rows.push(vec![
             place(line.file, line.line) + if line.approximate { "~" } else { "" },
@@ -101,10 +108,8 @@ fn write_count_of_findings(report: &Report, shown: usize, out: &mut dyn Write) -
     if report.mode != Mode::Check {
         return Ok(());
     }
-    let (errors, warnings) = (
-        counted(report.findings.len() as u64, "error", "errors"),
-        counted(report.warnings.len() as u64, "warning", "warnings"),
-    );
+    let errors = counted(report.findings.len() as u64, "error", "errors");
+    let warnings = counted(report.warnings.len() as u64, "warning", "warnings");
     write!(out, "\n{errors}, {warnings}")?;
     if report.suppressed > 0 {
         write!(out, ", {} suppressed", report.suppressed)?;
@@ -125,7 +130,7 @@ fn write_strays(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     for stray in &report.faults {
         let others = if stray.count > 1 {
-            format!(", and {} more", HumanCount(stray.count - 1))
+            format!(", and {} more", with_commas(stray.count - 1))
         } else {
             String::new()
         };
@@ -143,14 +148,11 @@ fn write_uninstrumented(report: &Report, out: &mut dyn Write) -> io::Result<()> 
     let (ran, idle): (Vec<_>, Vec<_>) =
         report.uninstrumented.iter().partition(|operation| operation.requests > 0);
     for operation in ran {
-        let (reason, times) = (
-            printable(operation.reason, 200),
-            if report.mode == Mode::Check {
-                "it ran".into()
-            } else {
-                counted(operation.requests, "request", "requests")
-            },
-        );
+        let reason = printable(operation.reason, 200);
+        let times = match report.mode {
+            Mode::Check => "it ran".into(),
+            _ => counted(operation.requests, "request", "requests"),
+        };
         writeln!(out, "  {}: {reason} ({times})", place(operation.file, operation.line))?;
     }
     if !idle.is_empty() {

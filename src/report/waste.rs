@@ -2,8 +2,7 @@
 
 use super::summary::{Line, Report};
 use citrace::model::Space;
-use citrace::words::{excerpt, printable};
-use indicatif::{BinaryBytes, HumanCount};
+use citrace::words::{binary_size, excerpt, printable, with_commas};
 use std::io::{self, Write};
 
 pub fn ranked<'a>(report: &'a Report) -> Vec<&'a Line<'a>> {
@@ -23,12 +22,14 @@ pub fn headline(line: &Line) -> String {
         line.space.name(),
         line.op.name(),
         printable(line.kernel, 60),
-        HumanCount(actual),
+        with_commas(actual),
         measure(line.space)
     );
     match line.space {
         Space::Local => subject,
-        _ => format!("{subject} where {} would do ({:.2}x)", HumanCount(ideal), actual as f64 / ideal as f64),
+        _ => {
+            format!("{subject} where {} would do ({:.2}x)", with_commas(ideal), actual as f64 / ideal as f64)
+        }
     }
 }
 
@@ -46,25 +47,22 @@ pub fn write(report: &Report, most: usize, out: &mut dyn Write) -> io::Result<()
             )?;
         }
     }
-    if let Some(hidden @ 1..) = lines.len().checked_sub(most) {
+    let hidden = lines.len().saturating_sub(most);
+    if hidden > 0 {
         writeln!(out, "\nand {hidden} that waste less, which `cudainstr report` shows")?;
     }
-    let total = |space: Space| {
-        let (actual, excess) = (report.totals(space).actual, report.totals(space).excess());
-        (actual > 0).then(|| {
-            format!(
-                "{} {} {}, {} in excess",
-                HumanCount(actual),
-                space.name(),
-                measure(space),
-                HumanCount(excess)
-            )
-        })
-    };
-    let totals = [Space::Global, Space::Shared].into_iter().filter_map(total).collect::<Vec<_>>().join("; ");
+    let mut totals = Vec::new();
+    for space in [Space::Global, Space::Shared] {
+        let sums = report.totals(space);
+        if sums.actual > 0 {
+            let (actual, excess) = (with_commas(sums.actual), with_commas(sums.excess()));
+            totals.push(format!("{actual} {} {}, {excess} in excess", space.name(), measure(space)));
+        }
+    }
+    let totals = totals.join("; ");
     match lines.iter().fold(0u64, |sum, line| sum.saturating_add(line.wasted_bytes)) {
         0 if totals.is_empty() => Ok(()),
         0 => writeln!(out, "\nno wasted traffic: {totals}"),
-        wasted => writeln!(out, "\n{} of wasted traffic: {totals}", BinaryBytes(wasted)),
+        wasted => writeln!(out, "\n{} of wasted traffic: {totals}", binary_size(wasted)),
     }
 }

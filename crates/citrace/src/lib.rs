@@ -1,20 +1,15 @@
-//! Reads the recordings that `cudainstr run` makes.
+#![doc = include_str!("../README.md")]
 //!
-//! ```no_run
-//! let recording = citrace::Recording::open("a.citrace")?;
-//! let mut addresses = [0; 32];
-//! recording.for_each_access(|access| {
-//!     let at = &access.site.location;
-//!     println!("{}:{} {:x?}", at.file, at.line, access.addresses(&mut addresses));
-//!     Ok::<(), citrace::Error>(())
-//! })?;
-//! for reason in recording.gaps() {
-//!     eprintln!("incomplete: {reason}");
-//! }
-//! # Ok::<(), citrace::Error>(())
-//! ```
-
-#![allow(clippy::unit_arg)]
+//! # What a recording holds
+//!
+//! | type | what it is |
+//! | --- | --- |
+//! | [`Recording`] | The file, and the way to all the rest. |
+//! | [`SiteInfo`] | A site: one operation in the compiled code that touches memory. |
+//! | [`Launch`] | One run of a kernel. |
+//! | [`Access`] | A request: one execution of a site by a warp, with an address for each active lane. |
+//! | [`Allocation`], [`HostCopy`] | What the host allocated, and what it copied or filled. |
+//! | [`Object`] | The allocation or variable that an address lies in; see [`Recording::object_at`]. |
 
 // The modules are open to the cudainstr command, which is released with this crate. They are not its API.
 #[doc(hidden)]

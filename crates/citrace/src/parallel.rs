@@ -1,21 +1,28 @@
 //! Spreading numbered jobs over the cores.
+//!
+//! There is no pool: threads live for one call, and a call does with fewer if the system refuses some.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Jobs may call LLVM, which recurses deeply on large functions.
+const STACK_BYTES: usize = 64 << 20;
 
 /// Runs `job` for each index below `count`. Each thread has its own state, and all the states are returned.
 pub fn fold<State: Default + Send>(count: usize, job: impl Fn(&mut State, usize) + Sync) -> Vec<State> {
     let next = AtomicUsize::new(0);
     let work = || {
         let mut state = State::default();
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|&index| index < count)
-            .for_each(|index| job(&mut state, index));
-        state
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            if index >= count {
+                return state;
+            }
+            job(&mut state, index);
+        }
     };
     std::thread::scope(|scope| {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(count);
-        // LLVM recurses deeply on large functions.
-        let spawn = |_| std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work).ok();
+        let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
         let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
         let own = work();
         helpers.into_iter().map(join).chain([own]).collect()
@@ -24,10 +31,8 @@ pub fn fold<State: Default + Send>(count: usize, job: impl Fn(&mut State, usize)
 
 /// The results of `job` for each index below `count`, in order.
 pub fn map<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let mut results: Vec<_> = fold(count, |done: &mut Vec<_>, index| done.push((index, job(index))))
-        .into_iter()
-        .flatten()
-        .collect();
+    let by_thread = fold(count, |done: &mut Vec<_>, index| done.push((index, job(index))));
+    let mut results = Vec::from_iter(by_thread.into_iter().flatten());
     results.sort_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
 }

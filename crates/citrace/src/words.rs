@@ -1,10 +1,13 @@
 //! The pieces of text that all output for a terminal is made of.
 
 use crate::model::HostLine;
-use indicatif::HumanCount;
 use std::io::{self, Write};
+use thousands::Separable;
+use unit_prefix::NumberPrefix;
 
 const LONGEST_PATH: usize = 40;
+/// For a path whose last part alone is longer than that.
+const LONGEST_FILE_NAME: usize = 200;
 
 /// Writes nothing if there are no rows. A heading that starts with `>` is aligned to the right.
 pub fn table(
@@ -12,18 +15,32 @@ pub fn table(
     rows: impl IntoIterator<Item = Vec<String>>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let head = headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect();
-    let rows: Vec<Vec<String>> = [head].into_iter().chain(rows).collect();
-    let widths: Vec<_> = (0..headings.len())
-        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
-        .collect();
-    let pad = |(column, cell): (usize, &String)| match widths[column] {
-        width if headings[column].starts_with('>') => format!("{cell:>width$}"),
-        width => format!("{cell:<width$}"),
-    };
-    rows.iter().filter(|_| rows.len() > 1).try_for_each(|row| {
-        writeln!(out, "{}", row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end())
-    })
+    out.write_all(table_text(headings, rows).as_bytes())
+}
+
+/// The same as text, which is empty if there are no rows.
+pub fn table_text(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut rows = Vec::from_iter(rows);
+    if rows.is_empty() {
+        return String::new();
+    }
+    rows.insert(0, headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect());
+    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..headings.len()).map(widest));
+    let mut text = String::new();
+    for row in &rows {
+        let mut cells = Vec::new();
+        for ((cell, heading), &width) in row.iter().zip(headings).zip(&widths) {
+            cells.push(if heading.starts_with('>') {
+                format!("{cell:>width$}")
+            } else {
+                format!("{cell:<width$}")
+            });
+        }
+        text += cells.join("  ").trim_end();
+        text.push('\n');
+    }
+    text
 }
 
 /// Points at a place in the source. Returns the blank gutter, for notes below.
@@ -36,12 +53,11 @@ pub fn excerpt(
 ) -> io::Result<String> {
     const WIDTH: usize = 160;
     let gutter = " ".repeat(line.to_string().len());
-    writeln!(
-        out,
-        "{gutter}--> {}:{line}{}",
-        printable(file, usize::MAX),
-        if column > 0 { format!(":{column}") } else { String::new() }
-    )?;
+    write!(out, "{gutter}--> {}:{line}", printable(file, usize::MAX))?;
+    if column > 0 {
+        write!(out, ":{column}")?;
+    }
+    writeln!(out)?;
     if let Some(source) = source {
         writeln!(out, "{line} | {}", printable(source.trim_end(), WIDTH))?;
         // A column counts bytes.
@@ -60,15 +76,32 @@ pub fn host_line(at: &Option<HostLine>) -> String {
 
 /// A long path, such as a library header's, is cut to its last parts.
 pub fn place(file: &str, line: u32) -> String {
-    let tails = file.match_indices('/').map(|(slash, _)| format!("…{}", &file[slash..]));
-    let mut forms = std::iter::once(file.to_owned()).chain(tails).peekable();
-    let shown = std::iter::from_fn(|| Some((forms.next()?, forms.peek().is_none())))
-        .find(|(form, last)| *last || form.chars().count() <= LONGEST_PATH);
-    format!("{}:{line}", printable(&shown.unwrap_or_default().0, 200))
+    let mut shown = file.to_owned();
+    for (slash, _) in file.match_indices('/') {
+        if shown.chars().count() <= LONGEST_PATH {
+            break;
+        }
+        shown = format!("…{}", &file[slash..]);
+    }
+    format!("{}:{line}", printable(&shown, LONGEST_FILE_NAME))
 }
 
+/// `1,024 bytes`.
 pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", HumanCount(count), if count == 1 { one } else { many })
+    format!("{} {}", with_commas(count), if count == 1 { one } else { many })
+}
+
+/// `1,024`.
+pub fn with_commas(count: u64) -> String {
+    count.separate_with_commas()
+}
+
+/// `1.50 KiB`.
+pub fn binary_size(bytes: u64) -> String {
+    match NumberPrefix::binary(bytes as f64) {
+        NumberPrefix::Standalone(_) => format!("{bytes} B"),
+        NumberPrefix::Prefixed(prefix, number) => format!("{number:.2} {prefix}B"),
+    }
 }
 
 /// Users' text, cut to a width, with nothing in it that a terminal would act on.
@@ -90,6 +123,12 @@ mod tests {
     fn users_text_cannot_steer_the_terminal() {
         assert_eq!(printable("a\x1b[2J\tb", 10), "a [2J b");
         assert_eq!(printable("größer als", 5), "größ…");
+    }
+
+    #[test]
+    fn numbers_are_easy_to_read() {
+        assert_eq!([0, 999, 1000, 1_234_567].map(with_commas), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!([1023, 1536, 4 << 30].map(binary_size), ["1023 B", "1.50 KiB", "4.00 GiB"]);
     }
 
     #[test]

@@ -27,7 +27,8 @@ impl Stream<'_> {
         write!(self.out, "\"{name}\":[")?;
         self.list_is_empty = true;
         let filled = fill(self)?;
-        self.out.write_all(b"\n],\n").map(|()| filled)
+        self.out.write_all(b"\n],\n")?;
+        Ok(filled)
     }
 
     fn typed_list(
@@ -42,17 +43,23 @@ impl Stream<'_> {
     fn object(&mut self, r#type: &str, fields: &impl Serialize) -> io::Result<()> {
         self.line.clear();
         if self.is_document {
-            self.line.extend(if std::mem::take(&mut self.list_is_empty) { &b"\n"[..] } else { b",\n" });
+            if !self.list_is_empty {
+                self.line.push(b',');
+            }
+            self.line.push(b'\n');
+            self.list_is_empty = false;
         }
-        [r#"{"type":""#, r#type, "\",", &self.origin]
-            .iter()
-            .for_each(|part| self.line.extend(part.as_bytes()));
+        for part in [r#"{"type":""#, r#type, "\",", &self.origin] {
+            self.line.extend(part.as_bytes());
+        }
         // The fields' own opening brace takes the place of the last comma, and then becomes it.
         self.line.pop();
         let brace = self.line.len();
         serde_json::to_writer(&mut self.line, fields)?;
         self.line[brace] = b',';
-        self.line.extend((!self.is_document).then_some(b'\n'));
+        if !self.is_document {
+            self.line.push(b'\n');
+        }
         self.out.write_all(&self.line)
     }
 }
@@ -65,15 +72,23 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let info = recording.info();
-    let name = is_one_of_many.then(|| format!(r#""recording":{},"#, json!(recording.name())));
-    let origin =
-        name.into_iter().chain(info.rank.map(|rank| format!(r#""rank":{rank},"#))).collect::<String>();
+    let mut origin = String::new();
+    if is_one_of_many {
+        origin += &format!(r#""recording":{},"#, json!(recording.name()));
+    }
+    if let Some(rank) = info.rank {
+        origin += &format!(r#""rank":{rank},"#);
+    }
     let head = format!(
         r#"{origin}"schema":"{SCHEMA}","device":{},"filters":{}"#,
         json!(info.device),
         json!(info.filters)
     );
-    if is_document { writeln!(out, "{{{head},") } else { writeln!(out, r#"{{"type":"recording",{head}}}"#) }?;
+    if is_document {
+        writeln!(out, "{{{head},")?;
+    } else {
+        writeln!(out, r#"{{"type":"recording",{head}}}"#)?;
+    }
 
     let mut stream = Stream { is_document, out, origin, line: Vec::new(), list_is_empty: true };
     stream.typed_list("sites", "site", objects::sites(recording))?;
@@ -84,10 +99,8 @@ pub fn write(
         .list("accesses", |stream| objects::accesses(recording, |access| stream.object("access", access)))?;
 
     // This comes last, because damage to the file shows only when the accesses are read.
-    let (gaps, opening) = (
-        recording.gaps(),
-        if is_document { String::new() } else { format!(r#"{{"type":"end",{}"#, stream.origin) },
-    );
+    let gaps = recording.gaps();
+    let opening = if is_document { String::new() } else { format!(r#"{{"type":"end",{}"#, stream.origin) };
     writeln!(
         stream.out,
         r#"{opening}"requests":{requests},"complete":{},"missing":{}}}"#,

@@ -1,5 +1,6 @@
 //! Whole recordings, in formats that other tools read.
 
+mod column;
 pub mod json;
 mod objects;
 pub mod parquet;

@@ -1,6 +1,6 @@
 //! The objects that an export is made of. `docs/schemas/trace.schema.json` describes them.
 
-use super::values::{Held, Waiting};
+use super::values::Waiting;
 use citrace::model::{Op, Transfer};
 use citrace::trace::{Access, Launch, Object, Recording};
 use serde::Serialize;
@@ -62,9 +62,22 @@ pub struct AccessObject<'r, 'a> {
 
 pub fn sites(recording: &Recording) -> impl Iterator<Item = Value> {
     recording.sites().iter().filter(|site| site.is_shown()).map(|site| {
-        let (at, layout) = (&site.location, citrace::model::Layout { follows: None, ..site.layout.clone() });
-        json!({"id": site.id, "op": site.op, "size": site.size, "reason": site.reason, "file": at.file, "line": at.line, "column": at.column,
-               "text": recording.source_line(&at.file, at.line), "approximate": site.approximate, "chain": site.chain, "layout": layout})
+        let at = &site.location;
+        // An export has every request spelled out, so no site follows another.
+        let layout = citrace::model::Layout { follows: None, ..site.layout.clone() };
+        json!({
+            "id": site.id,
+            "op": site.op,
+            "size": site.size,
+            "reason": site.reason,
+            "file": at.file,
+            "line": at.line,
+            "column": at.column,
+            "text": recording.source_line(&at.file, at.line),
+            "approximate": site.approximate,
+            "chain": site.chain,
+            "layout": layout,
+        })
     })
 }
 
@@ -92,24 +105,32 @@ pub fn accesses<'r, E>(
     if recording.lacks_values() {
         recording.add_gap("values are not read back from JSON; export them from the recording itself");
     }
-    let (mut waiting, mut count) = (Waiting::default(), 0);
+    let mut waiting = Waiting::default();
+    let mut count = 0;
     let mut write = |access: &Access<'r, '_>, values: &[u128]| {
         recording.note_if_partial(access.site);
-        let (Some(op), mut buffer) = (access.site.op, [0; 32]) else { return Ok(()) };
+        let Some(op) = access.site.op else { return Ok(()) };
+        let mut buffer = [0; 32];
         count += 1;
         take(&describe(recording, access, op, access.addresses(&mut buffer), values))
     };
     for frame in 0..recording.frame_count() {
-        recording.read_frame(frame, |access| match access.site.value_of {
-            Some((site, word)) => waiting
-                .fill(&access, site, word)
-                .iter()
-                .try_for_each(|held| write(&held.access(), &held.values)),
-            None if access.site.has_values => Ok(waiting.hold(access)),
-            None => write(&access, &[]),
+        recording.read_frame(frame, |access| {
+            if let Some((site, word)) = access.site.value_of {
+                for held in waiting.fill(&access, site, word) {
+                    write(&held.access(), &held.values)?;
+                }
+            } else if access.site.has_values {
+                waiting.hold(access);
+            } else {
+                write(&access, &[])?;
+            }
+            Ok(())
         })?;
     }
-    waiting.into_rest().try_for_each(|held: Held| write(&held.access(), &held.values))?;
+    for held in waiting.into_rest() {
+        write(&held.access(), &held.values)?;
+    }
     Ok(count)
 }
 

@@ -46,23 +46,24 @@ impl<'r> Waiting<'r> {
     /// Takes in a word of the values of `site`'s accesses, and returns those that are now whole.
     pub fn fill(&mut self, words: &Access, site: usize, word: u32) -> Vec<Held<'r>> {
         let key = (words.launch.id, words.block(), words.warp(), site);
-        let (mut by_lane, mut buffer) = ([0; 32], [0; 32]);
-        lanes(words.mask())
-            .zip(words.request.lane_addresses(&mut buffer))
-            .for_each(|(lane, &value)| by_lane[lane] = value);
+        let mut by_lane = [0; 32];
+        for (lane, &value) in lanes(words.mask()).zip(words.request.lane_addresses(&mut [0; 32])) {
+            by_lane[lane] = value;
+        }
         let mut waiting = self.0.remove(&key).unwrap_or_default();
         let is_covered = |held: &Held| held.access.mask() & !words.mask() == 0;
         for held in waiting.iter_mut().filter(|held| is_covered(held)) {
             held.values.resize(held.addresses.len(), 0);
-            held.values
-                .iter_mut()
-                .zip(lanes(held.access.mask()))
-                .for_each(|(value, lane)| *value |= u128::from(by_lane[lane]) << (64 * (word % 2)));
+            for (value, lane) in held.values.iter_mut().zip(lanes(held.access.mask())) {
+                *value |= u128::from(by_lane[lane]) << (64 * (word % 2));
+            }
         }
         let whole = waiting
             .extract_if(.., |held| is_covered(held) && (word + 1) * 8 >= held.access.site.size)
             .collect();
-        self.0.extend((!waiting.is_empty()).then_some((key, waiting)));
+        if !waiting.is_empty() {
+            self.0.insert(key, waiting);
+        }
         whole
     }
 

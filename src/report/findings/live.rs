@@ -41,7 +41,7 @@ fn lines_of(finding: &Finding) -> String {
 }
 
 fn sentence(finding: &Finding, recording: &Recording) -> String {
-    let severity = if finding.kind.is_warning() { "warning" } else { "error" };
+    let severity = finding.severity();
     let mut text = format!("{} {severity} at {}", finding.kind.name(), lines_of(finding));
     if let Some(kernel) = finding.kernel {
         text += &format!(", in {}", printable(kernel, 80));

@@ -1,9 +1,11 @@
 //! Findings in words, shown as a compiler shows errors.
 
-use super::{Finding, Line, Place, Subject};
+use super::{Finding, Place, Subject};
 use citrace::model::{Failure, Op, Verdict};
 use citrace::words::{counted, excerpt, place, printable};
 use std::io::{self, Write};
+
+const MOST_CALLERS: usize = 8;
 
 fn bytes(count: u64) -> String {
     counted(count, "byte", "bytes")
@@ -57,8 +59,8 @@ pub fn of(finding: &Finding) -> String {
     }
     let op = |place: &Place| place.op.map_or("copy or fill by the host", Op::name);
     let space = finding.space.map_or(String::new(), |space| format!("{} ", space.name()));
-    let (access, position) =
-        (format!("a {space}{} of {}", op(&finding.at), bytes(finding.size)), position(finding));
+    let access = format!("a {space}{} of {}", op(&finding.at), bytes(finding.size));
+    let position = position(finding);
     let pair = format!(
         "a {space}{} and another thread's {}, {position}",
         op(&finding.at),
@@ -114,7 +116,7 @@ fn write_place(at: &Place, out: &mut dyn Write) -> io::Result<String> {
     let gutter = excerpt(at.file, at.line, at.column, at.source, out)?;
     let callers =
         at.chain.iter().skip_while(|frame| (&*frame.file, frame.line) != (at.file, at.line)).skip(1);
-    for caller in callers.take(8) {
+    for caller in callers.take(MOST_CALLERS) {
         writeln!(
             out,
             "{gutter} = inlined into {} at {}",
@@ -126,7 +128,7 @@ fn write_place(at: &Place, out: &mut dyn Write) -> io::Result<String> {
 }
 
 pub fn write(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
-    let severity = if finding.kind.is_warning() { "warning" } else { "error" };
+    let severity = finding.severity();
     writeln!(out, "\n{severity}[{}]: {}", finding.kind.name(), printable(&finding.message, 400))?;
     let mut gutter = write_place(&finding.at, out)?;
     if let Some(other) = &finding.other {
@@ -148,14 +150,15 @@ pub fn write(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
         None if finding.kind != Verdict::Leak => writeln!(out, "{gutter} = {times}")?,
         None => {}
     }
-    let ends = finding
-        .object
-        .iter()
-        .flat_map(|object| [("allocated", object.allocated_at), ("freed", object.freed_at)]);
-    for (what, Line { file, line }) in
-        ends.filter_map(|(what, at)| Some((what, at?))).filter(|_| finding.kind != Verdict::Leak)
+    // A leak's own place is where it was allocated.
+    if let Some(object) = &finding.object
+        && finding.kind != Verdict::Leak
     {
-        writeln!(out, "{gutter} = {what} at {}", place(file, line))?;
+        for (what, at) in [("allocated", object.allocated_at), ("freed", object.freed_at)] {
+            if let Some(at) = at {
+                writeln!(out, "{gutter} = {what} at {}", place(at.file, at.line))?;
+            }
+        }
     }
     writeln!(out, "{gutter} = to stop there: {}", printable(&finding.debug, usize::MAX))
 }

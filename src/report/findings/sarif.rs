@@ -1,8 +1,8 @@
 //! The report as SARIF 2.1.0, for code scanning.
 
-use super::super::summary::Report;
-use super::super::waste;
 use super::Finding;
+use crate::report::summary::{Line, Report};
+use crate::report::waste;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -54,45 +54,55 @@ fn message(text: &str) -> Value {
 }
 
 fn of_finding(finding: &Finding) -> Value {
-    let object = finding.object.as_ref();
-    let ends = [
-        ("allocated here", object.and_then(|object| object.allocated_at)),
-        ("freed here", object.and_then(|object| object.freed_at)),
-    ];
-    let ends = ends.into_iter().filter_map(|(what, at)| Some((what, location(at?.file, at?.line, 0))));
-    let related = finding
-        .other
-        .iter()
-        .map(|other| ("the other one", location(other.file, other.line, other.column)))
-        .chain(ends);
-    let labelled = |(what, mut place): (&str, Value)| {
+    let mut related = Vec::new();
+    let mut relate = |what: &str, mut place: Value| {
         place["message"] = message(what);
-        place
+        related.push(place);
     };
+    if let Some(other) = &finding.other {
+        relate("the other one", location(other.file, other.line, other.column));
+    }
+    if let Some(object) = &finding.object {
+        for (what, at) in [("allocated here", object.allocated_at), ("freed here", object.freed_at)] {
+            if let Some(at) = at {
+                relate(what, location(at.file, at.line, 0));
+            }
+        }
+    }
     json!({
         "ruleId": finding.kind.name(),
-        "level": if finding.kind.is_warning() { "warning" } else { "error" },
+        "level": finding.severity(),
         "message": message(&finding.message),
         "locations": [location(finding.at.file, finding.at.line, finding.at.column)],
-        "relatedLocations": Vec::from_iter(related.map(labelled)),
+        "relatedLocations": related,
         "occurrenceCount": finding.count.max(1),
     })
 }
 
+fn of_waste(line: &Line) -> Value {
+    let mut text = waste::headline(line);
+    if let Some(advice) = &line.advice {
+        text += &format!(": {}. Cure: {}.", advice.pattern, advice.cure);
+    }
+    json!({
+        "ruleId": line.advice.as_ref().map_or("waste", |advice| advice.kind),
+        "level": "note",
+        "message": message(&text),
+        "locations": [location(line.file, line.line, line.column)],
+    })
+}
+
 pub fn of(report: &Report) -> Value {
-    let wasteful = waste::ranked(report).into_iter().map(|line| {
-        let advice = line.advice.as_ref().map_or(String::new(), |advice| format!(": {}. Cure: {}.", advice.pattern, advice.cure));
-        let rule = line.advice.as_ref().map_or("waste", |advice| advice.kind);
-        json!({"ruleId": rule, "level": "note", "message": message(&(waste::headline(line) + &advice)), "locations": [location(line.file, line.line, line.column)]})
-    });
+    let wasteful = waste::ranked(report).into_iter().map(of_waste);
     let results =
         Vec::from_iter(report.findings.iter().chain(&report.warnings).map(of_finding).chain(wasteful));
-    let rules = BTreeSet::from_iter(results.iter().filter_map(|result| result["ruleId"].as_str()));
+    let rule_ids = BTreeSet::from_iter(results.iter().filter_map(|result| result["ruleId"].as_str()));
+    let rules = Vec::from_iter(rule_ids.iter().map(|id| json!({"id": id})));
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
-            "tool": {"driver": {"name": "cudainstr", "version": env!("CARGO_PKG_VERSION"), "rules": Vec::from_iter(rules.iter().map(|id| json!({"id": id})))}},
+            "tool": {"driver": {"name": "cudainstr", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
             "invocations": [invocation(report, !results.is_empty())],
             "originalUriBaseIds": {BASE_ID: base(report.directory)},
             "results": results,

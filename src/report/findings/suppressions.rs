@@ -123,9 +123,8 @@ impl<'r> Rule<'r> {
 }
 
 fn kind_named(name: &str) -> Result<Verdict, String> {
-    let kinds = <Verdict as clap::ValueEnum>::value_variants();
-    kinds.iter().copied().find(|kind| kind.name() == name).ok_or_else(|| {
-        let names = Vec::from_iter(kinds.iter().map(|kind| kind.name()));
+    Verdict::kinds().find(|kind| kind.name() == name).ok_or_else(|| {
+        let names = Vec::from_iter(Verdict::kinds().map(Verdict::name));
         format!("`{}` is no kind of finding; write * or one of {}", printable(name, 80), names.join(", "))
     })
 }

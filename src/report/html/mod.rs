@@ -1,11 +1,14 @@
 //! The report as one page that works offline. Its script draws it from JSON, and puts users' text into text nodes.
 
+mod allowance;
 mod data;
+mod memory;
 
 use super::Report;
 use citrace::trace::Recording;
 use std::io::{self, Write};
 
+/// They are joined in this order, and share one scope.
 const SCRIPTS: [&str; 5] = [
     include_str!("elements.js"),
     include_str!("summary.js"),
@@ -15,8 +18,10 @@ const SCRIPTS: [&str; 5] = [
 ];
 
 pub fn write(recordings: &[Recording], report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let data = data::embeddable(&data::of(recordings, report));
-    let (style, body, script) = (include_str!("page.css"), include_str!("page.html"), SCRIPTS.concat());
+    let data = allowance::embeddable(&data::of(recordings, report));
+    let style = include_str!("page.css");
+    let body = include_str!("page.html");
+    let script = SCRIPTS.concat();
     writeln!(
         out,
         "{body}<style>\n{style}</style>\n<script id=\"data\" type=\"application/json\">{data}</script>\n<script>\n{script}</script>"

@@ -1,4 +1,8 @@
 //! Names the pattern of a wasteful request, and the cure that fits it.
+//!
+//! It finds the distance that most neighbouring lanes keep, and tries cures on the addresses themselves: it shifts
+//! them to a sector's start or pads their rows, and asks the cost model again. It sees one request, so a line whose
+//! requests waste in different ways gets advice for one of them.
 
 use super::costs::{self, Cost, SECTOR_BYTES, WAVEFRONT_BYTES};
 use crate::model::{Layout, Op, Sample, Space, lanes};
@@ -47,22 +51,21 @@ pub fn explain(space: Space, op: Op, size: u32, layout: &Layout, sample: &Sample
 fn usual_step(sample: &Sample) -> Option<u64> {
     let by_lane: Vec<_> = lanes(sample.mask).zip(&sample.addresses).collect();
     let mut votes: BTreeMap<u64, usize> = BTreeMap::new();
-    for pair in by_lane.windows(2).filter(|pair| pair[0].1 != pair[1].1) {
-        *votes.entry(pair[1].1.abs_diff(*pair[0].1) / (pair[1].0 - pair[0].0) as u64).or_default() += 1;
+    for (&(lane, &address), &(next_lane, &next_address)) in by_lane.iter().zip(by_lane.iter().skip(1)) {
+        if address != next_address {
+            let step = next_address.abs_diff(address) / (next_lane - lane) as u64;
+            *votes.entry(step).or_default() += 1;
+        }
     }
     let all: usize = votes.values().sum();
     votes.into_iter().find(|&(_, count)| 2 * count > all).map(|(step, _)| step)
 }
 
 impl Case<'_> {
+    /// The cost if each address were moved.
     fn cost_if(&self, space: Space, moved: impl Fn(u64) -> u64) -> Cost {
-        costs::of(
-            space,
-            self.op,
-            self.size,
-            self.sample.mask,
-            &Vec::from_iter(self.sample.addresses.iter().copied().map(moved)),
-        )
+        let addresses = Vec::from_iter(self.sample.addresses.iter().copied().map(moved));
+        costs::of(space, self.op, self.size, self.sample.mask, &addresses)
     }
 
     fn lowest(&self) -> u64 {
@@ -70,10 +73,8 @@ impl Case<'_> {
     }
 
     fn one_field(&self) -> Option<Advice> {
-        let (size, step) = (
-            self.size,
-            self.step.filter(|&step| Some(step) == self.layout.struct_bytes && step > self.size.into())?,
-        );
+        let size = self.size;
+        let step = self.step.filter(|&step| Some(step) == self.layout.struct_bytes && step > size.into())?;
         Some(advice(
             "array-of-structs",
             format!("each lane takes {size} bytes of its own {step}-byte struct"),
@@ -82,20 +83,22 @@ impl Case<'_> {
     }
 
     fn idle_lanes(&self) -> Option<Advice> {
-        let packed = self.sample.mask >> self.sample.mask.trailing_zeros();
-        (packed & packed.wrapping_add(1) != 0 && self.step.is_none_or(|step| step <= self.size.into())).then(
-            || {
-                advice(
-                    "idle-lanes",
-                    format!("only {} scattered lanes of the warp take part", self.sample.mask.count_ones()),
-                    "give the work to neighbouring threads, and store what they need side by side",
-                )
-            },
-        )
+        let from_first_lane = self.sample.mask >> self.sample.mask.trailing_zeros();
+        let has_holes = from_first_lane & from_first_lane.wrapping_add(1) != 0;
+        let is_strided = self.step.is_some_and(|step| step > self.size.into());
+        if !has_holes || is_strided {
+            return None;
+        }
+        Some(advice(
+            "idle-lanes",
+            format!("only {} scattered lanes of the warp take part", self.sample.mask.count_ones()),
+            "give the work to neighbouring threads, and store what they need side by side",
+        ))
     }
 
     fn in_global(&self) -> Advice {
-        let (size, start) = (self.size, self.lowest() % SECTOR_BYTES);
+        let size = self.size;
+        let start = self.lowest() % SECTOR_BYTES;
         let aligned = self.cost_if(Space::Global, |address| address - start);
         match self.step {
             _ if aligned.actual == aligned.ideal => advice(
@@ -122,9 +125,14 @@ impl Case<'_> {
     }
 
     fn in_shared(&self) -> Advice {
-        let (ways, size) = (self.cost.actual.div_ceil(self.cost.ideal), u64::from(self.size));
+        if let Some(advice) = self.one_field() {
+            return advice;
+        }
+        let ways = self.cost.actual.div_ceil(self.cost.ideal);
+        let size = u64::from(self.size);
         let array = self.layout.variable.as_ref().map_or("the array".into(), |name| format!("`{name}`"));
-        let (lowest, padding) = (self.lowest(), size.max(4));
+        let lowest = self.lowest();
+        let padding = size.max(costs::WORD_BYTES.into());
         let is_cured_by_padding = |row: u64| {
             let padded = self.cost_if(Space::Shared, |address| {
                 address.wrapping_add(((address - lowest) / row).wrapping_mul(padding))
@@ -133,7 +141,7 @@ impl Case<'_> {
         };
         let as_stores =
             costs::of(Space::Shared, Op::Store, self.size, self.sample.mask, &self.sample.addresses);
-        self.one_field().unwrap_or_else(|| match self.step {
+        match self.step {
             _ if self.op == Op::Atomic && 2 * as_stores.actual <= self.cost.actual => advice(
                 "contention",
                 format!("up to {ways} lanes update one address, and take turns"),
@@ -157,6 +165,6 @@ impl Case<'_> {
                 format!("a {ways}-way bank conflict among irregular addresses"),
                 format!("reorder {array} or its indices, so that a warp's lanes fall in different banks"),
             )),
-        })
+        }
     }
 }

@@ -1,11 +1,18 @@
 //! The sectors or wavefronts of one request, as Nsight Compute counts them.
 //!
-//! `hooks/profile/costs.h` computes the same on the GPU. `docs/profiling.md` states the rules.
+//! Global memory costs the distinct sectors that the lanes touch. Shared memory serves lanes in groups, and a group
+//! costs the most words that it wants from one bank. The model knows nothing of caches or of time.
+//!
+//! In cudainstr, `hooks/profile/costs.h` computes the same on the GPU, `docs/profiling.md` states the rules, and the
+//! tests of `report::tally` hold this file to Nsight Compute's measurements.
 
 use crate::model::{Op, Space, lanes};
 
 pub const SECTOR_BYTES: u64 = 32;
 pub const WAVEFRONT_BYTES: u64 = 128;
+/// The width of a bank.
+pub(super) const WORD_BYTES: u32 = 4;
+/// The bytes that one lane can take from shared memory at once.
 const WIDEST: u32 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,8 +49,8 @@ pub fn of(space: Space, op: Op, size: u32, mask: u32, addresses: &[u64]) -> Cost
         }
         // Each word of local memory is interleaved by lane, so eight lanes share a sector.
         Space::Local => {
-            u64::from(size.div_ceil(4))
-                * distinct(by_lane().map(|(lane, address)| address / 4 * 4 + lane as u64 / 8))
+            let sectors = by_lane().map(|(lane, address)| address / 4 * 4 + lane as u64 / 8);
+            u64::from(size.div_ceil(WORD_BYTES)) * distinct(sectors)
         }
         Space::Shared => {
             u64::from(size.div_ceil(WIDEST)) * Banks::new(size, mask, by_lane()).wavefronts(op, size)
@@ -53,11 +60,15 @@ pub fn of(space: Space, op: Op, size: u32, mask: u32, addresses: &[u64]) -> Cost
     Cost { actual, ideal: actual.min(packed(space, size, mask.count_ones())) }
 }
 
+/// Counts up to 32 keys. They mostly rise, and a new highest needs no search.
 fn distinct(keys: impl Iterator<Item = u64>) -> u64 {
-    let (mut seen, mut count, mut highest) = ([0; 32], 0, 0);
+    let mut seen = [0; 32];
+    let mut count = 0;
+    let mut highest = 0;
     for key in keys {
         if count == 0 || key > highest || !seen[..count].contains(&key) {
-            (seen[count], highest) = (key, highest.max(key));
+            seen[count] = key;
+            highest = highest.max(key);
             count += 1;
         }
     }
@@ -74,9 +85,12 @@ struct Banks {
 
 impl Banks {
     fn new(size: u32, mask: u32, addresses: impl Iterator<Item = (usize, u64)>) -> Banks {
-        let (width, mut slots) = (size.clamp(4, WIDEST).next_power_of_two(), [0; 32]);
-        addresses.for_each(|(lane, address)| slots[lane] = address >> width.ilog2());
-        Banks { mask, slots, group: (128 / width) as usize }
+        let width = size.clamp(WORD_BYTES, WIDEST).next_power_of_two();
+        let mut slots = [0; 32];
+        for (lane, address) in addresses {
+            slots[lane] = address >> width.ilog2();
+        }
+        Banks { mask, slots, group: (WAVEFRONT_BYTES as u32 / width) as usize }
     }
 
     fn active(&self, first: usize, count: usize) -> impl Iterator<Item = usize> + use<> {
@@ -85,7 +99,8 @@ impl Banks {
 
     /// The most slots that these lanes need from one bank. Lanes share a slot unless they are atomic.
     fn degree(&self, first: usize, count: usize, op: Op) -> u64 {
-        let (mut wanted, mut counts) = ([[0; 32]; 32], [0; 32]);
+        let mut wanted = [[0; 32]; 32];
+        let mut counts = [0; 32];
         for slot in self.active(first, count).map(|lane| self.slots[lane] as u32) {
             let bank = slot as usize & (self.group - 1);
             if op == Op::Atomic || !wanted[bank][..counts[bank]].contains(&slot) {
@@ -109,7 +124,8 @@ impl Banks {
     }
 
     fn wavefronts(&self, op: Op, size: u32) -> u64 {
-        let (group, is_last_lane_active) = (self.group, self.mask >> 31 != 0);
+        let group = self.group;
+        let is_last_lane_active = self.mask >> 31 != 0;
         let apart = |first: usize, count: usize| {
             (first..first + count).step_by(group).map(|start| self.degree(start, group, op)).sum()
         };
@@ -123,6 +139,7 @@ impl Banks {
         {
             return 1;
         }
+        // Two groups of a wide load are served as one, if they are paired and have no conflict.
         let double = |first| {
             let is_paired = match (group, first) {
                 (8, 0) => !is_last_lane_active || self.is_paired(0, 16, false),
@@ -131,39 +148,5 @@ impl Banks {
             if is_paired && self.degree(first, 2 * group, op) == 1 { 1 } else { apart(first, 2 * group) }
         };
         (0..32).step_by(2 * group).map(double).sum()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[derive(serde::Deserialize)]
-    struct Measured {
-        space: Space,
-        op: Op,
-        size: u32,
-        mask: String,
-        offsets: [u64; 32],
-        actual: u64,
-        ideal: u64,
-    }
-
-    #[test]
-    fn every_measured_pattern_is_reproduced() {
-        let text = ["warp-costs", "wide-loads"]
-            .map(|name| std::fs::read_to_string(format!("../../testdata/reference/{name}.jsonl")).unwrap())
-            .concat();
-        assert_eq!(text.lines().count(), 1204);
-        for line in text.lines() {
-            let Measured { space, op, size, mask, offsets, actual, ideal } =
-                serde_json::from_str(line).unwrap();
-            let mask = u32::from_str_radix(&mask[2..], 16).unwrap();
-            assert_eq!(
-                of(space, op, size, mask, &Vec::from_iter(lanes(mask).map(|lane| offsets[lane]))),
-                Cost { actual, ideal },
-                "{line}"
-            );
-        }
     }
 }

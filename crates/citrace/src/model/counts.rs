@@ -24,7 +24,9 @@ impl std::ops::AddAssign for Totals {
 impl std::iter::Sum for Totals {
     fn sum<I: Iterator<Item = Totals>>(parts: I) -> Totals {
         let mut sum = Totals::default();
-        parts.for_each(|part| sum += part);
+        for part in parts {
+            sum += part;
+        }
         sum
     }
 }

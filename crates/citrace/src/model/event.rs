@@ -91,13 +91,17 @@ impl RunInfo {
     /// A shell command that debugs this run.
     #[doc(hidden)]
     pub fn debug_command(&self, options: &[&str]) -> String {
-        let target =
-            self.target.iter().map(String::as_str).chain(self.target.is_empty().then_some("PROGRAM"));
-        let arguments =
-            self.arguments.first().map(|_| "--").into_iter().chain(self.arguments.iter().map(String::as_str));
-        shell_line(
-            ["cudainstr", "debug"].into_iter().chain(target).chain(options.iter().copied()).chain(arguments),
-        )
+        let mut words = vec!["cudainstr", "debug"];
+        if self.target.is_empty() {
+            words.push("PROGRAM");
+        }
+        words.extend(self.target.iter().map(String::as_str));
+        words.extend(options);
+        if !self.arguments.is_empty() {
+            words.push("--");
+            words.extend(self.arguments.iter().map(String::as_str));
+        }
+        shell_line(words.into_iter())
     }
 
     /// The process's command as a shell takes it, if a launcher started it.
@@ -271,10 +275,9 @@ impl Transfer {
             self.rows.filter(|rows| rows.pitches[side] >= rows.width && rows.height > 0).unwrap_or(whole);
         let start = [self.destination, self.source][side];
         (0..self.bytes.checked_div(width).unwrap_or(0)).map_while(move |row| {
-            let offset = (row / height)
-                .checked_mul(slice_pitches[side])?
-                .checked_add((row % height).checked_mul(pitches[side])?)?;
-            let start = start?.checked_add(offset)?;
+            let to_slice = (row / height).checked_mul(slice_pitches[side])?;
+            let to_row = (row % height).checked_mul(pitches[side])?;
+            let start = start?.checked_add(to_slice)?.checked_add(to_row)?;
             Some(start..start.saturating_add(width))
         })
     }

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum Check {
     /// Out-of-bounds and misaligned accesses, use after free, and invalid frees
     Bounds,
@@ -29,11 +30,14 @@ impl Checks {
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        (0..)
-            .zip(["bounds", "init", "race", "sync", "leak"])
-            .filter(|(bit, _)| self.0 >> bit & 1 != 0)
-            .map(|(_, name)| name)
-            .collect()
+        const NAMES: [(Check, &str); 5] = [
+            (Check::Bounds, "bounds"),
+            (Check::Init, "init"),
+            (Check::Race, "race"),
+            (Check::Sync, "sync"),
+            (Check::Leak, "leak"),
+        ];
+        NAMES.into_iter().filter(|&(check, _)| self.has(check)).map(|(_, name)| name).collect()
     }
 }
 
@@ -44,7 +48,7 @@ impl FromIterator<Check> for Checks {
 }
 
 /// The numbers are those of the hooks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     OutOfBounds,
@@ -57,13 +61,10 @@ pub enum Verdict {
     Leak,
     SameValue,
     WarpSynchronous,
-    #[value(skip)]
     UnknownMemory,
-    #[value(skip)]
     NotChecked,
     FailedLaunch,
     FailedCall,
-    #[value(skip)]
     Stuck,
 }
 
@@ -91,8 +92,29 @@ impl Verdict {
         VERDICTS.get(number as usize).map(|&(verdict, _)| verdict)
     }
 
+    /// What users call it. Empty for those that only the hooks and the reader use.
     pub fn name(self) -> String {
-        clap::ValueEnum::to_possible_value(&self).map_or(String::new(), |value| value.get_name().into())
+        let name = match self {
+            Verdict::OutOfBounds => "out-of-bounds",
+            Verdict::UseAfterFree => "use-after-free",
+            Verdict::Misaligned => "misaligned",
+            Verdict::UninitializedRead => "uninitialized-read",
+            Verdict::Race => "race",
+            Verdict::DivergentBarrier => "divergent-barrier",
+            Verdict::InvalidFree => "invalid-free",
+            Verdict::Leak => "leak",
+            Verdict::SameValue => "same-value",
+            Verdict::WarpSynchronous => "warp-synchronous",
+            Verdict::FailedLaunch => "failed-launch",
+            Verdict::FailedCall => "failed-call",
+            Verdict::UnknownMemory | Verdict::NotChecked | Verdict::Stuck => "",
+        };
+        name.into()
+    }
+
+    /// Those that users see and can name.
+    pub fn kinds() -> impl Iterator<Item = Verdict> {
+        (0..).map_while(Verdict::from_number).filter(|verdict| !verdict.name().is_empty())
     }
 
     pub fn is_warning(self) -> bool {
@@ -117,6 +139,13 @@ pub struct Evidence {
     /// Zero if there is no object.
     pub made: u64,
     pub freed: u64,
+}
+
+impl Evidence {
+    /// Of a finding that concerns no address and no object.
+    pub fn bare(verdict: Verdict) -> Evidence {
+        Evidence { verdict, address: 0, size: 0, object_start: 0, object_size: 0, made: 0, freed: 0 }
+    }
 }
 
 /// A call that the CUDA runtime refused.

@@ -18,12 +18,11 @@ pub use unit::*;
 
 /// A path as reports show it: relative if it is below `directory`.
 pub fn shown_path<'p>(path: &'p str, directory: &str) -> &'p str {
-    Path::new(path)
-        .strip_prefix(directory)
-        .ok()
-        .and_then(Path::to_str)
-        .filter(|_| directory.len() > 1)
-        .unwrap_or(path)
+    // Everything is below the root, and is clearer with its leading slash.
+    if directory.len() <= 1 {
+        return path;
+    }
+    Path::new(path).strip_prefix(directory).ok().and_then(Path::to_str).unwrap_or(path)
 }
 
 /// A C++ symbol as its author would write it, with its parameter types. Other symbols are unchanged.
@@ -38,17 +37,29 @@ pub fn short_name(symbol: &str) -> String {
 
 fn demangle_with(symbol: &str, options: &cpp_demangle::DemangleOptions) -> String {
     // clang makes a file-local name unique under -rdc by adding one of these and a hash.
-    let mangled = ["__intern__", "__static__"]
-        .iter()
-        .fold(symbol, |name, suffix| name.split(suffix).next().unwrap_or(name));
-    // Without the prefix check, a C function named `f` would be read as the type `float`.
-    let parsed = mangled.starts_with("_Z").then(|| cpp_demangle::Symbol::new(mangled).ok()).flatten();
+    let mut mangled = symbol;
+    for suffix in ["__intern__", "__static__"] {
+        mangled = mangled.split_once(suffix).map_or(mangled, |(name, _)| name);
+    }
+    // Without this, a C function named `f` would be read as the type `float`.
+    if !mangled.starts_with("_Z") {
+        return symbol.to_owned();
+    }
+    let parsed = cpp_demangle::Symbol::new(mangled).ok();
     parsed.and_then(|name| name.demangle_with_options(options).ok()).unwrap_or_else(|| symbol.to_owned())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn kinds_of_finding_are_named_as_in_json() {
+        assert_eq!(Verdict::kinds().count(), 12);
+        for kind in Verdict::kinds() {
+            assert_eq!(serde_json::json!(kind), kind.name());
+        }
+    }
 
     #[test]
     fn names_read_as_in_the_source() {

@@ -57,10 +57,9 @@ impl Request<'_> {
                 Addresses::Regular { base: base.wrapping_add_signed(bytes), shape }
             }
             Addresses::Listed(list) => {
-                buffer
-                    .iter_mut()
-                    .zip(list)
-                    .for_each(|(moved, address)| *moved = address.wrapping_add_signed(bytes));
+                for (moved, address) in buffer.iter_mut().zip(list) {
+                    *moved = address.wrapping_add_signed(bytes);
+                }
                 Addresses::Listed(&buffer[..list.len()])
             }
         };
@@ -75,7 +74,9 @@ impl Request<'_> {
         };
         let first = self.mask.trailing_zeros();
         for (address, lane) in buffer.iter_mut().zip(lanes(self.mask)) {
-            let (position, width) = (lane as u32 - first, u32::from(shape.width));
+            let position = lane as u32 - first;
+            let width = u32::from(shape.width);
+            // Most shapes are one row, and a division is slow.
             let (row, column) =
                 if position < width { (0, position) } else { (position / width, position % width) };
             let offset =
@@ -89,7 +90,10 @@ impl Request<'_> {
 /// The lanes whose bits are set, lowest first.
 pub fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        if mask == 0 {
+            return None;
+        }
+        let lane = mask.trailing_zeros() as usize;
         mask &= mask - 1;
         Some(lane)
     })

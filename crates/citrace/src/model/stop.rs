@@ -1,6 +1,6 @@
 //! A condition on accesses, at which a debugger stops.
 
-use super::{Op, Space};
+use super::{Op, Space, Verdict};
 use serde::Deserialize;
 use std::fmt;
 use std::path::Path;
@@ -18,7 +18,7 @@ pub struct Stop {
     pub occurrence: Option<u64>,
     pub ops: Vec<Op>,
     /// Stop where `check` finds one of these, rather than at an access.
-    pub findings: Vec<super::Verdict>,
+    pub findings: Vec<Verdict>,
     pub space: Option<Space>,
     /// The first address, and the count of bytes.
     pub range: Option<(u64, u64)>,
@@ -27,8 +27,8 @@ pub struct Stop {
 
 /// Stands for a line in the hooks' arguments. A file goes by its name alone, however a user spells its path.
 pub fn place_key(file: &str, line: u32) -> u64 {
-    u64::from(crc32fast::hash(Path::new(file).file_name().unwrap_or_default().as_encoded_bytes())) << 32
-        | u64::from(line)
+    let name = Path::new(file).file_name().unwrap_or_default();
+    u64::from(crc32fast::hash(name.as_encoded_bytes())) << 32 | u64::from(line)
 }
 
 /// `a.cu:12`.
@@ -37,58 +37,59 @@ pub fn parse_line(text: &str) -> Result<(String, u32), String> {
     line.ok_or_else(|| format!("`{text}` is not a line; write one like a.cu:12"))
 }
 
+const FORM: &str = "write a stop like launch=0,block=3,thread=17,occurrence=2,op=store,line=a.cu:12";
+
 impl std::str::FromStr for Stop {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Stop, String> {
-        const FORM: &str = "write a stop like launch=0,block=3,thread=17,occurrence=2,op=store,line=a.cu:12";
         let mut stop = Stop::default();
-        let mut rest = Some(text);
-        while let Some(fields) = rest {
-            let (name, tail) = fields.split_once('=').ok_or(FORM)?;
+        let mut rest = text;
+        loop {
+            let (name, tail) = rest.split_once('=').ok_or(FORM)?;
             // A file's name may hold a comma, so a line ends only after its number.
-            let end = tail
-                .match_indices(',')
-                .map(|(comma, _)| comma)
-                .find(|&comma| name != "line" || parse_line(&tail[..comma]).is_ok());
-            let value = &tail[..end.unwrap_or(tail.len())];
-            rest = end.map(|comma| &tail[comma + 1..]);
-            let number = || {
-                value.parse().map(Some).map_err(|_| format!("{name} takes a number, and `{value}` is none"))
+            let ends_value = |&comma: &usize| name != "line" || parse_line(&tail[..comma]).is_ok();
+            let Some(comma) = tail.match_indices(',').map(|(comma, _)| comma).find(ends_value) else {
+                stop.set(name, tail)?;
+                return Ok(stop);
             };
-            match name.trim() {
-                "launch" => stop.launch = number()?,
-                "block" => stop.block = number()?,
-                "thread" => stop.thread = number()?,
-                "occurrence" => {
-                    stop.occurrence =
-                        Some(number()?.filter(|&count| count > 0).ok_or("occurrences count from 1")?)
-                }
-                "op" => stop
-                    .ops
-                    .push(clap::ValueEnum::from_str(value, true).map_err(|_| "op is load, store or atomic")?),
-                "finding" if value == "any" => {
-                    stop.findings = <super::Verdict as clap::ValueEnum>::value_variants()
-                        .iter()
-                        .copied()
-                        .filter(|kind| !kind.is_warning())
-                        .collect()
-                }
-                "finding" => stop.findings.push(
-                    clap::ValueEnum::from_str(value, true)
-                        .map_err(|_| "finding is any, or a kind such as race")?,
-                ),
-                "space" => {
-                    stop.space = Some(
-                        clap::ValueEnum::from_str(value, true)
-                            .map_err(|_| "space is global, shared, local or constant")?,
-                    )
-                }
-                "line" => stop.line = Some(parse_line(value)?),
-                _ => return Err(format!("a stop has no field `{name}`; {FORM}")),
-            }
+            stop.set(name, &tail[..comma])?;
+            rest = &tail[comma + 1..];
         }
-        Ok(stop)
+    }
+}
+
+impl Stop {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let number = || value.parse().map_err(|_| format!("{name} takes a number, and `{value}` is none"));
+        let is_value = |known: &str| known.eq_ignore_ascii_case(value);
+        match name.trim() {
+            "launch" => self.launch = Some(number()?),
+            "block" => self.block = Some(number()?),
+            "thread" => self.thread = Some(number()?),
+            "occurrence" => match number()? {
+                0 => return Err("occurrences count from 1".into()),
+                count => self.occurrence = Some(count),
+            },
+            "op" => {
+                let op = Op::ALL.into_iter().find(|op| is_value(op.name()));
+                self.ops.push(op.ok_or("op is load, store or atomic")?);
+            }
+            "finding" if value == "any" => {
+                self.findings = Verdict::kinds().filter(|kind| !kind.is_warning()).collect();
+            }
+            "finding" => {
+                let kind = Verdict::kinds().find(|kind| is_value(&kind.name()));
+                self.findings.push(kind.ok_or("finding is any, or a kind such as race")?);
+            }
+            "space" => {
+                let space = Space::ALL.into_iter().find(|space| is_value(space.name()));
+                self.space = Some(space.ok_or("space is global, shared, local or constant")?);
+            }
+            "line" => self.line = Some(parse_line(value)?),
+            _ => return Err(format!("a stop has no field `{name}`; {FORM}")),
+        }
+        Ok(())
     }
 }
 

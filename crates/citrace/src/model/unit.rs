@@ -9,9 +9,8 @@ pub const ID_BITS: u32 = 44;
 pub const MOST_FOLLOWERS: u32 = 256;
 
 /// A kind of GPU memory. The numbers are part of the hook ABI.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Space {
@@ -43,9 +42,8 @@ impl Space {
 }
 
 /// What an access does. The numbers are part of the hook ABI.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Op {
@@ -65,7 +63,8 @@ impl Op {
 }
 
 /// What code is instrumented for. The numbers are part of the shim's protocol.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     #[default]
@@ -214,10 +213,10 @@ impl Unit {
         let exists = |frame: &Frame| {
             (frame.file as usize) < self.files.len() && (frame.function as usize) < self.functions.len()
         };
-        self.id >> ID_BITS == 0
-            && (0..).zip(&self.sites).all(|(index, site)| {
-                site.layout.follows.is_none_or(|(back, _)| (1..=index.min(MOST_FOLLOWERS)).contains(&back))
-            })
-            && self.sites.iter().all(|site| !site.frames.is_empty() && site.frames.iter().all(exists))
+        let has_frames = |site: &Site| !site.frames.is_empty() && site.frames.iter().all(exists);
+        let has_leader = |(index, site): (u32, &Site)| {
+            site.layout.follows.is_none_or(|(back, _)| (1..=index.min(MOST_FOLLOWERS)).contains(&back))
+        };
+        self.id >> ID_BITS == 0 && (0..).zip(&self.sites).all(has_leader) && self.sites.iter().all(has_frames)
     }
 }

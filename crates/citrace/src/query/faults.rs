@@ -1,12 +1,17 @@
 //! After a GPU fault: the accesses that can have caused it.
+//!
+//! The GPU does not say which access faulted, so every one that is misaligned or in no known object is a suspect.
+//! Memory that the shim did not see allocated makes false suspects, and local memory is judged by alignment alone.
 
 use super::{ThreadAccess, Viewpoint, Whereabouts, each_thread, whereabouts};
 use crate::model::{Space, Stop};
-use crate::trace::Recording;
+use crate::trace::{Access, Recording};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
 const MOST_LINES: usize = 10;
+/// No access needs more alignment than this.
+const WIDEST_ALIGNMENT: u32 = 16;
 
 /// The accesses of one line that were misaligned or fell outside all known memory, shown by one of them.
 #[derive(Serialize)]
@@ -21,54 +26,53 @@ pub struct Stray<'r> {
 
 /// Those of the last launch that has any. Earlier ones did not fault, or no later launch would have run.
 pub fn strays<'r>(recording: &'r Recording) -> Vec<Stray<'r>> {
-    let (mut last_launch, mut by_line) = (0, BTreeMap::new());
-    recording.visit_launches(
-        |_| true,
-        |request| {
-            let mut known = 0..0;
-            each_thread(&request, |access| {
-                if access.space != Space::Local && !known.contains(&access.address) {
-                    known = recording
-                        .object_at(request.launch, access.space, access.address)
-                        .map_or(0..0, |object| object.range());
-                }
-                let is_misaligned =
-                    access.size.is_power_of_two() && access.address % u64::from(access.size.min(16)) != 0;
-                if access.launch < last_launch
-                    || !is_misaligned && (access.space == Space::Local || known.contains(&access.address))
-                {
-                    return;
-                }
-                if std::mem::replace(&mut last_launch, access.launch) < access.launch {
-                    by_line.clear();
-                }
-                let (first, count) =
-                    by_line.entry((access.file, access.line, access.op)).or_insert((access.clone(), 0));
-                *count += 1;
-                if (access.block, access.thread) < (first.block, first.thread) {
-                    *first = access;
-                }
-            });
-        },
-    );
-    let describe = |(access, count): (ThreadAccess<'r>, u64)| {
-        let view = Viewpoint {
-            recording,
-            launch: recording.launch(access.launch),
-            block: None,
-            thread: None,
-            space: access.space,
-        };
-        let debug = recording.info().debug_command(&["--stop-at", &stop_at(recording, &access).to_string()]);
-        Stray { object: whereabouts(&view, access.address), access, count, debug }
+    let mut last_launch = 0;
+    let mut by_line = BTreeMap::new();
+    let look_at = |request: Access<'r, '_>| {
+        // The object of the lane before, which is mostly this lane's too.
+        let mut known = 0..0;
+        each_thread(&request, |access| {
+            if access.space != Space::Local && !known.contains(&access.address) {
+                let object = recording.object_at(request.launch, access.space, access.address);
+                known = object.map_or(0..0, |object| object.range());
+            }
+            let is_outside = access.space != Space::Local && !known.contains(&access.address);
+            let is_suspect = is_outside || is_misaligned(&access);
+            if !is_suspect || access.launch < last_launch {
+                return;
+            }
+            if access.launch > last_launch {
+                last_launch = access.launch;
+                by_line.clear();
+            }
+            let (first, count) =
+                by_line.entry((access.file, access.line, access.op)).or_insert((access.clone(), 0));
+            *count += 1;
+            if (access.block, access.thread) < (first.block, first.thread) {
+                *first = access;
+            }
+        });
     };
-    by_line.into_values().take(MOST_LINES).map(describe).collect()
+    recording.visit_launches(|_| true, look_at);
+    by_line.into_values().take(MOST_LINES).map(|(access, count)| describe(recording, access, count)).collect()
+}
+
+fn is_misaligned(access: &ThreadAccess) -> bool {
+    access.size.is_power_of_two() && !access.address.is_multiple_of(access.size.min(WIDEST_ALIGNMENT).into())
+}
+
+fn describe<'r>(recording: &'r Recording, access: ThreadAccess<'r>, count: u64) -> Stray<'r> {
+    let launch = recording.launch(access.launch);
+    let view = Viewpoint { recording, launch, block: None, thread: None, space: access.space };
+    let debug = recording.info().debug_command(&["--stop-at", &stop_at(recording, &access).to_string()]);
+    Stray { object: whereabouts(&view, access.address), access, count, debug }
 }
 
 /// Counts within the line, which -G changes least. A grid that a kernel launched has no number to stop by.
 fn stop_at(recording: &Recording, wanted: &ThreadAccess) -> Stop {
     let is_numbered = recording.launch(wanted.launch).is_some_and(|launch| launch.moment.is_some());
-    let (mut occurrence, mut is_found) = (0, false);
+    let mut occurrence = 0;
+    let mut is_found = false;
     recording.visit_launches(
         |launch| launch.id == wanted.launch || !is_numbered,
         |request| {

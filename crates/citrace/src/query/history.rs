@@ -1,7 +1,8 @@
 //! What one thread did.
 
 use super::{ThreadAccess, Viewpoint, Whereabouts, each_thread, whereabouts};
-use crate::words::{place, table};
+use crate::trace::Access;
+use crate::words::{place, table_text};
 use serde::Serialize;
 use std::collections::VecDeque;
 use std::fmt;
@@ -24,21 +25,23 @@ pub fn history<'r>(view: &Viewpoint<'r>, most: usize) -> Result<History<'r>, Str
     let (Some(launch), Some(block), Some(thread)) = (view.launch, view.block, view.thread) else {
         return Err("name a thread with --launch, --block and --thread".into());
     };
-    let (mut latest, mut count) = (VecDeque::new(), 0);
-    view.recording.visit_launches(
-        |other| other.id == launch.id,
-        |request| {
-            if (request.block(), request.warp()) == (block, thread / 32) {
-                each_thread(&request, |access| {
-                    if access.thread == thread {
-                        count += 1;
-                        latest.push_back((count, access));
-                        latest.drain(..latest.len().saturating_sub(most));
-                    }
-                });
+    let mut latest = VecDeque::new();
+    let mut count = 0;
+    let look_at = |request: Access<'r, '_>| {
+        if request.block() != block || request.warp() != thread / 32 {
+            return;
+        }
+        each_thread(&request, |access| {
+            if access.thread == thread {
+                count += 1;
+                latest.push_back((count, access));
+                if latest.len() > most {
+                    latest.pop_front();
+                }
             }
-        },
-    );
+        });
+    };
+    view.recording.visit_launches(|other| other.id == launch.id, look_at);
     let entry = |(occurrence, access): (u64, ThreadAccess<'r>)| Entry {
         occurrence,
         object: whereabouts(&Viewpoint { space: access.space, ..*view }, access.address),
@@ -64,12 +67,7 @@ impl fmt::Display for History<'_> {
                 object.brief(),
             ]
         };
-        let mut text = Vec::new();
-        _ = table(
-            &[">occurrence", "line", "space", "op", ">size", "address", "in"],
-            self.accesses.iter().map(row),
-            &mut text,
-        );
-        out.write_str(&String::from_utf8_lossy(&text))
+        let headings = [">occurrence", "line", "space", "op", ">size", "address", "in"];
+        out.write_str(&table_text(&headings, self.accesses.iter().map(row)))
     }
 }

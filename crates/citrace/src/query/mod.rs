@@ -45,7 +45,8 @@ pub struct ThreadAccess<'r> {
 
 /// The lanes of a request that has addresses.
 fn each_thread<'r>(access: &Access<'r, '_>, mut visit: impl FnMut(ThreadAccess<'r>)) {
-    let (Access { launch, site, .. }, Some(op)) = (*access, access.site.op) else { return };
+    let Access { launch, site, .. } = *access;
+    let Some(op) = site.op else { return };
     for (lane, &address) in lanes(access.mask()).zip(access.addresses(&mut [0; 32])) {
         visit(ThreadAccess {
             launch: launch.id,

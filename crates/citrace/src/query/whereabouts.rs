@@ -22,30 +22,12 @@ pub struct Whereabouts<'r> {
 const NEAR: u64 = 1 << 20;
 
 pub fn whereabouts<'r>(view: &Viewpoint<'r>, address: u64) -> Whereabouts<'r> {
-    let Viewpoint { recording, launch, space, .. } = *view;
-    let now = launch.map_or(usize::MAX, |launch| launch.id);
-    let in_launch =
-        launch.or(recording.launches().last()).and_then(|launch| recording.object_at(launch, space, address));
-    let holder = in_launch.filter(|object| launch.is_some() || matches!(object, Object::Variable { .. }));
-    let is_freed = |allocation: &Allocation| allocation.freed_before_launch.is_some_and(|then| then <= now);
-    let distance = |allocation: &Allocation| {
-        let range = allocation.as_object().range();
-        range.start.saturating_sub(address).max(address.saturating_add(1).saturating_sub(range.end))
-    };
-    let nearest = || {
-        let known = recording
-            .allocations()
-            .iter()
-            .rev()
-            .filter(|allocation| space == Space::Global && allocation.before_launch <= now);
-        let near =
-            known.filter(|allocation| distance(allocation) <= if is_freed(allocation) { 0 } else { NEAR });
-        near.min_by_key(|allocation| (distance(allocation), is_freed(allocation)))
-    };
-    let (object, is_inside) = match holder {
+    let (object, is_inside) = match holder(view, address) {
         Some(object) => (Some(object), true),
-        None => nearest()
-            .map_or((None, false), |near| (Some(near.as_object()), distance(near) == 0 && !is_freed(near))),
+        None => match nearest(view, address) {
+            Some(near) => (Some(near.as_object()), distance(near, address) == 0 && !is_freed(view, near)),
+            None => (None, false),
+        },
     };
     let (allocation, variable) = match object {
         Some(Object::Allocation(allocation)) => (Some(allocation), None),
@@ -53,9 +35,47 @@ pub fn whereabouts<'r>(view: &Viewpoint<'r>, address: u64) -> Whereabouts<'r> {
         None => (None, None),
     };
     let range = object.map(|object| object.range());
-    let (offset, size) =
-        range.map(|range| (address.wrapping_sub(range.start) as i64, range.end - range.start)).unzip();
+    let offset = range.as_ref().map(|range| address.wrapping_sub(range.start) as i64);
+    let size = range.map(|range| range.end - range.start);
     Whereabouts { address, is_inside, allocation, variable, offset, size }
+}
+
+fn holder<'r>(view: &Viewpoint<'r>, address: u64) -> Option<Object<'r>> {
+    if let Some(launch) = view.launch {
+        return view.recording.object_at(launch, view.space, address);
+    }
+    // At the end, variables lie where the last launch had them. An allocation may have been freed since.
+    let object = view.recording.object_at(view.recording.launches().last()?, view.space, address);
+    object.filter(|object| matches!(object, Object::Variable { .. }))
+}
+
+/// A freed allocation counts only if it held the address. Of equals, a live one wins, and then the latest.
+fn nearest<'r>(view: &Viewpoint<'r>, address: u64) -> Option<&'r Allocation> {
+    if view.space != Space::Global {
+        return None;
+    }
+    let is_near = |allocation: &&Allocation| {
+        let reach = if is_freed(view, allocation) { 0 } else { NEAR };
+        allocation.before_launch <= now(view) && distance(allocation, address) <= reach
+    };
+    let near = view.recording.allocations().iter().rev().filter(is_near);
+    near.min_by_key(|allocation| (distance(allocation, address), is_freed(view, allocation)))
+}
+
+fn now(view: &Viewpoint) -> usize {
+    view.launch.map_or(usize::MAX, |launch| launch.id)
+}
+
+fn is_freed(view: &Viewpoint, allocation: &Allocation) -> bool {
+    allocation.freed_before_launch.is_some_and(|then| then <= now(view))
+}
+
+/// Zero inside it.
+fn distance(allocation: &Allocation, address: u64) -> u64 {
+    let range = allocation.as_object().range();
+    let before = range.start.saturating_sub(address);
+    let past = address.saturating_add(1).saturating_sub(range.end);
+    before.max(past)
 }
 
 impl Whereabouts<'_> {
@@ -65,11 +85,12 @@ impl Whereabouts<'_> {
             .or(self.allocation.map(|allocation| format!("allocation {}", allocation.id)))
     }
 
+    /// `tile + 128`, or nothing.
     pub fn brief(&self) -> String {
-        self.name()
-            .zip(self.offset)
-            .filter(|_| self.is_inside)
-            .map_or(String::new(), |(name, offset)| format!("{name} + {offset}"))
+        match (self.name(), self.offset) {
+            (Some(name), Some(offset)) if self.is_inside => format!("{name} + {offset}"),
+            _ => String::new(),
+        }
     }
 }
 

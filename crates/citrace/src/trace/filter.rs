@@ -1,4 +1,7 @@
 //! Narrows what a recording hands out.
+//!
+//! A filter acts as early as it can: on whole frames by their index, then once for each launch and site in a frame,
+//! and on single requests and lanes only if it names blocks, threads, an object or addresses.
 
 use super::index::FrameIndex;
 use super::{Access, Launch, Object, Recording, SiteInfo};
@@ -36,15 +39,17 @@ impl Filter {
 
     /// A site that carries values goes with its access, which is judged by itself.
     pub fn takes_site(&self, site: &SiteInfo, space: Space) -> bool {
+        if site.value_of.is_some() {
+            return true;
+        }
         let is_there = |(file, lines): &(String, RangeInclusive<u64>)| {
             site.chain
                 .iter()
                 .any(|frame| lines.contains(&frame.line.into()) && Path::new(&*frame.file).ends_with(file))
         };
-        site.value_of.is_some()
-            || (self.spaces.is_empty() || self.spaces.contains(&space))
-                && (self.ops.is_empty() || site.op.is_some_and(|op| self.ops.contains(&op)))
-                && self.lines.as_ref().is_none_or(is_there)
+        let takes_space = self.spaces.is_empty() || self.spaces.contains(&space);
+        let takes_op = self.ops.is_empty() || site.op.is_some_and(|op| self.ops.contains(&op));
+        takes_space && takes_op && self.lines.as_ref().is_none_or(is_there)
     }
 
     pub fn picks_lanes(&self) -> bool {
@@ -75,28 +80,33 @@ impl Filter {
         if !self.picks_lanes() || access.site.value_of.is_some() {
             return Some(access.request);
         }
-        let (mut mask, mut known, size) = (0u32, (0..0, false), u64::from(access.site.size.max(1)));
+        let size = u64::from(access.site.size.max(1));
+        let mut mask = 0u32;
+        // The object of the lane before, which is mostly this lane's too.
+        let mut known = 0..0;
+        let mut takes_object = self.object.is_none();
         for (lane, &address) in lanes(access.mask()).zip(access.request.lane_addresses(&mut [0; 32])) {
-            if self.object.is_some() && !known.0.contains(&address) {
+            if self.object.is_some() && !known.contains(&address) {
                 let object = recording.object_at(access.launch, access.space(), address);
-                known = object.map_or((0..0, false), |object| (object.range(), self.names(object)));
+                known = object.map_or(0..0, |object| object.range());
+                takes_object = object.is_some_and(|object| self.names(object));
             }
             let overlaps = |range: &Range<u64>| {
                 access.site.has_address && address < range.end && address.saturating_add(size) > range.start
             };
             if admits(&self.threads, u64::from(access.warp() * 32) + lane as u64)
-                && (self.object.is_none() || known.1)
+                && takes_object
                 && self.addresses.as_ref().is_none_or(overlaps)
             {
                 kept[mask.count_ones() as usize] = address;
                 mask |= 1 << lane;
             }
         }
-        (mask != 0).then(|| Request {
-            mask,
-            addresses: Addresses::Listed(&kept[..mask.count_ones() as usize]),
-            ..access.request
-        })
+        if mask == 0 {
+            return None;
+        }
+        let addresses = Addresses::Listed(&kept[..mask.count_ones() as usize]);
+        Some(Request { mask, addresses, ..access.request })
     }
 
     /// Judges all but the launches.
@@ -110,15 +120,12 @@ impl Filter {
             site.value_of.is_some() || self.takes_site(site, space) && ranges.iter().flatten().all(overlaps)
         };
         let has_site = |&(number, space, bounds): &(u64, Space, [u64; 2])| {
-            recording.site(number).is_none_or(|site| {
-                let mut members = [(site.id, 0)].into_iter().chain(site.followers.iter().copied());
-                members.any(|(id, distance)| {
-                    may_take(
-                        &recording.sites()[id],
-                        space,
-                        bounds.map(|bound| bound.saturating_add_signed(distance)),
-                    )
-                })
+            // A frame with an unknown site is read, so that the gap is noticed.
+            let Some(site) = recording.site(number) else { return true };
+            let mut members = [(site.id, 0)].into_iter().chain(site.followers.iter().copied());
+            members.any(|(id, distance)| {
+                let moved = bounds.map(|bound| bound.saturating_add_signed(distance));
+                may_take(&recording.sites()[id], space, moved)
             })
         };
         let [first, last] = index.blocks.map(u64::from);

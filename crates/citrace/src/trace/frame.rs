@@ -77,11 +77,8 @@ impl Header {
             return None;
         }
         let mut unpacked = Vec::new();
-        zstd::Decoder::with_buffer(&packed[..])
-            .ok()?
-            .take(MAX_FRAME_BYTES as u64 + 1)
-            .read_to_end(&mut unpacked)
-            .ok()?;
+        let decoder = zstd::Decoder::with_buffer(&packed[..]).ok()?;
+        decoder.take(MAX_FRAME_BYTES as u64 + 1).read_to_end(&mut unpacked).ok()?;
         (unpacked.len() <= MAX_FRAME_BYTES).then_some(unpacked)
     }
 }

@@ -25,6 +25,7 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// A variable if it has a name, else an allocation.
     pub fn as_object(&self) -> Object<'_> {
         match &self.name {
             Some(name) => Object::Variable { name, address: self.address, size: self.size },
@@ -62,8 +63,10 @@ pub enum Object<'r> {
 impl Object<'_> {
     /// The addresses that it covers.
     pub fn range(&self) -> std::ops::Range<u64> {
-        let (Object::Variable { address, size, .. } | Object::Allocation(&Allocation { address, size, .. })) =
-            *self;
+        let (address, size) = match *self {
+            Object::Allocation(allocation) => (allocation.address, allocation.size),
+            Object::Variable { address, size, .. } => (address, size),
+        };
         address..address.saturating_add(size)
     }
 }
@@ -81,6 +84,7 @@ pub struct Access<'r, 'f> {
 }
 
 impl Access<'_, '_> {
+    /// The kind of memory that its addresses lie in.
     pub fn space(&self) -> Space {
         self.request.origin.space
     }

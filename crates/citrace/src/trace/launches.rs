@@ -2,12 +2,13 @@
 //!
 //! A kernel cannot be told its launch's number without changing its parameters, so it reports the driver's
 //! grid number instead. Those rise in the order of the launch calls, whatever the streams, so the n-th grid
-//! of a kernel and geometry is the n-th such launch.
+//! of a kernel and geometry is the n-th such launch. A replay of a graph has a range of keys of its own, and its grids
+//! go to its nodes in order. A grid that fits no call, as one that a kernel launched, becomes a launch at the end.
 
 use crate::model::{GridStart, HostLaunch, HostLine, short_name};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 /// One run of a kernel.
@@ -69,41 +70,106 @@ impl Launch {
 /// A grid's CUDA context and key.
 pub(super) type GridKey = (u32, u32);
 
-pub(super) fn pair(
-    calls: Vec<HostLaunch>,
-    mut starts: Vec<GridStart>,
-    symbols: &FxHashMap<u64, String>,
-) -> (Vec<Launch>, FxHashMap<GridKey, usize>) {
-    let mut names: FxHashMap<String, (Arc<str>, Arc<str>)> = FxHashMap::default();
-    let mut unstarted = |id, symbol: &str, grid, block| {
-        let names = names
-            .entry(symbol.to_owned())
-            .or_insert_with(|| (short_name(symbol).into(), symbol.into()))
-            .clone();
-        Launch::unstarted(id, names, grid, block)
-    };
-    let mut launches = Vec::with_capacity(calls.len());
-    let mut waiting: FxHashMap<_, VecDeque<usize>> = FxHashMap::default();
-    let mut replays: std::collections::BTreeMap<GridKey, (u32, VecDeque<usize>)> = Default::default();
-    for (id, call) in calls.iter().enumerate() {
-        launches.push(Launch {
+/// The context, symbol, grid and block that a call and its grid share.
+type Signature<'c> = (u32, &'c str, [u32; 3], [u32; 3]);
+
+/// One replay of a graph.
+struct Replay {
+    keys: u32,
+    /// The launches that have no grid yet.
+    nodes: VecDeque<usize>,
+}
+
+#[derive(Default)]
+struct Pairing<'c> {
+    launches: Vec<Launch>,
+    /// The calls that have no grid yet.
+    waiting: FxHashMap<Signature<'c>, VecDeque<usize>>,
+    /// By their first keys.
+    replays: BTreeMap<GridKey, Replay>,
+    /// By symbol: the name and the symbol that its launches share.
+    names: FxHashMap<&'c str, (Arc<str>, Arc<str>)>,
+}
+
+impl<'c> Pairing<'c> {
+    fn names_of(&mut self, symbol: &'c str) -> (Arc<str>, Arc<str>) {
+        self.names.entry(symbol).or_insert_with(|| (short_name(symbol).into(), symbol.into())).clone()
+    }
+
+    fn add_call(&mut self, call: &'c HostLaunch) {
+        let id = self.launches.len();
+        let names = self.names_of(&call.symbol);
+        self.launches.push(Launch {
             shared_bytes: Some(call.shared_bytes),
             device: Some(call.device),
             stream: Some(call.stream),
             at: call.at.clone(),
             instrumented: call.instrumented,
-            ..unstarted(id, &call.symbol, call.grid, call.block)
+            ..Launch::unstarted(id, names, call.grid, call.block)
         });
-        if let (true, Some([first, count])) = (call.instrumented, call.replay_keys) {
-            // A node may be disabled, so it is no loss if it never starts.
-            launches[id].started = true;
-            replays.entry((call.context, first)).or_insert((count, VecDeque::new())).1.push_back(id);
-        } else if call.instrumented {
-            waiting
-                .entry((call.context, call.symbol.as_str(), call.grid, call.block))
-                .or_default()
-                .push_back(id);
+        if !call.instrumented {
+            return;
         }
+        if let Some([first, keys]) = call.replay_keys {
+            // A node may be disabled, so it is no loss if it never starts.
+            self.launches[id].started = true;
+            let replay =
+                self.replays.entry((call.context, first)).or_insert(Replay { keys, nodes: VecDeque::new() });
+            replay.nodes.push_back(id);
+        } else {
+            let signature = (call.context, call.symbol.as_str(), call.grid, call.block);
+            self.waiting.entry(signature).or_default().push_back(id);
+        }
+    }
+
+    fn replay_of(&mut self, start: &GridStart) -> Option<&mut Replay> {
+        let (&(context, first), replay) =
+            self.replays.range_mut(..=(start.context, start.key)).next_back()?;
+        (context == start.context && start.key - first < replay.keys).then_some(replay)
+    }
+
+    /// The call that started a grid.
+    fn take_call(&mut self, start: &GridStart, symbol: &'c str) -> Option<usize> {
+        let Some(replay) = self.replay_of(start) else {
+            return self.waiting.get_mut(&(start.context, symbol, start.grid, start.block))?.pop_front();
+        };
+        let id = replay.nodes.pop_front()?;
+        // An update may have changed a node since it was listed, so the device's word counts.
+        let (kernel, symbol) = self.names_of(symbol);
+        let launch = &mut self.launches[id];
+        launch.kernel = kernel;
+        launch.symbol = symbol;
+        launch.grid = start.grid;
+        launch.block = start.block;
+        Some(id)
+    }
+
+    /// Returns the id of the grid's launch.
+    fn add_grid(&mut self, start: &GridStart, symbol: &'c str) -> usize {
+        let call = self.take_call(start, symbol);
+        let id = call.unwrap_or(self.launches.len());
+        if call.is_none() {
+            let names = self.names_of(symbol);
+            self.launches.push(Launch::unstarted(id, names, start.grid, start.block));
+        }
+        let launch = &mut self.launches[id];
+        launch.moment = call;
+        launch.context = start.context;
+        launch.started = true;
+        launch.recorded = start.recorded;
+        id
+    }
+}
+
+/// The launches, and each grid's position among them.
+pub(super) fn pair(
+    calls: Vec<HostLaunch>,
+    mut starts: Vec<GridStart>,
+    symbols: &FxHashMap<u64, String>,
+) -> (Vec<Launch>, FxHashMap<GridKey, usize>) {
+    let mut pairing = Pairing { launches: Vec::with_capacity(calls.len()), ..Pairing::default() };
+    for call in &calls {
+        pairing.add_call(call);
     }
     // The numbers of grids that the device launches fall from the top. A loop in a graph starts one grid many times.
     starts.sort_by_key(|start| (start.context, (start.key as i32) < 0, (start.key as i32).unsigned_abs()));
@@ -111,29 +177,9 @@ pub(super) fn pair(
     let mut by_grid = FxHashMap::default();
     for start in starts {
         let symbol = symbols.get(&start.kernel).map_or("<unknown kernel>", String::as_str);
-        let replay = replays.range_mut(..=(start.context, start.key)).next_back();
-        let call = match replay
-            .filter(|((context, first), (count, _))| *context == start.context && start.key - first < *count)
-        {
-            // An update may have changed a node since it was listed, so the device's word counts.
-            Some((_, (_, nodes))) => nodes.pop_front().inspect(|&id| {
-                let Launch { kernel, symbol, grid, block, .. } =
-                    unstarted(id, symbol, start.grid, start.block);
-                launches[id] = Launch { kernel, symbol, grid, block, ..launches[id].clone() };
-            }),
-            None => waiting
-                .get_mut(&(start.context, symbol, start.grid, start.block))
-                .and_then(VecDeque::pop_front),
-        };
-        let id = call.unwrap_or_else(|| {
-            launches.push(unstarted(launches.len(), symbol, start.grid, start.block));
-            launches.len() - 1
-        });
-        (launches[id].moment, launches[id].context) = (call, start.context);
-        (launches[id].started, launches[id].recorded) = (true, start.recorded);
-        by_grid.insert((start.context, start.key), id);
+        by_grid.insert((start.context, start.key), pairing.add_grid(&start, symbol));
     }
-    (launches, by_grid)
+    (pairing.launches, by_grid)
 }
 
 #[cfg(test)]

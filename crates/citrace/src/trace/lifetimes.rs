@@ -22,30 +22,37 @@ pub struct Lifetimes {
 impl Lifetimes {
     /// Takes each allocation's addresses and the launches that it was live for.
     pub fn new(allocations: impl Iterator<Item = (Range<u64>, Range<u64>)>) -> Self {
-        let (mut index, mut edges) = (Lifetimes::default(), Vec::new());
-        for (number, (addresses, mut launches)) in
-            allocations.enumerate().filter(|(_, (addresses, _))| !addresses.is_empty())
-        {
-            edges.extend([(addresses.start, 1, number), (addresses.end, -1, number)]);
-            while !launches.is_empty() {
-                let level = launches.start.trailing_zeros().min((launches.end - launches.start).ilog2());
-                index
-                    .spans
-                    .entry((level, launches.start >> level))
-                    .or_default()
-                    .push((addresses.clone(), number));
-                index.levels = index.levels.max(level + 1);
-                launches.start += 1 << level;
+        let mut index = Lifetimes::default();
+        let mut edges = Vec::new();
+        for (number, (addresses, launches)) in allocations.enumerate() {
+            if !addresses.is_empty() {
+                edges.extend([(addresses.start, 1, number), (addresses.end, -1, number)]);
+                index.add_to_spans(number, addresses, launches);
             }
         }
-        index.spans.values_mut().for_each(|span| span.sort_by_key(|(addresses, _)| addresses.start));
+        for span in index.spans.values_mut() {
+            span.sort_by_key(|(addresses, _)| addresses.start);
+        }
         edges.sort_unstable();
-        let (mut owners, mut combined) = (0, 0);
+        let mut owners = 0;
+        // Each number goes in at its start and cancels at its end, so a sole owner's is what is left.
+        let mut combined = 0;
         for (address, step, number) in edges {
-            (owners, combined) = (owners + step, combined ^ number);
+            owners += step;
+            combined ^= number;
             index.sole_owners.push((address, (owners == 1).then_some(combined)));
         }
         index
+    }
+
+    fn add_to_spans(&mut self, number: usize, addresses: Range<u64>, mut launches: Range<u64>) {
+        while !launches.is_empty() {
+            let level = launches.start.trailing_zeros().min((launches.end - launches.start).ilog2());
+            let span = self.spans.entry((level, launches.start >> level)).or_default();
+            span.push((addresses.clone(), number));
+            self.levels = self.levels.max(level + 1);
+            launches.start += 1 << level;
+        }
     }
 
     pub fn sole_owner(&self, address: u64) -> Option<usize> {

@@ -82,24 +82,22 @@ impl Recording {
     }
 
     pub(super) fn empty(file: std::fs::File, name: String) -> Recording {
-        let (info, catalog, launches, launch_of_grid, allocations, lifetimes) = Default::default();
-        let (transfers, variables, frames, filter, checking, counts, gaps) = Default::default();
         Recording {
             file,
             name,
-            info,
-            catalog,
-            launches,
-            launch_of_grid,
-            allocations,
-            lifetimes,
-            transfers,
-            variables,
-            frames,
-            filter,
-            checking,
-            counts,
-            gaps,
+            info: RunInfo::default(),
+            catalog: Catalog::default(),
+            launches: Vec::new(),
+            launch_of_grid: FxHashMap::default(),
+            allocations: Vec::new(),
+            lifetimes: Lifetimes::default(),
+            transfers: Vec::new(),
+            variables: FxHashMap::default(),
+            frames: Vec::new(),
+            filter: Filter::default(),
+            checking: Checking::default(),
+            counts: Vec::new(),
+            gaps: Mutex::default(),
             lacks_values: false,
         }
     }
@@ -120,22 +118,27 @@ impl Recording {
         &self.name
     }
 
+    /// What was run, on which device, and with which filters.
     pub fn info(&self) -> &RunInfo {
         &self.info
     }
 
+    /// The operations in the compiled code that touch memory, whether or not they ran.
     pub fn sites(&self) -> &[SiteInfo] {
         &self.catalog.sites
     }
 
+    /// In the order of their ids.
     pub fn launches(&self) -> &[Launch] {
         &self.launches
     }
 
+    /// In the order in which they were made.
     pub fn allocations(&self) -> &[Allocation] {
         &self.allocations
     }
 
+    /// The host's copies and fills, in the order of its calls.
     pub fn transfers(&self) -> &[HostCopy] {
         &self.transfers
     }
@@ -158,12 +161,13 @@ impl Recording {
             let size = variable.size.or(launch.shared_bytes).unwrap_or(u64::MAX);
             Some(Object::Variable { name: &variable.name, address: place.address, size })
         });
-        variables.find(|object| object.range().contains(&address)).or_else(|| {
-            Some(
-                self.allocations[self.find_allocation(launch, address).filter(|_| space == Space::Global)?]
-                    .as_object(),
-            )
-        })
+        if let Some(variable) = variables.find(|object| object.range().contains(&address)) {
+            return Some(variable);
+        }
+        if space != Space::Global {
+            return None;
+        }
+        Some(self.allocations[self.find_allocation(launch, address)?].as_object())
     }
 
     /// A debugger shows a graph's kernel under a number that is not its key, and that kernel is the latest to start.
@@ -209,12 +213,14 @@ impl Recording {
     #[doc(hidden)]
     pub fn recorded_launches(&self) -> u64 {
         let traced =
-            self.launches.iter().filter(|launch| launch.recorded && self.filter.takes_launch(launch)).count()
-                as u64;
-        self.counts
-            .iter()
-            .filter(|(kernel, _)| self.filter.takes_kernel(kernel))
-            .fold(traced, |sum, (_, counts)| sum.saturating_add(counts.launches))
+            self.launches.iter().filter(|launch| launch.recorded && self.filter.takes_launch(launch));
+        let mut sum = traced.count() as u64;
+        for (kernel, counts) in &self.counts {
+            if self.filter.takes_kernel(kernel) {
+                sum = sum.saturating_add(counts.launches);
+            }
+        }
+        sum
     }
 
     #[doc(hidden)]
@@ -246,7 +252,7 @@ impl Recording {
     #[doc(hidden)]
     pub fn note_stuck(&self, site: &SiteInfo) {
         let (file, line) = (&site.location.file, site.location.line);
-        self.add_gap(&format!(
+        self.add_gap(format!(
             "a launch was stopped, since a warp kept repeating the bad access at {file}:{line} and might never have ended"
         ));
     }
@@ -270,7 +276,8 @@ impl Recording {
     /// The launches and copies, in the order of the host's calls.
     #[doc(hidden)]
     pub fn steps(&self) -> impl Iterator<Item = Step<'_>> {
-        let (mut launches, mut copies) = (self.launches.iter().peekable(), self.transfers.iter().peekable());
+        let mut launches = self.launches.iter().peekable();
+        let mut copies = self.transfers.iter().peekable();
         std::iter::from_fn(move || {
             let copy =
                 copies.next_if(|copy| launches.peek().is_none_or(|launch| copy.before_launch <= launch.id));
@@ -287,9 +294,8 @@ impl Recording {
     pub(super) fn index_lifetimes(&mut self) {
         let end = self.launches.last().map_or(0, |launch| launch.id + 1);
         self.lifetimes = Lifetimes::new(self.allocations.iter().map(|allocation| {
-            let launches = allocation.before_launch as u64
-                ..allocation.freed_before_launch.unwrap_or(end).min(end) as u64;
-            (Object::Allocation(allocation).range(), launches)
+            let freed = allocation.freed_before_launch.unwrap_or(end).min(end);
+            (Object::Allocation(allocation).range(), allocation.before_launch as u64..freed as u64)
         }));
     }
 }

@@ -1,4 +1,7 @@
 //! Reads a recording's requests, a frame at a time.
+//!
+//! A record in a frame stands for a request of its site, the leader, and for one of each of that site's followers, at
+//! a constant distance. The launch, the site and the filter's verdict are looked up once for each origin in a frame.
 
 use super::codec::Decoder;
 use super::filter::Filter;
@@ -44,9 +47,10 @@ impl Recording {
         mut visit: impl FnMut(Access<'r, '_>),
     ) {
         let grids = self.grids_of(&is_wanted);
-        for frame in (0..self.access_frames())
-            .filter(|&frame| self.index_of(&self.frames[frame]).is_none_or(|index| has_any(&grids, &index)))
-        {
+        for frame in 0..self.access_frames() {
+            if self.index_of(&self.frames[frame]).is_some_and(|index| !has_any(&grids, &index)) {
+                continue;
+            }
             self.visit_frame(frame, |access| {
                 if access.site.is_shown() && is_wanted(access.launch) {
                     visit(access)
@@ -58,14 +62,15 @@ impl Recording {
     /// From now on, only what the filter takes is handed out. `typed` is how reports name it.
     #[doc(hidden)]
     pub fn restrict(&mut self, filter: Filter, typed: &[String]) {
-        let (grids, mut frames) =
-            (self.grids_of(|launch| filter.takes_launch(launch)), std::mem::take(&mut self.frames));
+        let grids = self.grids_of(|launch| filter.takes_launch(launch));
+        let mut frames = std::mem::take(&mut self.frames);
         frames.retain(|frame| {
             self.index_of(frame)
                 .is_none_or(|index| has_any(&grids, &index) && filter.may_take_from(self, &index))
         });
         self.info.filters.extend_from_slice(typed);
-        (self.frames, self.filter) = (frames, filter);
+        self.frames = frames;
+        self.filter = filter;
     }
 
     #[doc(hidden)]
@@ -81,28 +86,27 @@ impl Recording {
             .collect()
     }
 
+    /// None if it is missing or damaged. The frame must then be read to learn what it holds.
     fn index_of(&self, frame: &Frame) -> Option<FrameIndex> {
-        serde_json::from_slice(&frame.index?.unpack(&self.file)?)
-            .ok()
-            .filter(|index: &FrameIndex| index.keys.is_sorted())
+        let text = frame.index?.unpack(&self.file)?;
+        let index: FrameIndex = serde_json::from_slice(&text).ok()?;
+        index.keys.is_sorted().then_some(index)
     }
 
     /// By launch: a frame after which it has no request.
     pub(crate) fn last_frames(&self) -> FxHashMap<usize, usize> {
-        let (mut unseen, mut last) = (BTreeMap::from_iter(&self.launch_of_grid), FxHashMap::default());
+        let mut unseen = BTreeMap::from_iter(self.launch_of_grid.clone());
+        let mut last = FxHashMap::default();
         for frame in (0..self.access_frames()).rev() {
-            match self.index_of(&self.frames[frame]) {
-                Some(FrameIndex { context, keys: [low, high], .. }) => {
-                    for (key, position) in Vec::from_iter(
-                        unseen
-                            .range::<GridKey, _>((context, low)..=(context, high))
-                            .map(|(&key, &&position)| (key, position)),
-                    ) {
-                        last.entry(self.launches[position].id).or_insert(frame);
-                        unseen.remove(key);
-                    }
-                }
-                None => self.visit_frame(frame, |access| _ = last.entry(access.launch.id).or_insert(frame)),
+            let Some(FrameIndex { context, keys: [low, high], .. }) = self.index_of(&self.frames[frame])
+            else {
+                self.visit_frame(frame, |access| {
+                    last.entry(access.launch.id).or_insert(frame);
+                });
+                continue;
+            };
+            for (_, position) in unseen.extract_if((context, low)..=(context, high), |_, _| true) {
+                last.entry(self.launches[position].id).or_insert(frame);
             }
         }
         last
@@ -121,7 +125,10 @@ impl Recording {
 
     #[doc(hidden)]
     pub fn visit_frame<'r>(&'r self, frame: usize, mut visit: impl FnMut(Access<'r, '_>)) {
-        let Ok(()) = self.read_frame::<Infallible>(frame, |access| Ok(visit(access)));
+        let Ok(()) = self.read_frame::<Infallible>(frame, |access| {
+            visit(access);
+            Ok(())
+        });
     }
 
     #[doc(hidden)]
@@ -131,11 +138,21 @@ impl Recording {
         mut visit: impl FnMut(Access<'r, '_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let header = &self.frames[frame].requests;
-        let damaged = || Ok(self.add_gap("the file is damaged, and some requests cannot be read"));
+        let damaged = || {
+            self.add_gap("the file is damaged, and some requests cannot be read");
+            Ok(())
+        };
         let Some(contents) = header.unpack(&self.file) else { return damaged() };
         let Some(mut decoder) = Decoder::new(&contents) else { return damaged() };
-        let (context, picks_requests) = (decoder.context, self.filter.picks_requests());
-        let (mut owners, mut is_taken, mut moved, mut kept) = (Vec::new(), Vec::new(), [0; 32], [0; 32]);
+        let context = decoder.context;
+        let picks_requests = self.filter.picks_requests();
+        // By origin. None for one whose requests are passed over.
+        let mut owners = Vec::new();
+        // By `Access::origin_number`.
+        let mut is_taken = Vec::new();
+        // Room for a follower's addresses, and for those that the filter keeps.
+        let mut moved = [0; 32];
+        let mut kept = [0; 32];
         for _ in 0..header.items {
             let Some((origin, record)) = decoder.next_request() else { return damaged() };
             if origin == owners.len() {
@@ -166,7 +183,10 @@ impl Recording {
             self.add_gap("some requests are left out, because their launch or site is not in the recording");
             return None;
         };
-        let number = (launch.recorded && self.filter.takes_launch(launch)).then_some(is_taken.len())?;
+        if !launch.recorded || !self.filter.takes_launch(launch) {
+            return None;
+        }
+        let number = is_taken.len();
         let members = [site].into_iter().chain(site.followers.iter().map(|&(id, _)| &self.catalog.sites[id]));
         is_taken.extend(members.map(|member| self.filter.takes_site(member, origin.space)));
         Some(Owner { launch, site, number })

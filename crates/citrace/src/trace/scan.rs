@@ -1,4 +1,7 @@
 //! Reads a recording's events, and finds its frames of requests.
+//!
+//! One pass goes from header to header and unpacks only the events. Time is counted in the host's launch calls so
+//! far. The pass stops at the first header that is damaged, so whatever follows is missed, and a gap says so.
 
 use super::frame::{self, Header, Kind};
 use super::requests::Frame;
@@ -17,7 +20,9 @@ struct Pending {
     calls: Vec<HostLaunch>,
     starts: Vec<GridStart>,
     places: Vec<VariablePlace>,
+    /// The allocations that are not freed yet, by address.
     live: BTreeMap<u64, usize>,
+    /// Numbers, by handle.
     streams: FxHashMap<u64, u64>,
     declared_requests: Option<u64>,
     is_live: bool,
@@ -36,7 +41,8 @@ pub fn uninstrumented_kernel_gap(kernel: &str) -> String {
 
 impl Recording {
     pub(super) fn scan(&mut self, is_live: bool) -> std::io::Result<()> {
-        let (mut pending, mut index) = (Pending { is_live, ..Pending::default() }, None);
+        let mut pending = Pending { is_live, ..Pending::default() };
+        let mut index = None;
         let length = self.file.metadata()?.len();
         let mut position = frame::FILE_HEADER_BYTES;
         while let Some(header) = Header::read(&self.file, position).filter(|header| header.end() <= length) {
@@ -50,7 +56,8 @@ impl Recording {
         if !pending.is_live {
             self.check_ending(position, length, pending.declared_requests);
         }
-        Ok(self.assemble(pending))
+        self.assemble(pending);
+        Ok(())
     }
 
     /// The last whole frame ends at `position`, and the file at `length`.
@@ -78,21 +85,21 @@ impl Recording {
     fn read_events(&mut self, header: &Header, pending: &mut Pending) {
         let lines = header.unpack(&self.file).unwrap_or_default();
         let events = serde_json::Deserializer::from_slice(&lines).into_iter().map_while(Result::ok);
-        if events.map(|event| self.apply(event, pending)).count() != header.items as usize {
+        let mut count = 0;
+        for event in events {
+            self.apply(event, pending);
+            count += 1;
+        }
+        if count != header.items as usize {
             self.add_gap("the file is damaged, and some launches, allocations or sites cannot be read");
         }
     }
 
     fn apply(&mut self, event: Event, pending: &mut Pending) {
-        let now = pending.calls.len();
-        let directory = &self.info.directory;
-        let shown = |at: Option<HostLine>| {
-            at.map(|at| HostLine { file: shown_path(&at.file, directory).to_owned(), ..at })
-        };
         match event {
             Event::Start(info) => self.info = info,
             Event::Unit(unit) => {
-                if !self.catalog.add(unit, directory) {
+                if !self.catalog.add(unit, &self.info.directory) {
                     self.add_gap(
                         "a table of sites is damaged or collides with another, so some lines may be wrong",
                     );
@@ -100,72 +107,86 @@ impl Recording {
             }
             Event::Launch(call) => {
                 let stream = pending.number_stream(call.stream);
-                pending.calls.push(HostLaunch { stream, at: shown(call.at), ..call });
+                pending.calls.push(HostLaunch { stream, at: self.shown(call.at), ..call });
             }
             Event::GridStart(start) => pending.starts.push(start),
             Event::Variable(place) => pending.places.push(place),
-            Event::Allocation(NewAllocation { device, address, size, kind, symbol, at }) => {
-                let (id, name) = (self.allocations.len(), symbol.as_deref().map(demangle));
-                // An address that comes back was freed in a way that the shim did not see.
-                if let Some(earlier) = pending.live.insert(address, id) {
-                    self.allocations[earlier].freed_before_launch = Some(now);
-                }
-                self.allocations.push(Allocation {
-                    id,
-                    kind,
-                    name,
-                    device,
-                    address,
-                    size,
-                    at: shown(at),
-                    before_launch: now,
-                    freed_before_launch: None,
-                    freed_at: None,
-                });
-            }
+            Event::Allocation(allocation) => self.add_allocation(allocation, pending),
             Event::Free { address, at } => {
                 if let Some(id) = pending.live.remove(&address) {
-                    (self.allocations[id].freed_before_launch, self.allocations[id].freed_at) =
-                        (Some(now), shown(at));
+                    self.allocations[id].freed_before_launch = Some(pending.calls.len());
+                    self.allocations[id].freed_at = self.shown(at);
                 }
             }
-            Event::Reset { device } => pending.live.retain(|_, &mut id| {
-                let allocation = &mut self.allocations[id];
-                allocation.freed_before_launch = Some(now).filter(|_| allocation.device == device);
-                allocation.freed_before_launch.is_none()
-            }),
-            Event::Copy(transfer) => {
-                let stream = pending.number_stream(transfer.stream);
-                let [destination_allocation, source_allocation] = [transfer.destination, transfer.source]
-                    .map(|address| {
-                        let (_, &id) = pending.live.range(..=address?).next_back()?;
-                        self.allocations[id].as_object().range().contains(&address?).then_some(id)
-                    });
-                let transfer = Transfer { stream, at: shown(transfer.at), ..transfer };
-                self.transfers.push(HostCopy {
-                    before_launch: now,
-                    transfer,
-                    destination_allocation,
-                    source_allocation,
-                });
-            }
+            Event::Reset { device } => self.free_all(device, pending),
+            Event::Copy(transfer) => self.add_copy(transfer, pending),
             Event::Counts(counts) => {
-                let kernel = self
-                    .catalog
-                    .kernels
-                    .get(&counts.kernel)
-                    .map_or("<unknown kernel>".into(), |symbol| short_name(symbol));
+                let symbol = self.catalog.kernels.get(&counts.kernel);
+                let kernel = symbol.map_or("<unknown kernel>".into(), |symbol| short_name(symbol));
                 self.counts.push((kernel, counts));
             }
-            Event::Note { number, at, symbol } => _ = self.checking.notes.insert(number, (shown(at), symbol)),
-            Event::HostFinding { evidence, at } => self.checking.by_host.push((evidence, shown(at))),
-            Event::Failure { failure, at } => self.checking.failures.push((failure, shown(at))),
+            Event::Note { number, at, symbol } => {
+                self.checking.notes.insert(number, (self.shown(at), symbol));
+            }
+            Event::HostFinding { evidence, at } => self.checking.by_host.push((evidence, self.shown(at))),
+            Event::Failure { failure, at } => self.checking.failures.push((failure, self.shown(at))),
             Event::FindingCount { context, index, count } => {
-                _ = self.checking.counts.insert((context, index), count)
+                self.checking.counts.insert((context, index), count);
             }
             Event::Gap { reason } => self.add_gap(reason),
             Event::End { requests } => pending.declared_requests = Some(requests),
         }
+    }
+
+    /// The line with its path as reports show it.
+    fn shown(&self, at: Option<HostLine>) -> Option<HostLine> {
+        at.map(|at| HostLine { file: shown_path(&at.file, &self.info.directory).to_owned(), ..at })
+    }
+
+    fn add_allocation(&mut self, allocation: NewAllocation, pending: &mut Pending) {
+        let NewAllocation { device, address, size, kind, symbol, at } = allocation;
+        let now = pending.calls.len();
+        let id = self.allocations.len();
+        // An address that comes back was freed in a way that the shim did not see.
+        if let Some(earlier) = pending.live.insert(address, id) {
+            self.allocations[earlier].freed_before_launch = Some(now);
+        }
+        self.allocations.push(Allocation {
+            id,
+            kind,
+            name: symbol.as_deref().map(demangle),
+            device,
+            address,
+            size,
+            at: self.shown(at),
+            before_launch: now,
+            freed_before_launch: None,
+            freed_at: None,
+        });
+    }
+
+    fn free_all(&mut self, device: u32, pending: &mut Pending) {
+        for &id in pending.live.values() {
+            if self.allocations[id].device == device {
+                self.allocations[id].freed_before_launch = Some(pending.calls.len());
+            }
+        }
+        pending.live.retain(|_, &mut id| self.allocations[id].device != device);
+    }
+
+    fn add_copy(&mut self, transfer: Transfer, pending: &mut Pending) {
+        let stream = pending.number_stream(transfer.stream);
+        let holder = |address: u64| {
+            let (_, &id) = pending.live.range(..=address).next_back()?;
+            self.allocations[id].as_object().range().contains(&address).then_some(id)
+        };
+        let copy = HostCopy {
+            before_launch: pending.calls.len(),
+            destination_allocation: transfer.destination.and_then(holder),
+            source_allocation: transfer.source.and_then(holder),
+            transfer: Transfer { stream, at: self.shown(transfer.at), ..transfer },
+        };
+        self.transfers.push(copy);
     }
 
     fn assemble(&mut self, pending: Pending) {

@@ -1,6 +1,6 @@
 //! The sites, kernels and variables of all the units in a recording, under one numbering.
 
-use crate::model::{Frame, Op, SiteKind, Unit, Variable, shown_path};
+use crate::model::{Frame, Op, Site, SiteKind, Unit, Variable, shown_path};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -96,45 +96,12 @@ impl Catalog {
             column: frame.column,
             function: functions[frame.function as usize].clone(),
         };
-        let (mut distinct, first) = (true, self.sites.len());
+        let first = self.sites.len();
+        let mut distinct = true;
         for (number, site) in (unit.id..).zip(&unit.sites) {
-            let (op, size) = match site.kind {
-                SiteKind::Access { op, size, no_address } => (Some(op), if no_address { 0 } else { size }),
-                _ => (None, 0),
-            };
-            if let SiteKind::Call { symbol } = &site.kind {
-                self.calls.push((self.sites.len(), symbol.clone()));
-            }
-            let reason = site.kind.shortfall();
-            let (id, location) = (self.sites.len(), locate(&unit.reported_frame(site)));
-            distinct &= self.site_indices.insert(number, id).is_none();
+            distinct &= self.site_indices.insert(number, self.sites.len()).is_none();
             let chain = site.frames.iter().map(locate).collect();
-            let has_address = matches!(site.kind, SiteKind::Access { no_address: false, .. });
-            let value_of = if let SiteKind::Value { of, word } = site.kind {
-                Some((first + of as usize, word))
-            } else {
-                None
-            };
-            if let Some(owner) = value_of.and_then(|(of, _)| self.sites.get_mut(of)) {
-                owner.has_values = true;
-            }
-            if let Some((back, distance)) = site.layout.follows {
-                self.sites[id - back as usize].followers.push((id, distance));
-            }
-            self.sites.push(SiteInfo {
-                followers: Vec::new(),
-                layout: site.layout.clone(),
-                has_values: false,
-                value_of,
-                id,
-                op,
-                size,
-                has_address,
-                reason,
-                location,
-                chain,
-                approximate: site.approximate,
-            });
+            self.add_site(site, first, locate(&unit.reported_frame(site)), chain);
         }
         for (name, file) in files.iter().zip(&unit.files) {
             if let Some(text) = &file.text {
@@ -147,5 +114,44 @@ impl Catalog {
         self.kernels.extend((unit.id..).zip(unit.kernels));
         self.variables.extend((unit.id..).zip(unit.variables));
         distinct
+    }
+
+    /// `first` is the position of its unit's first site.
+    fn add_site(&mut self, site: &Site, first: usize, location: SourceLocation, chain: Vec<SourceLocation>) {
+        let id = self.sites.len();
+        let mut info = SiteInfo {
+            id,
+            op: None,
+            size: 0,
+            has_address: false,
+            reason: site.kind.shortfall(),
+            location,
+            chain,
+            approximate: site.approximate,
+            layout: site.layout.clone(),
+            followers: Vec::new(),
+            has_values: false,
+            value_of: None,
+        };
+        match &site.kind {
+            &SiteKind::Access { op, size, no_address } => {
+                info.op = Some(op);
+                info.size = if no_address { 0 } else { size };
+                info.has_address = !no_address;
+            }
+            &SiteKind::Value { of, word } => {
+                let owner = first + of as usize;
+                info.value_of = Some((owner, word));
+                if let Some(owner) = self.sites.get_mut(owner) {
+                    owner.has_values = true;
+                }
+            }
+            SiteKind::Call { symbol } => self.calls.push((id, symbol.clone())),
+            SiteKind::Landmark | SiteKind::Uninstrumented { .. } => {}
+        }
+        if let Some((back, distance)) = site.layout.follows {
+            self.sites[id - back as usize].followers.push((id, distance));
+        }
+        self.sites.push(info);
     }
 }

@@ -65,26 +65,34 @@ impl Writer {
     /// Closes the recording. If the reason why it stopped early could not be written, returns that.
     pub fn finish(&self) -> Option<String> {
         let mut state = self.lock();
-        let gap = state.stop_reason.clone().map(|reason| Event::Gap { reason });
-        let closing: Vec<_> = gap.into_iter().chain([Event::End { requests: state.requests }]).collect();
+        let mut closing = Vec::new();
+        if let Some(reason) = state.stop_reason.clone() {
+            closing.push(Event::Gap { reason });
+        }
+        closing.push(Event::End { requests: state.requests });
         let error = pack_events(&closing).and_then(|frame| state.write(&frame)).err()?;
         Some(state.stop_reason.clone().unwrap_or_else(|| write_failure(&error)))
     }
 
+    /// Stops the recording if the frame does not fit with `reserve` bytes to spare, or cannot be written.
     fn append(&self, frame: io::Result<Vec<u8>>, requests: u32, reserve: u64) {
+        if let Err(reason) = self.try_append(frame, requests, reserve) {
+            self.stop(reason);
+        }
+    }
+
+    fn try_append(&self, frame: io::Result<Vec<u8>>, requests: u32, reserve: u64) -> Result<(), String> {
+        let frame = frame.map_err(|error| write_failure(&error))?;
         let mut state = self.lock();
-        let failure = match frame {
-            Ok(frame) if state.bytes + frame.len() as u64 + reserve > self.max_bytes => format!(
+        if state.bytes + frame.len() as u64 + reserve > self.max_bytes {
+            return Err(format!(
                 "recording stopped at the size cap of {}; raise --max-size, or record less with --kernel, --launch or --block",
-                indicatif::BinaryBytes(self.max_bytes)
-            ),
-            frame => match frame.and_then(|frame| state.write(&frame)) {
-                Ok(()) => return state.requests += u64::from(requests),
-                Err(error) => write_failure(&error),
-            },
-        };
-        drop(state);
-        self.stop(failure);
+                crate::words::binary_size(self.max_bytes)
+            ));
+        }
+        state.write(&frame).map_err(|error| write_failure(&error))?;
+        state.requests += u64::from(requests);
+        Ok(())
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

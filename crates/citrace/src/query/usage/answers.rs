@@ -3,8 +3,7 @@
 use super::{ObjectUsage, Usage};
 use crate::model::{AllocationKind, HostLine};
 use crate::trace::Object;
-use crate::words::{place, printable, table};
-use indicatif::HumanCount;
+use crate::words::{place, printable, table_text, with_commas};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -88,43 +87,41 @@ fn identify<'r>(usages: &[Usage], usage: &Usage<'r>, object: Object<'r>) -> Iden
 
 /// `blind_spot` names what else a recording may hide from the question.
 fn missing(usages: &[Usage], blind_spot: impl Fn(&Usage) -> Option<String>) -> Vec<String> {
-    let filtered = |usage: &Usage| {
-        let filters = Vec::from_iter(
-            usage
-                .recording
-                .info()
-                .filters
-                .iter()
-                .map(String::as_str)
-                .filter(|filter| !filter.starts_with("--allocation")),
-        );
-        (!filters.is_empty())
-            .then(|| format!("only the accesses that {} takes are counted", filters.join(" ")))
-    };
-    usages
-        .iter()
-        .flat_map(|usage| usage.recording.gaps().into_iter().chain(filtered(usage)).chain(blind_spot(usage)))
-        .collect()
+    let mut reasons = Vec::new();
+    for usage in usages {
+        reasons.extend(usage.recording.gaps());
+        // `--allocation` hides no access to the allocations that are shown.
+        let mut filters = usage.recording.info().filters.clone();
+        filters.retain(|filter| !filter.starts_with("--allocation"));
+        if !filters.is_empty() {
+            reasons.push(format!("only the accesses that {} takes are counted", filters.join(" ")));
+        }
+        reasons.extend(blind_spot(usage));
+    }
+    reasons
+}
+
+/// The host reads such memory without a call that could be seen.
+fn is_open_to_host(object: Object) -> bool {
+    use AllocationKind::{Managed, Pinned, Registered};
+    matches!(object, Object::Allocation(allocation) if [Managed, Pinned, Registered].contains(&allocation.kind))
 }
 
 impl<'r> Footprints<'r> {
     pub fn of(usages: &[Usage<'r>]) -> Self {
         let footprint = |(usage, object): (&Usage<'r>, &ObjectUsage<'r>)| {
-            let (size, touched, moved) = (object.size(), object.touched().iter().sum(), object.moved());
-            let (read, written, reuse) = (
-                object.read.count(),
-                object.written.count(),
-                (touched > 0).then(|| moved as f64 / touched as f64),
-            );
+            let size = object.size();
+            let touched = object.touched().iter().sum();
+            let moved = object.moved();
             Footprint {
                 identity: identify(usages, usage, object.object),
                 size,
                 touched,
                 untouched: size.saturating_sub(touched),
-                read,
-                written,
+                read: object.read.count(),
+                written: object.written.count(),
                 moved,
-                reuse,
+                reuse: (touched > 0).then(|| moved as f64 / touched as f64),
             }
         };
         let missing = missing(usages, |_| None);
@@ -138,16 +135,13 @@ impl<'r> Footprints<'r> {
 
 impl<'r> DeadStores<'r> {
     pub fn of(usages: &[Usage<'r>]) -> Self {
-        use AllocationKind::{Managed, Pinned, Registered};
-        // The host reads these without a call that could be seen.
-        let is_hosts = |object| matches!(object, Object::Allocation(allocation) if [Managed, Pinned, Registered].contains(&allocation.kind));
         let mut stores = Vec::new();
-        for (usage, object) in each(usages).filter(|(_, object)| !is_hosts(object.object)) {
+        for (usage, object) in each(usages).filter(|(_, object)| !is_open_to_host(object.object)) {
             let mut lines = BTreeMap::new();
             for (&site, traffic) in &object.traffic {
                 let at = &usage.recording.sites()[site].location;
-                let (file, line, text) =
-                    (&*at.file, at.line, usage.recording.source_line(&at.file, at.line).map(str::trim));
+                let (file, line) = (&*at.file, at.line);
+                let text = usage.recording.source_line(file, line).map(str::trim);
                 let identity = identify(usages, usage, object.object);
                 let store = lines.entry((file, line)).or_insert(DeadStore {
                     file,
@@ -158,11 +152,9 @@ impl<'r> DeadStores<'r> {
                     overwritten: 0,
                     never_read: 0,
                 });
-                (store.stored, store.overwritten, store.never_read) = (
-                    store.stored + traffic.stored,
-                    store.overwritten + traffic.overwritten,
-                    store.never_read + traffic.never_read,
-                );
+                store.stored += traffic.stored;
+                store.overwritten += traffic.overwritten;
+                store.never_read += traffic.never_read;
             }
             stores.extend(lines.into_values().filter(|store| store.overwritten + store.never_read > 0));
         }
@@ -195,26 +187,21 @@ fn write(
     missing: &[String],
     out: &mut fmt::Formatter,
 ) -> fmt::Result {
-    let mut text = Vec::new();
-    _ = table(headings, rows, &mut text);
-    if text.is_empty() {
-        writeln!(out, "{if_none}")
-    } else {
-        out.write_str(&String::from_utf8_lossy(&text))
-    }?;
+    let table = table_text(headings, rows);
+    if table.is_empty() {
+        writeln!(out, "{if_none}")?;
+    }
+    out.write_str(&table)?;
     missing.iter().try_for_each(|gap| writeln!(out, "incomplete: {}", printable(gap, 400)))
 }
 
 impl fmt::Display for Footprints<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let row = |of: &Footprint| {
-            let counts = [of.size, of.untouched, of.read, of.written, of.moved]
-                .map(|count| HumanCount(count).to_string());
-            [of.identity.cell()]
-                .into_iter()
-                .chain(counts)
-                .chain([of.reuse.map_or("-".into(), |reuse| format!("{reuse:.2}"))])
-                .collect()
+            let mut cells = vec![of.identity.cell()];
+            cells.extend([of.size, of.untouched, of.read, of.written, of.moved].map(with_commas));
+            cells.push(of.reuse.map_or("-".into(), |reuse| format!("{reuse:.2}")));
+            cells
         };
         let headings = ["allocation", ">size", ">untouched", ">read", ">written", ">moved", ">reuse"];
         write(&headings, self.allocations.iter().map(row), "no allocation is recorded", &self.missing, out)
@@ -224,13 +211,10 @@ impl fmt::Display for Footprints<'_> {
 impl fmt::Display for DeadStores<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let row = |store: &DeadStore| {
-            let counts = [store.stored, store.overwritten, store.never_read]
-                .map(|count| HumanCount(count).to_string());
-            [place(store.file, store.line), store.identity.cell()]
-                .into_iter()
-                .chain(counts)
-                .chain([printable(store.text.unwrap_or_default(), 72)])
-                .collect()
+            let mut cells = vec![place(store.file, store.line), store.identity.cell()];
+            cells.extend([store.stored, store.overwritten, store.never_read].map(with_commas));
+            cells.push(printable(store.text.unwrap_or_default(), 72));
+            cells
         };
         let headings = ["line", "allocation", ">stored", ">overwritten", ">never read", "source"];
         write(

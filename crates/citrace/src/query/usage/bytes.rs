@@ -58,6 +58,17 @@ impl Page {
     }
 }
 
+/// Sets the bits of some bytes that lie in one page.
+#[inline(always)]
+fn set_bits(words: &mut Words, Range { mut start, end }: Range<u64>) {
+    while start < end {
+        let first_bit = start % 64;
+        let length = (64 - first_bit).min(end - start);
+        words[(start % PAGE_BYTES / 64) as usize] |= u64::MAX >> (64 - length) << first_bit;
+        start += length;
+    }
+}
+
 /// By page number.
 #[derive(Default)]
 pub struct ByteSet(pub FxHashMap<u64, Page>);
@@ -65,19 +76,16 @@ pub struct ByteSet(pub FxHashMap<u64, Page>);
 impl ByteSet {
     pub fn insert(&mut self, Range { mut start, end }: Range<u64>) {
         while start < end {
-            let (page, stop) = (
-                self.0.entry(start / PAGE_BYTES).or_default(),
-                end.min((start | (PAGE_BYTES - 1)).saturating_add(1)),
-            );
-            match page {
-                _ if stop - start == PAGE_BYTES => *page = Page::Full,
-                Page::Empty => *page = Page::Partial(Box::new([0; _])),
-                _ => {}
+            let page = self.0.entry(start / PAGE_BYTES).or_default();
+            let next_page = (start | (PAGE_BYTES - 1)).saturating_add(1);
+            let stop = end.min(next_page);
+            if stop - start == PAGE_BYTES {
+                *page = Page::Full;
+            } else if let Page::Empty = page {
+                *page = Page::Partial(Box::new([0; _]));
             }
-            while let (Page::Partial(words), true) = (&mut *page, start < stop) {
-                let length = (64 - start % 64).min(stop - start);
-                words[(start % PAGE_BYTES / 64) as usize] |= u64::MAX >> (64 - length) << (start % 64);
-                start += length;
+            if let Page::Partial(words) = page {
+                set_bits(words, start..stop);
             }
             start = stop;
         }
@@ -103,10 +111,10 @@ impl ByteSet {
                 bins[bin(start)] += page.count();
                 continue;
             }
-            for (first, &word) in
-                (0..).map(|index| start + 64 * index).zip(page.words()).filter(|(_, word)| **word != 0)
-            {
-                (0..64).filter(|bit| word >> bit & 1 != 0).for_each(|bit| bins[bin(first + bit)] += 1);
+            for (index, &word) in (0..).zip(page.words()).filter(|&(_, &word)| word != 0) {
+                for bit in (0..64).filter(|bit| word >> bit & 1 != 0) {
+                    bins[bin(start + 64 * index + bit)] += 1;
+                }
             }
         }
         bins

@@ -47,44 +47,64 @@ impl<'r> Effect<'r> {
     }
 }
 
+/// What one site did to one object in one launch, as far as one frame tells.
+struct Part<'r> {
+    launch: usize,
+    site: usize,
+    effect: Effect<'r>,
+}
+
+/// The part that an origin added to last, and the addresses of that part's object.
+#[derive(Clone, Default)]
+struct Latest {
+    part: usize,
+    addresses: Range<u64>,
+}
+
 #[derive(Default)]
 struct FrameEffects<'r> {
-    /// With each one's launch and site.
-    effects: Vec<(usize, usize, Effect<'r>)>,
+    parts: Vec<Part<'r>>,
+    /// Positions in `parts`, by origin and object.
     numbers: FxHashMap<(usize, ObjectKey), usize>,
-    /// By origin: the effect that it added to last, and that object's addresses.
-    latest: Vec<(usize, Range<u64>)>,
+    /// By origin.
+    latest: Vec<Latest>,
 }
 
 impl<'r> FrameEffects<'r> {
     fn add(&mut self, recording: &'r Recording, access: &Access<'r, '_>, op: Op) {
-        let (size, origin) = (u64::from(access.site.size), access.origin_number);
-        self.latest.resize(self.latest.len().max(origin + 1), (0, 0..0));
+        let size = u64::from(access.site.size);
+        let origin = access.origin_number;
+        if self.latest.len() <= origin {
+            self.latest.resize(origin + 1, Latest::default());
+        }
+        let latest = &mut self.latest[origin];
+        // Most requests are a whole warp side by side, in the same object as the one before.
         if let Addresses::Regular { base, shape } = access.request.addresses
             && (access.mask(), shape.width, shape.stride as u64) == (u32::MAX, 32, size)
-            && let (number, known) = &self.latest[origin]
-            && known.contains(&base)
-            && 32 * size <= known.end - base
+            && latest.addresses.contains(&base)
+            && 32 * size <= latest.addresses.end - base
         {
-            return self.effects[*number].2.add(base..base + 32 * size);
+            self.parts[latest.part].effect.add(base..base + 32 * size);
+            return;
         }
         for &address in access.addresses(&mut [0; 32]) {
-            if !self.latest[origin].1.contains(&address) {
+            if !latest.addresses.contains(&address) {
                 let Some(object) = recording.object_at(access.launch, Space::Global, address) else {
                     continue;
                 };
-                let number = *self.numbers.entry((origin, key_of(object))).or_insert_with(|| {
-                    self.effects.push((access.launch.id, access.site.id, Effect::new(object, op)));
-                    self.effects.len() - 1
-                });
-                self.latest[origin] = (number, object.range());
+                let part = *self.numbers.entry((origin, key_of(object))).or_insert(self.parts.len());
+                if part == self.parts.len() {
+                    let effect = Effect::new(object, op);
+                    self.parts.push(Part { launch: access.launch.id, site: access.site.id, effect });
+                }
+                *latest = Latest { part, addresses: object.range() };
             }
-            self.effects[self.latest[origin].0].2.add(address..address.saturating_add(size));
+            self.parts[latest.part].effect.add(address..address.saturating_add(size));
         }
     }
 }
 
-fn of_frame(recording: &Recording, frame: usize) -> Vec<(usize, usize, Effect<'_>)> {
+fn of_frame(recording: &Recording, frame: usize) -> Vec<Part<'_>> {
     let mut found = FrameEffects::default();
     recording.visit_frame(frame, |access| {
         recording.note_if_partial(access.site);
@@ -92,30 +112,31 @@ fn of_frame(recording: &Recording, frame: usize) -> Vec<(usize, usize, Effect<'_
             found.add(recording, &access, op);
         }
     });
-    found.effects
+    found.parts
 }
 
 fn of_copy<'r>(recording: &'r Recording, copy: &HostCopy) -> Effects<'r> {
-    let side = |(op, allocation): (Op, Option<usize>)| {
-        let object =
-            recording.allocation(allocation?).filter(|_| copy.transfer.bytes <= LARGEST_COPY)?.as_object();
+    let mut effects = Effects::new();
+    if copy.transfer.bytes > LARGEST_COPY {
+        return effects;
+    }
+    for (op, id) in [(Op::Load, copy.source_allocation), (Op::Store, copy.destination_allocation)] {
+        let Some(allocation) = id.and_then(|id| recording.allocation(id)) else { continue };
+        let object = allocation.as_object();
         let mut effect = Effect::new(object, op);
-        copy.transfer
-            .ranges(op)
-            .take_while(|range| object.range().contains(&range.start))
-            .for_each(|range| effect.add(range));
-        Some(((key_of(object), op as usize), effect))
-    };
-    [(Op::Load, copy.source_allocation), (Op::Store, copy.destination_allocation)]
-        .into_iter()
-        .filter_map(side)
-        .collect()
+        for row in copy.transfer.ranges(op).take_while(|row| object.range().contains(&row.start)) {
+            effect.add(row);
+        }
+        effects.insert((key_of(object), op as usize), effect);
+    }
+    effects
 }
 
 /// Launches mingle in the file, so each is held until its last frame is read.
 pub fn in_order<'r>(recording: &'r Recording, mut take: impl FnMut(Step<'r>, Effects<'r>)) {
-    let (last_frames, mut open, mut read) =
-        (recording.last_frames(), FxHashMap::<usize, Effects>::default(), 0);
+    let last_frames = recording.last_frames();
+    let mut open = FxHashMap::<usize, Effects>::default();
+    let mut read = 0;
     for step in recording.steps() {
         let launch = match step {
             Step::Copy(copy) => {
@@ -126,14 +147,11 @@ pub fn in_order<'r>(recording: &'r Recording, mut take: impl FnMut(Step<'r>, Eff
         };
         while last_frames.get(&launch).is_some_and(|&last| last >= read) {
             let count = BATCH.min(recording.access_frames() - read);
-            for (launch, site, effect) in
-                crate::parallel::map(count, |index| of_frame(recording, read + index)).into_iter().flatten()
-            {
-                let whole = open
-                    .entry(launch)
-                    .or_default()
-                    .entry((key_of(effect.object), site))
-                    .or_insert(Effect::new(effect.object, effect.op));
+            let batch = crate::parallel::map(count, |index| of_frame(recording, read + index));
+            for Part { launch, site, effect } in batch.into_iter().flatten() {
+                let effects = open.entry(launch).or_default();
+                let key = (key_of(effect.object), site);
+                let whole = effects.entry(key).or_insert(Effect::new(effect.object, effect.op));
                 whole.bytes.add(&effect.bytes);
                 whole.moved = whole.moved.saturating_add(effect.moved);
             }

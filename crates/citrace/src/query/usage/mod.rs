@@ -2,6 +2,10 @@
 //!
 //! Launches and copies are taken in the order of the host's calls. A recording does not order the blocks of a
 //! launch, so a byte that one launch both reads and writes counts as read both before and after that write.
+//!
+//! Each page keeps a layer for each writer whose bytes are still there. A read takes its bytes off the layers' unread
+//! ones, and a write takes them out of the layers, counting the unread ones as overwritten. What is unread at the end
+//! was never read. Reads that the recording lacks, such as the host's of managed memory, are missed.
 
 mod answers;
 mod bytes;
@@ -55,6 +59,7 @@ pub struct Traffic {
     pub never_read: u64,
 }
 
+/// The bytes of one page that one writer wrote last.
 struct Layer {
     party: usize,
     /// None for a copy.
@@ -65,8 +70,15 @@ struct Layer {
 
 impl<'r> ObjectUsage<'r> {
     fn new(object: Object<'r>) -> Self {
-        let (read, written, traffic, flows, map, layers) = Default::default();
-        ObjectUsage { object, read, written, traffic, flows, map, layers }
+        ObjectUsage {
+            object,
+            read: ByteSet::default(),
+            written: ByteSet::default(),
+            traffic: BTreeMap::new(),
+            flows: BTreeMap::new(),
+            map: BTreeMap::new(),
+            layers: FxHashMap::default(),
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -80,7 +92,8 @@ impl<'r> ObjectUsage<'r> {
     /// How many bytes of each bin kernels touched.
     pub fn touched(&self) -> [u64; ADDRESS_BINS] {
         let mut touched = ByteSet::default();
-        [&self.read, &self.written].into_iter().for_each(|set| touched.add(set));
+        touched.add(&self.read);
+        touched.add(&self.written);
         touched.histogram(self.bin_bytes())
     }
 
@@ -91,7 +104,8 @@ impl<'r> ObjectUsage<'r> {
     fn note_reads(&mut self, party: usize, bytes: &ByteSet) {
         for (number, page) in &bytes.0 {
             for layer in self.layers.get_mut(number).into_iter().flatten() {
-                if let common @ 1.. = layer.live.count_common(page) {
+                let common = layer.live.count_common(page);
+                if common > 0 {
                     *self.flows.entry((layer.party, party)).or_default() += common;
                     layer.unread = layer.unread.without(page);
                 }
@@ -106,19 +120,19 @@ impl<'r> ObjectUsage<'r> {
                 if let Some(site) = layer.site {
                     self.traffic.entry(site).or_default().overwritten += layer.unread.count_common(page);
                 }
-                (layer.live, layer.unread) = (layer.live.without(page), layer.unread.without(page));
+                layer.live = layer.live.without(page);
+                layer.unread = layer.unread.without(page);
                 !matches!(layer.live, Page::Empty)
             });
         }
         for &(site, bytes) in writes {
             for (number, page) in &bytes.0 {
-                let (layers, unread) = (
-                    self.layers.entry(*number).or_default(),
-                    page.without(read.0.get(number).unwrap_or(&Page::Empty)),
-                );
+                let layers = self.layers.entry(*number).or_default();
+                let unread = page.without(read.0.get(number).unwrap_or(&Page::Empty));
                 match layers.iter_mut().find(|layer| (layer.party, layer.site) == (party, site)) {
                     Some(layer) => {
-                        (layer.live, layer.unread) = (layer.live.with(page), layer.unread.with(&unread))
+                        layer.live = layer.live.with(page);
+                        layer.unread = layer.unread.with(&unread);
                     }
                     None => layers.push(Layer { party, site, live: page.clone(), unread }),
                 }
@@ -126,6 +140,25 @@ impl<'r> ObjectUsage<'r> {
         }
     }
 
+    /// A bit for each bin that holds any of these bytes.
+    fn bins_of(&self, bytes: &ByteSet) -> u64 {
+        let mut bits = 0;
+        for (bin, count) in bytes.histogram::<ADDRESS_BINS>(self.bin_bytes()).into_iter().enumerate() {
+            bits |= u64::from(count > 0) << bin;
+        }
+        bits
+    }
+
+    /// Once all steps are in: what is still unread never will be read.
+    fn close(&mut self) {
+        for layer in self.layers.drain().flat_map(|(_, layers)| layers) {
+            if let Some(site) = layer.site {
+                self.traffic.entry(site).or_default().never_read += layer.unread.count();
+            }
+        }
+    }
+
+    /// Takes in what one step did to this object, by site.
     fn apply<'e>(
         &mut self,
         is_launch: bool,
@@ -133,7 +166,9 @@ impl<'r> ObjectUsage<'r> {
         column: usize,
         effects: impl Iterator<Item = (usize, &'e effects::Effect<'e>)>,
     ) {
-        let (mut read, mut written, mut writes) = (ByteSet::default(), ByteSet::default(), Vec::new());
+        let mut read = ByteSet::default();
+        let mut written = ByteSet::default();
+        let mut writes = Vec::new();
         for (site, effect) in effects {
             if effect.op != Op::Store {
                 read.add(&effect.bytes);
@@ -145,18 +180,17 @@ impl<'r> ObjectUsage<'r> {
             if is_launch {
                 let traffic = self.traffic.entry(site).or_default();
                 traffic.moved = traffic.moved.saturating_add(effect.moved);
-                traffic.stored += if effect.op == Op::Load { 0 } else { effect.bytes.count() };
+                if effect.op != Op::Load {
+                    traffic.stored += effect.bytes.count();
+                }
             }
         }
         self.note_reads(party, &read);
         self.note_writes(party, &writes, &read);
-        let bins = [&read, &written].map(|set| {
-            (0..)
-                .zip(set.histogram::<ADDRESS_BINS>(self.bin_bytes()))
-                .fold(0, |bits, (bin, count)| bits | u64::from(count > 0) << bin)
-        });
+        let bins = [self.bins_of(&read), self.bins_of(&written)];
         let cell = self.map.entry(column).or_default();
-        *cell = [cell[0] | bins[0], cell[1] | bins[1]];
+        cell[0] |= bins[0];
+        cell[1] |= bins[1];
         if is_launch {
             self.read.add(&read);
             self.written.add(&written);
@@ -166,45 +200,53 @@ impl<'r> ObjectUsage<'r> {
 
 impl<'r> Usage<'r> {
     pub fn of(recording: &'r Recording) -> Usage<'r> {
-        let objects = recording
-            .allocations()
-            .iter()
-            .map(|allocation| allocation.as_object())
-            .map(|object| (effects::key_of(object), ObjectUsage::new(object)));
         let mut usage =
-            Usage { recording, objects: objects.collect(), parties: Vec::new(), columns: Vec::new() };
-        let (steps, mut parties, mut position) = (recording.steps().count(), FxHashMap::default(), 0);
-        effects::in_order(recording, |step, effects: Effects| {
-            let kin = match step {
-                _ if steps <= MOST_SINGLE_STEPS => ("", position),
-                Step::Launch(launch) => (&*launch.kernel, 0),
-                Step::Copy(copy) => {
-                    copy.transfer.at.as_ref().map_or(("", 0), |at| (&at.file, at.line as usize))
-                }
-            };
-            let party = *parties.entry(kin).or_insert(usage.parties.len());
-            usage.parties.extend((party == usage.parties.len()).then_some((step, 0)));
-            usage.parties[party].1 += 1;
-            usage.columns.extend((position % steps.div_ceil(MOST_COLUMNS) == 0).then_some(step));
-            position += 1;
-            for same in Vec::from_iter(&effects).chunk_by(|(first, _), (second, _)| first.0 == second.0) {
-                let (&(key, _), first) = same[0];
-                let object = usage.objects.entry(key).or_insert_with(|| ObjectUsage::new(first.object));
-                let effects = same.iter().map(|&(&(_, site), effect)| (site, effect));
-                object.apply(matches!(step, Step::Launch(_)), party, usage.columns.len() - 1, effects);
+            Usage { recording, objects: BTreeMap::new(), parties: Vec::new(), columns: Vec::new() };
+        for allocation in recording.allocations() {
+            let object = allocation.as_object();
+            usage.objects.insert(effects::key_of(object), ObjectUsage::new(object));
+        }
+        let steps = recording.steps().count();
+        let steps_per_column = steps.div_ceil(MOST_COLUMNS);
+        let mut party_numbers = FxHashMap::default();
+        let mut position = 0;
+        effects::in_order(recording, |step, effects| {
+            let kin = if steps <= MOST_SINGLE_STEPS { ("", position) } else { kin_of(step) };
+            let party = *party_numbers.entry(kin).or_insert(usage.parties.len());
+            match usage.parties.get_mut(party) {
+                Some((_, count)) => *count += 1,
+                None => usage.parties.push((step, 1)),
             }
+            if position % steps_per_column == 0 {
+                usage.columns.push(step);
+            }
+            position += 1;
+            usage.apply(step, party, &effects);
         });
         usage.objects.retain(|_, usage| recording.filter().names(usage.object));
         for object in usage.objects.values_mut() {
-            for (site, layer) in object
-                .layers
-                .drain()
-                .flat_map(|(_, layers)| layers)
-                .filter_map(|layer| Some((layer.site?, layer)))
-            {
-                object.traffic.entry(site).or_default().never_read += layer.unread.count();
-            }
+            object.close();
         }
         usage
+    }
+
+    fn apply(&mut self, step: Step, party: usize, effects: &Effects<'r>) {
+        let is_launch = matches!(step, Step::Launch(_));
+        let column = self.columns.len() - 1;
+        let sorted = Vec::from_iter(effects);
+        for of_object in sorted.chunk_by(|((one, _), _), ((next, _), _)| one == next) {
+            let (&(key, _), first) = of_object[0];
+            let object = self.objects.entry(key).or_insert_with(|| ObjectUsage::new(first.object));
+            let by_site = of_object.iter().map(|&(&(_, site), effect)| (site, effect));
+            object.apply(is_launch, party, column, by_site);
+        }
+    }
+}
+
+/// What the steps of one party share in a long run: a kernel's name, or a copy's file and line.
+fn kin_of(step: Step<'_>) -> (&str, usize) {
+    match step {
+        Step::Launch(launch) => (&launch.kernel, 0),
+        Step::Copy(copy) => copy.transfer.at.as_ref().map_or(("", 0), |at| (&at.file, at.line as usize)),
     }
 }

@@ -1,3 +1,5 @@
+//! Turns a frame's columns back into requests. Each `take` here undoes a `put` of the encoder.
+
 use super::predictor::{BLOCK_SLOTS, Predictor};
 use super::*;
 use crate::model::{Addresses, Origin, Request, Shape, Space};
@@ -16,6 +18,7 @@ pub struct Decoder<'f> {
     listed: [u64; 32],
 }
 
+/// Reads a number in LEB128.
 fn take(column: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
@@ -37,8 +40,9 @@ impl<'f> Decoder<'f> {
         let context = take(&mut frame)? as u32;
         let count = take(&mut frame).filter(|&count| count <= FRAME_REQUESTS.into())? as usize;
         let number_bytes = take(&mut frame)? as usize;
-        let (flags, slots, warps) =
-            (frame.split_off(..count)?, frame.split_off(..count)?, frame.split_off(..count)?);
+        let flags = frame.split_off(..count)?;
+        let slots = frame.split_off(..count)?;
+        let warps = frame.split_off(..count)?;
         let numbers = frame.split_off(..number_bytes)?;
         Some(Decoder {
             context,
@@ -67,12 +71,15 @@ impl<'f> Decoder<'f> {
         let origin = *self.origins.get(index as usize)?;
         let history = &mut self.predictor.histories[index as usize];
         if flags & OTHER_MASK != 0 {
-            history.mask = Some(take(&mut self.numbers)? as u32).filter(|&mask| mask != 0)?;
+            history.mask = take(&mut self.numbers)? as u32;
+            if history.mask == 0 {
+                return None;
+            }
         }
         if flags & OTHER_SHAPE != 0 {
-            let mut field = || take_signed(&mut self.numbers);
-            let (stride, width, row_stride) =
-                (field()?, field().filter(|width| (1..=32).contains(width))?, field()?);
+            let stride = take_signed(&mut self.numbers)?;
+            let width = take_signed(&mut self.numbers).filter(|width| (1..=32).contains(width))?;
+            let row_stride = take_signed(&mut self.numbers)?;
             history.shape =
                 Shape { stride: stride as i32, width: width as u8, row_stride: row_stride as i32 };
         }

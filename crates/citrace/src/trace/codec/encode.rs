@@ -1,3 +1,5 @@
+//! Turns requests into a frame's columns, and gathers the frame's index meanwhile.
+
 use super::predictor::{BLOCK_SLOTS, Predictor};
 use super::*;
 use crate::model::{Addresses, Origin, Request};
@@ -19,6 +21,7 @@ pub struct Encoder {
     lists: Vec<u8>,
 }
 
+/// Writes a number in LEB128.
 fn put(column: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         column.push(value as u8 | 0x80);
@@ -30,7 +33,6 @@ fn put(column: &mut Vec<u8>, mut value: u64) {
 impl Encoder {
     /// Starts a frame of requests from one CUDA context.
     pub fn new(context: u32) -> Self {
-        let [flags, slots, warps, numbers, lists] = Default::default();
         Encoder {
             context,
             predictor: Predictor::new(),
@@ -38,11 +40,11 @@ impl Encoder {
             origin_indices: FxHashMap::default(),
             address_bounds: Vec::new(),
             block_bounds: [u32::MAX, 0],
-            flags,
-            slots,
-            warps,
-            numbers,
-            lists,
+            flags: Vec::new(),
+            slots: Vec::new(),
+            warps: Vec::new(),
+            numbers: Vec::new(),
+            lists: Vec::new(),
         }
     }
 
@@ -57,8 +59,8 @@ impl Encoder {
             flags |= OTHER_ORIGIN;
             origin = self.put_origin(request.origin);
         }
-        let (history, bounds) =
-            (&mut self.predictor.histories[origin as usize], &mut self.address_bounds[origin as usize]);
+        let history = &mut self.predictor.histories[origin as usize];
+        let bounds = &mut self.address_bounds[origin as usize];
         widen(&mut self.block_bounds, request.block, request.block);
         if history.mask != request.mask {
             flags |= OTHER_MASK;
@@ -67,6 +69,7 @@ impl Encoder {
         }
         let base = match request.addresses {
             Addresses::Regular { base, shape } => {
+                // No lane is more than 31 steps of either kind from the first. The index needs no tighter bound.
                 let reach = 31
                     * (u64::from(shape.stride.unsigned_abs()) + u64::from(shape.row_stride.unsigned_abs()));
                 widen(bounds, base.saturating_sub(reach), base.saturating_add(reach));
@@ -81,7 +84,9 @@ impl Encoder {
             }
             Addresses::Listed(addresses) => {
                 flags |= LISTED;
-                addresses.iter().for_each(|&address| widen(bounds, address, address));
+                for &address in addresses {
+                    widen(bounds, address, address);
+                }
                 self.put_list(addresses);
                 addresses[0]
             }
@@ -97,7 +102,8 @@ impl Encoder {
     }
 
     pub fn index(&self) -> FrameIndex {
-        let (mut keys, mut sites) = ([u32::MAX, 0], std::collections::BTreeMap::new());
+        let mut keys = [u32::MAX, 0];
+        let mut sites = std::collections::BTreeMap::new();
         for (origin, &[low, high]) in self.origins.iter().zip(&self.address_bounds) {
             widen(&mut keys, origin.grid, origin.grid);
             widen(sites.entry((origin.site, origin.space)).or_insert([low, high]), low, high);
@@ -115,6 +121,7 @@ impl Encoder {
         consume(&[&head, &self.flags, &self.slots, &self.warps, &self.numbers, &self.lists])
     }
 
+    /// Returns the flag that it needs, if any.
     fn put_warp(&mut self, block: u32, warp: u8) -> u8 {
         let predictor = &mut self.predictor;
         self.warps.push(warp.wrapping_sub(predictor.warp) % 32);
@@ -152,8 +159,11 @@ impl Encoder {
     /// Steps from lane to lane, less the low zero bits that they all have.
     fn put_list(&mut self, addresses: &[u64]) {
         let steps = || addresses.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]) as i64);
+        // Starting from the top bit keeps the shift below 64 when every step is zero.
         let shift = steps().fold(i64::MIN, |bits, step| bits | step).trailing_zeros();
         self.lists.push(shift as u8);
-        steps().for_each(|step| put(&mut self.lists, zigzag(step >> shift)));
+        for step in steps() {
+            put(&mut self.lists, zigzag(step >> shift));
+        }
     }
 }

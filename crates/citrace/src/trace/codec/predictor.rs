@@ -1,4 +1,8 @@
 //! Guesses the next request from those before it. Any change here is a new format version.
+//!
+//! A warp is expected at the origin that last followed its present one, with that origin's last mask and shape. The
+//! first address is expected one learnt step on from the nearest earlier request of the origin. A wrong guess costs
+//! bytes and never accuracy, since the frame then holds the correction.
 
 use crate::model::Shape;
 
@@ -6,6 +10,8 @@ use crate::model::Shape;
 pub const BLOCK_SLOTS: usize = 32;
 const WARPS: usize = 32;
 const CACHE_ENTRIES: usize = 1 << 13;
+/// Odd, and larger than one origin's entries, so that origins spread over the caches.
+const ORIGIN_SPREAD: usize = 0x9e5;
 
 /// What is known of one origin.
 #[derive(Clone, Copy)]
@@ -20,6 +26,7 @@ pub struct History {
     block_step: i64,
 }
 
+/// A request that is remembered.
 #[derive(Clone, Copy, Default)]
 struct Sighting {
     /// One more than the origin's index, so that an empty entry matches nothing.
@@ -67,12 +74,11 @@ impl Predictor {
 
     pub fn add_origin(&mut self) {
         let successor = self.histories.len() as u32 + 1;
-        let (mask, shape, last) = (u32::MAX, Shape::line(4), Sighting::default());
         self.histories.push(History {
-            mask,
-            shape,
+            mask: u32::MAX,
+            shape: Shape::line(4),
             successor,
-            last,
+            last: Sighting::default(),
             loop_step: 0,
             warp_step: 0,
             block_step: 0,
@@ -93,7 +99,7 @@ impl Predictor {
         let (block, warp) = (self.blocks[self.slot], self.warp);
         self.last_origins[self.slot][usize::from(warp)] = origin + 1;
         let history = &mut self.histories[origin as usize];
-        let block_index = (origin as usize).wrapping_mul(0x9e5) + self.slot;
+        let block_index = (origin as usize).wrapping_mul(ORIGIN_SPREAD) + self.slot;
         let of_block = &mut self.by_block[block_index % CACHE_ENTRIES];
         let of_warp = &mut self.by_warp[(block_index + usize::from(warp) * BLOCK_SLOTS) % CACHE_ENTRIES];
 
@@ -106,10 +112,8 @@ impl Predictor {
         } else if in_block(of_block) {
             (of_block.base, warps_from(of_block), &mut history.warp_step)
         } else {
-            let from = history
-                .last
-                .base
-                .wrapping_add_signed(warps_from(&history.last).wrapping_mul(history.warp_step));
+            let to_this_warp = warps_from(&history.last).wrapping_mul(history.warp_step);
+            let from = history.last.base.wrapping_add_signed(to_this_warp);
             (from, i64::from(block) - i64::from(history.last.block), &mut history.block_step)
         };
         let expected = from.wrapping_add_signed(distance.wrapping_mul(*step));
@@ -121,7 +125,8 @@ impl Predictor {
 
         *of_warp = Sighting { origin: origin + 1, block, warp, base };
         if !looping {
-            (*of_block, history.last) = (*of_warp, *of_warp);
+            *of_block = *of_warp;
+            history.last = *of_warp;
         }
         Some(base)
     }

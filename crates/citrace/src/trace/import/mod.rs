@@ -60,7 +60,10 @@ impl<'de> Visitor<'de> for Streaming<'_> {
                     map.next_value_seed(Streaming { imports: self.imports, r#type: Some(r#type) })?
                 }
                 None => {
-                    fields.extend(Some((name, tidy(map.next_value()?))).filter(|(_, value)| !value.is_null()))
+                    let value = tidy(map.next_value()?);
+                    if !value.is_null() {
+                        fields.insert(name, value);
+                    }
                 }
             }
         }
@@ -69,40 +72,38 @@ impl<'de> Visitor<'de> for Streaming<'_> {
 }
 
 /// A data frame turns integers into floats where a column has holes.
-fn tidy(mut value: Value) -> Value {
-    match &mut value {
-        Value::Number(number) if number.is_f64() => {
-            return number
-                .as_f64()
-                .filter(|float| *float >= 0.0)
-                .map_or(Value::Null, |float| (float as u64).into());
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| *item = tidy(item.take())),
-        _ => {}
+fn tidy(value: Value) -> Value {
+    match value {
+        Value::Number(number) if number.is_f64() => match number.as_f64() {
+            Some(float) if float >= 0.0 => (float as u64).into(),
+            _ => Value::Null,
+        },
+        Value::Array(items) => items.into_iter().map(tidy).collect(),
+        other => other,
     }
-    value
 }
 
 /// One recording for each that the export was made from.
 pub fn import(text: impl BufRead, name: &str) -> Result<Vec<Recording>, Error> {
-    let (mut imports, mut json, mut damage) =
-        (Imports::default(), serde_json::Deserializer::from_reader(text), None);
+    let mut imports = Imports::default();
+    let mut json = serde_json::Deserializer::from_reader(text);
+    let mut damage = None;
+    // `end` fails while there is more to read.
     while damage.is_none() && json.end().is_err() {
         damage = Streaming { imports: &mut imports, r#type: None }.deserialize(&mut json).err();
     }
     let recordings = imports.finish(name)?;
-    match damage {
-        Some(error) if recordings.is_empty() && error.is_data() => {
-            return Err(Error::NotAnExport(name.into(), error.to_string()));
+    if recordings.is_empty() {
+        return Err(match damage {
+            Some(error) if error.is_data() => Error::NotAnExport(name.into(), error.to_string()),
+            Some(error) => Error::NotAnExport(name.into(), format!("its JSON is malformed: {error}")),
+            None => Error::NotARecording(name.into()),
+        });
+    }
+    if let Some(error) = damage {
+        for recording in &recordings {
+            recording.add_gap(format!("the JSON is damaged or cut short, and the rest is not read: {error}"));
         }
-        Some(error) if recordings.is_empty() => {
-            return Err(Error::NotAnExport(name.into(), format!("its JSON is malformed: {error}")));
-        }
-        None if recordings.is_empty() => return Err(Error::NotARecording(name.into())),
-        Some(error) => recordings.iter().for_each(|recording| {
-            recording.add_gap(format!("the JSON is damaged or cut short, and the rest is not read: {error}"))
-        }),
-        None => {}
     }
     Ok(recordings)
 }

@@ -13,6 +13,8 @@ use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
 const SCHEMA: &str = "cudainstr.trace/1";
+const TYPES: [&str; 8] = ["document", "recording", "end", "site", "launch", "allocation", "copy", "access"];
+/// Each holds a temporary file open.
 const MOST_RECORDINGS: usize = 512;
 
 #[derive(Deserialize)]
@@ -54,6 +56,7 @@ struct AccessObject {
     values: Option<serde::de::IgnoredAny>,
 }
 
+/// One recording in the making.
 struct Import {
     recording: Recording,
     encoder: Encoder,
@@ -78,25 +81,68 @@ pub struct Imports {
     unread: u64,
 }
 
+/// The list that an object stands in, or its fields, tell its type if it does not name one.
+fn type_of<'o>(object: &'o Value, listed_as: Option<&'o str>) -> Option<&'o str> {
+    if let Some(named) = object["type"].as_str().or(listed_as) {
+        Some(named)
+    } else if object.get("addresses").is_some() {
+        Some("access")
+    } else if object["schema"].is_string() && object.get("type").is_none() {
+        Some("document")
+    } else {
+        None
+    }
+}
+
+impl SiteObject {
+    /// As much as an access tells of its site.
+    fn of(access: &AccessObject) -> SiteObject {
+        SiteObject {
+            id: access.site,
+            op: Some(access.op),
+            size: access.size,
+            reason: None,
+            file: access.file.clone(),
+            line: access.line,
+            column: 0,
+            text: None,
+            approximate: false,
+            chain: Vec::new(),
+            layout: Layout::default(),
+        }
+    }
+
+    fn into_info(self, id: usize, has_address: bool) -> SiteInfo {
+        let own_frame = self.chain.iter().find(|frame| frame.file == self.file && frame.line == self.line);
+        let function = own_frame.map(|frame| frame.function.clone()).unwrap_or_default();
+        let location = SourceLocation { file: self.file, line: self.line, column: self.column, function };
+        SiteInfo {
+            id,
+            op: self.op,
+            size: self.size,
+            has_address,
+            reason: self.reason,
+            chain: if self.chain.is_empty() { vec![location.clone()] } else { self.chain },
+            location,
+            approximate: self.approximate,
+            layout: self.layout,
+            followers: Vec::new(),
+            has_values: false,
+            value_of: None,
+        }
+    }
+}
+
 impl Imports {
     pub fn add(&mut self, listed_as: Option<&str>, object: Value) -> io::Result<()> {
-        let is_document = object["schema"].is_string() && object.get("type").is_none();
-        let r#type = object["type"]
-            .as_str()
-            .or(listed_as)
-            .or(object.get("addresses").map(|_| "access"))
-            .or(is_document.then_some("document"));
         if let Some(schema) = object["schema"].as_str().filter(|&schema| schema != SCHEMA) {
             return Err(io::Error::other(format!(
                 "it has the schema {schema}, and this cudainstr reads {SCHEMA}"
             )));
         }
-        let Some(
-            r#type
-            @ ("document" | "recording" | "end" | "site" | "launch" | "allocation" | "copy" | "access"),
-        ) = r#type
-        else {
-            return Ok(self.unread += 1);
+        let Some(r#type) = type_of(&object, listed_as).filter(|r#type| TYPES.contains(r#type)) else {
+            self.unread += 1;
+            return Ok(());
         };
         let key = (object["recording"].as_str().unwrap_or_default().to_owned(), object["rank"].as_u64());
         if !self.open.contains_key(&key) {
@@ -106,81 +152,90 @@ impl Imports {
             self.open.insert(key.clone(), Import::new()?);
         }
         let Some(import) = self.open.get_mut(&key) else { return Ok(()) };
-        self.unread += u64::from(import.add(r#type, &object).is_none());
-        if import.encoder.requests() == FRAME_REQUESTS { import.flush() } else { Ok(()) }
+        if import.add(r#type, &object).is_none() {
+            self.unread += 1;
+        }
+        if import.encoder.requests() == FRAME_REQUESTS {
+            import.flush()?;
+        }
+        Ok(())
     }
 
     pub fn finish(self, name: &str) -> io::Result<Vec<Recording>> {
-        let finish = |((label, rank), import): ((String, Option<u64>), Import)| {
+        let mut recordings = Vec::new();
+        for ((label, rank), import) in self.open {
+            if !import.has_start && import.requests == 0 {
+                continue;
+            }
             let mut recording = import.finish()?;
             recording.info.rank = rank;
-            recording.name = Some(label)
-                .filter(|label| !label.is_empty())
-                .or(rank.map(|rank| format!("rank{rank}")))
-                .unwrap_or(name.into());
+            recording.name = match rank {
+                _ if !label.is_empty() => label,
+                Some(rank) => format!("rank{rank}"),
+                None => name.into(),
+            };
             if self.unread > 0 {
                 recording.add_gap(format!(
                     "{} objects lack fields that `cudainstr export` gave them, and are left out",
                     self.unread
                 ));
             }
-            Ok(recording)
-        };
-        self.open
-            .into_iter()
-            .filter(|(_, import)| import.has_start || import.requests > 0)
-            .map(finish)
-            .collect()
+            recordings.push(recording);
+        }
+        Ok(recordings)
     }
 }
 
 impl Import {
     fn new() -> io::Result<Import> {
-        let (sites, without_address, launches, allocations, seen_allocations, variables) = Default::default();
-        let (mut recording, encoder) =
-            (Recording::empty(tempfile::tempfile()?, String::new()), Encoder::new(0));
+        let mut recording = Recording::empty(tempfile::tempfile()?, String::new());
         recording.info.device.name = "an unknown device".into();
         Ok(Import {
             recording,
-            encoder,
-            sites,
-            without_address,
-            launches,
-            allocations,
-            seen_allocations,
-            variables,
+            encoder: Encoder::new(0),
+            sites: BTreeMap::new(),
+            without_address: Vec::new(),
+            launches: BTreeMap::new(),
+            allocations: BTreeMap::new(),
+            seen_allocations: BTreeMap::new(),
+            variables: BTreeMap::new(),
             requests: 0,
             has_start: false,
             declared_requests: None,
         })
     }
 
+    /// None if the object lacks a field.
     fn add(&mut self, r#type: &str, object: &Value) -> Option<()> {
         if matches!(r#type, "document" | "recording") {
-            if std::mem::replace(&mut self.has_start, true) {
+            if self.has_start {
                 self.recording.add_gap("several exports are joined, and cannot be told apart; export their recordings in one command");
             }
+            self.has_start = true;
             self.recording.info.device = Deserialize::deserialize(&object["device"]).ok()?;
             self.recording.info.filters = Deserialize::deserialize(&object["filters"]).ok()?;
         }
         match r#type {
             "document" | "end" => {
-                Vec::<String>::deserialize(&object["missing"])
-                    .ok()?
-                    .into_iter()
-                    .for_each(|reason| self.recording.add_gap(reason));
+                for reason in Vec::<String>::deserialize(&object["missing"]).ok()? {
+                    self.recording.add_gap(reason);
+                }
                 self.declared_requests = Some(object["requests"].as_u64());
             }
             "site" => {
-                self.sites.extend([SiteObject::deserialize(object).map(|site| (site.id, site)).ok()?])
+                let site = SiteObject::deserialize(object).ok()?;
+                self.sites.insert(site.id, site);
             }
-            "launch" => self.launches.extend([Launch::deserialize(object)
-                .map(|launch| (launch.id, launch))
-                .ok()
-                .filter(|&(id, _)| u32::try_from(id).is_ok())?]),
-            "allocation" => self
-                .allocations
-                .extend([Allocation::deserialize(object).map(|found| (found.id, found)).ok()?]),
+            "launch" => {
+                let launch = Launch::deserialize(object).ok()?;
+                // The id becomes the grid's key.
+                u32::try_from(launch.id).ok()?;
+                self.launches.insert(launch.id, launch);
+            }
+            "allocation" => {
+                let allocation = Allocation::deserialize(object).ok()?;
+                self.allocations.insert(allocation.id, allocation);
+            }
             "copy" => self.recording.transfers.push(HostCopy {
                 before_launch: object["before_launch"].as_u64()? as usize,
                 transfer: Deserialize::deserialize(object).ok()?,
@@ -196,84 +251,70 @@ impl Import {
     }
 
     fn add_access(&mut self, access: AccessObject) -> Option<()> {
-        let AccessObject { launch, site, space, size, block, warp, mask, ref addresses, .. } = access;
-        (mask != 0 && warp < 32 && [0, mask.count_ones() as usize].contains(&addresses.len()))
-            .then_some(())?;
-        let listed = if addresses.is_empty() {
-            Addresses::Regular { base: 0, shape: Shape::line(0) }
+        let AccessObject { launch, site, space, block, warp, mask, .. } = access;
+        let has_address = !access.addresses.is_empty();
+        if mask == 0 || warp >= 32 || has_address && access.addresses.len() != mask.count_ones() as usize {
+            return None;
+        }
+        let addresses = if has_address {
+            Addresses::Listed(&access.addresses)
         } else {
-            Addresses::Listed(addresses)
+            Addresses::Regular { base: 0, shape: Shape::line(0) }
         };
-        self.encoder.push(&Request {
-            origin: Origin { grid: launch, site, space },
-            block,
-            warp,
-            mask,
-            addresses: listed,
-        });
+        let origin = Origin { grid: launch, site, space };
+        self.encoder.push(&Request { origin, block, warp, mask, addresses });
         self.requests += 1;
         self.recording.lacks_values |= access.values.is_some();
-        if addresses.is_empty() && self.without_address.last() != Some(&site) {
+        if !has_address && self.without_address.last() != Some(&site) {
             self.without_address.push(site);
         }
-        let (id, (file, line, op)) = (launch as usize, (access.file, access.line, Some(access.op)));
-        let (reason, text, column, approximate, chain, layout) = Default::default();
-        self.sites.entry(site).or_insert(SiteObject {
-            id: site,
-            op,
-            size,
-            reason,
-            file,
-            line,
-            column,
-            text,
-            approximate,
-            chain,
-            layout,
+        self.sites.entry(site).or_insert_with(|| SiteObject::of(&access));
+        self.launches.entry(launch as usize).or_insert_with(|| {
+            let names = (access.kernel.clone(), access.kernel.clone());
+            Launch { recorded: true, ..Launch::unstarted(launch as usize, names, [0; 3], [0; 3]) }
         });
-        self.launches.entry(id).or_insert_with(|| Launch {
-            recorded: true,
-            ..Launch::unstarted(id, (access.kernel.clone(), access.kernel), [0; 3], [0; 3])
-        });
-
-        let Some(start) =
-            addresses.first().zip(access.offset).and_then(|(first, offset)| first.checked_sub(offset))
-        else {
-            return Some(());
-        };
-        let end = addresses.iter().max()?.saturating_add(size.max(1).into());
-        if let Some(name) = access.variable {
-            let known = self.variables.entry((launch, space, name)).or_insert([start, end]);
-            known[1] = known[1].max(end);
-        } else if let Some(number) = access.allocation {
-            let (name, device, at, freed_before_launch, freed_at) = Default::default();
-            let blank = Allocation {
-                id: number,
-                kind: AllocationKind::Device,
-                name,
-                device,
-                address: start,
-                size: 0,
-                at,
-                before_launch: id,
-                freed_before_launch,
-                freed_at,
-            };
-            let seen = self.seen_allocations.entry(number).or_insert(blank);
-            (seen.size, seen.before_launch) =
-                (seen.size.max(end.saturating_sub(seen.address)), seen.before_launch.min(id));
-            seen.freed_before_launch = seen.freed_before_launch.max(Some(id + 1));
-        }
+        self.stretch_object(access);
         Some(())
     }
 
+    /// Makes the variable or allocation that an access names large and long-lived enough to hold it.
+    fn stretch_object(&mut self, access: AccessObject) {
+        let Some((first, offset)) = access.addresses.first().zip(access.offset) else { return };
+        let Some(start) = first.checked_sub(offset) else { return };
+        let highest = access.addresses.iter().max().unwrap_or(first);
+        let end = highest.saturating_add(access.size.max(1).into());
+        if let Some(name) = access.variable {
+            let [_, known_end] =
+                self.variables.entry((access.launch, access.space, name)).or_insert([start, end]);
+            *known_end = end.max(*known_end);
+        } else if let Some(id) = access.allocation {
+            let launch = access.launch as usize;
+            let seen = self.seen_allocations.entry(id).or_insert(Allocation {
+                id,
+                kind: AllocationKind::Device,
+                name: None,
+                device: 0,
+                address: start,
+                size: 0,
+                at: None,
+                before_launch: launch,
+                freed_before_launch: None,
+                freed_at: None,
+            });
+            seen.size = seen.size.max(end.saturating_sub(seen.address));
+            seen.before_launch = seen.before_launch.min(launch);
+            seen.freed_before_launch = seen.freed_before_launch.max(Some(launch + 1));
+        }
+    }
+
     fn flush(&mut self) -> io::Result<()> {
-        let (full, mut file) = (std::mem::replace(&mut self.encoder, Encoder::new(0)), &self.recording.file);
+        let full = std::mem::replace(&mut self.encoder, Encoder::new(0));
+        let mut file = &self.recording.file;
         let position = file.stream_position()?;
         file.write_all(&full.with_parts(|parts| frame::pack(Kind::Requests, full.requests(), parts))?)?;
-        self.recording
-            .frames
-            .extend(Header::read(file, position).map(|requests| Frame { requests, index: None }));
+        if let Some(requests) = Header::read(file, position) {
+            self.recording.frames.push(Frame { requests, index: None });
+        }
         Ok(())
     }
 
@@ -288,39 +329,14 @@ impl Import {
                 .add_gap("the JSON is filtered or cut short, since it lacks the export's last object"),
         }
         self.without_address.sort_unstable();
-        for (id, site) in self.sites.into_values().enumerate() {
-            let function = site
-                .chain
-                .iter()
-                .find(|frame| (&frame.file, frame.line) == (&site.file, site.line))
-                .map(|frame| frame.function.clone());
-            let location = SourceLocation {
-                file: site.file,
-                line: site.line,
-                column: site.column,
-                function: function.unwrap_or_default(),
-            };
-            recording
-                .catalog
-                .sources
-                .entry(location.file.clone())
-                .or_default()
-                .extend(site.text.map(|text| (site.line, text)));
+        for (id, mut site) in self.sites.into_values().enumerate() {
+            let source = recording.catalog.sources.entry(site.file.clone()).or_default();
+            if let Some(text) = site.text.take() {
+                source.insert(site.line, text);
+            }
+            let has_address = site.op.is_some() && self.without_address.binary_search(&site.id).is_err();
             recording.catalog.site_indices.insert(site.id, id);
-            recording.catalog.sites.push(SiteInfo {
-                id,
-                op: site.op,
-                size: site.size,
-                has_address: site.op.is_some() && self.without_address.binary_search(&site.id).is_err(),
-                reason: site.reason,
-                chain: if site.chain.is_empty() { vec![location.clone()] } else { site.chain },
-                location,
-                approximate: site.approximate,
-                layout: site.layout,
-                followers: Vec::new(),
-                has_values: false,
-                value_of: None,
-            });
+            recording.catalog.sites.push(site.into_info(id, has_address));
         }
         for (position, (id, launch)) in self.launches.into_iter().enumerate() {
             // Only a grid that the device launched has a shape and no stream.
@@ -329,17 +345,10 @@ impl Import {
             recording.launches.push(Launch { started: true, moment, ..launch });
         }
         for (variable, ((key, space, name), [address, end])) in (0..).zip(self.variables) {
-            recording
-                .catalog
-                .variables
-                .insert(variable, Variable { name, size: Some(end.saturating_sub(address)) });
-            recording.variables.entry(key as usize).or_default().push(VariablePlace {
-                context: 0,
-                key,
-                variable,
-                space,
-                address,
-            });
+            let size = Some(end.saturating_sub(address));
+            recording.catalog.variables.insert(variable, Variable { name, size });
+            let place = VariablePlace { context: 0, key, variable, space, address };
+            recording.variables.entry(key as usize).or_default().push(place);
         }
         self.seen_allocations.extend(self.allocations);
         recording.allocations = self.seen_allocations.into_values().collect();
