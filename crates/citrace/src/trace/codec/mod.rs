@@ -1,6 +1,6 @@
 //! The contents of a frame of requests.
 //!
-//! Both sides run the same [`predictor::Predictor`], and the frame holds only where it was wrong. The
+//! Both sides run the same predictor, and the frame holds only where it was wrong. The
 //! corrections go into columns of like values, which zstd then shrinks to almost nothing for regular code.
 //! Every frame starts afresh, so frames are packed and read in parallel.
 
