@@ -1,82 +1,10 @@
-// The state of `check` in device memory. crates/citrace/src/model/finding.rs and src/instrument/emit/check/ are the Rust
-// side, and tests hold them equal.
+// The state of `check` in device memory, which the hooks and the shim share. src/abi/checks.rs defines what the
+// pass and the collector see too.
 #pragma once
+#include "../../abi/checks.h"
 #include "../common/channel.h"
 
 namespace cudainstr {
-
-enum Check : u32 { kBounds = 1, kInit = 2, kRace = 4, kSync = 8 };
-
-enum Verdict : u32 {
-  kOutOfBounds,
-  kUseAfterFree,
-  kMisaligned,
-  kUninitialised,
-  kRacing,
-  kDivergentBarrier,
-  kInvalidFree,
-  kLeak,
-  kSameValue,
-  kWarpSynchronous,
-  kUnknownMemory, // counts only if the GPU then faults
-  kNotChecked,    // an operation ran that the pass does not understand
-  kFailedLaunch,
-  kFailedCall,
-  kStuck, // a warp kept repeating a bad access, and its launch was stopped
-};
-
-// What an access promises about other threads.
-enum Strength : unsigned char {
-  kPlain,
-  kCopied, // untyped bytes, which may be padding
-  kAsync,
-  kVolatile,
-  kPolled, // a volatile load that decides a branch
-  kAtomicInBlock,
-  kAtomicEverywhere,
-};
-
-enum Synchronisation : u32 {
-  kWarpBarrier,
-  kCopiesWaitedFor,
-  kReleaseInBlock,
-  kRelease,
-  kAcquireInBlock,
-  kAcquire,
-  kLock, // a relaxed compare-and-swap, which acquires only at the next fence
-};
-
-// In what a hook returns: a debugger wants to stop here. The bits below it are for accesses to skip.
-constexpr u32 kStopHere = 1u << 31;
-// Among the checks that a kernel needs a block's state for: it calls functions, which will look for that state.
-constexpr u32 kForCallees = 16;
-// Also among them: the kernel is the toolkit's. CUB reads spare slots of its own shared memory, and discards them.
-constexpr u32 kOfToolkit = 32;
-constexpr u32 kDeclaredArrays = 12;
-
-// The pass writes one for each site.
-struct alignas(16) CheckedSite {
-  int offset; // from the first access of its group
-  u32 size;   // zero if the hook is given a length in place of a value
-  // With `has_value`, the hook is given a store's value, a load's may be replaced, and an atomic's is a ticket.
-  unsigned char op, strength, alignment, has_value;
-  u32 number; // its short name in shadow memory, once it has run
-  u64 site, place;
-};
-
-// What the hooks take for an origin when the pass knows the object: this, plus the variable's id.
-constexpr u64 kKnownOrigin = 1ull << 61, kLocalArray = 1ull << 60;
-// Where an object was made or freed: a site's id, or this plus the number of a note by the shim.
-constexpr u64 kHostNote = 1ull << 59;
-
-// Its words travel as the addresses of a request by the site.
-struct Finding {
-  u64 verdict, index, thread, address, size;
-  u64 object_start, object_size, made, freed;
-  u64 other_site, other_block, other_thread;
-  u64 detail; // the alignment that was needed, or the first byte that was never written
-};
-constexpr u64 kUnknown = ~0ull;
 
 struct Object {
   enum State : u32 { kVacant, kClaimed, kLive, kFreed } state;

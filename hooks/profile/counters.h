@@ -1,32 +1,12 @@
 // The counters of `profile`, in device memory.
-// src/record/counters.rs is the Rust side, and a test holds the two equal.
+// src/abi/counters.rs defines a cell and a sample, which the collector reads too.
 //
 // Each function has a block of cells for each kernel that runs it, taken from a pool when it first runs. A block
 // holds many copies of its cells, since atomics on one line take 30 cycles each, and then a sample per cell.
 #pragma once
+#include "../../abi/counters.h"
 
 namespace cudainstr {
-
-using u32 = unsigned;
-using u64 = unsigned long long;
-
-// An execution by a whole warp that wastes nothing costs one atomic: the other fields hold only the difference
-// from that, modulo 2^64. A site that has cells of its own adds to every field instead.
-struct Cell {
-  u64 requests, lanes, excess, ideal;
-};
-
-// Takes the place of the first cell of each copy.
-struct CopyHead {
-  u64 launches, samples;
-};
-
-// The most wasteful request of a cell.
-struct CellSample {
-  u32 state; // twice its rank, plus one while it is being written
-  u32 mask;
-  u64 addresses[32];
-};
 
 struct CounterBlock {
   u64 key;

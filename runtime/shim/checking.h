@@ -1,9 +1,15 @@
 // The host's half of `check`: it pads and tracks allocations, holds freed ones back, and checks frees and copies.
+//
+// The device's table of objects is changed only by a kernel, the tracker, so that a change can take its turn in a
+// stream. Padding keeps an overrun off its neighbour, and freed memory stays in quarantine so that its address is not
+// used again at once. A use after free is missed once the address has left the quarantine and is handed out again.
+// Memory from functions that the shim does not wrap is not tracked.
+//
 // Every function here needs the session's lock.
 #pragma once
+#include "../../abi/message.h"
 #include "../../hooks/check/checks.h"
-#include "protocol.h"
-#include "runtime.h"
+#include "../common/runtime.h"
 
 #include <deque>
 #include <functional>
@@ -13,6 +19,7 @@
 namespace cudainstr {
 
 struct Context;
+using message::AllocationKind;
 
 class Checking {
 public:
@@ -47,14 +54,20 @@ private:
     void *shadow;
   };
 
+  // The allocation that holds the address, if need be in its padding.
   Allocation *near(const void *address);
+  void remove_stale(const void *start, size_t bytes);
+  // Returns whether there was room.
+  bool give_shadow(Allocation &);
+  // Tells the collector of the current call, and returns the number by which findings name it.
   u64 note(std::string_view symbol = {});
   void apply(Context &, Change::Action, const Object &, const cudaStream_t *stream = nullptr);
   void remove(u64 start);
   void report(Verdict, const void *address, size_t bytes, const Allocation *);
 
   std::map<u64, Allocation> allocations_;
-  std::deque<std::pair<u64, std::function<cudaError_t()>>> quarantine_;
+  // The starts of freed allocations, oldest first.
+  std::deque<u64> quarantine_;
   size_t quarantined_bytes_ = 0;
   u64 notes_ = 0;
 };

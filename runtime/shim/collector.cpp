@@ -1,12 +1,11 @@
-// The shim's end of the socket.
+#include "collector.h"
+#include "../common/images.h"
 #include "session.h"
-#include "socket.h"
 
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <execinfo.h>
-#include <link.h>
 #include <poll.h>
 #include <pthread.h>
 #include <thread>
@@ -16,26 +15,24 @@ namespace cudainstr {
 // Deep enough to get from a Thrust algorithm's launch back to the user's call, unoptimised.
 constexpr int kMaxFrames = 48;
 
-static u64 mpi_rank_plus_one() {
+static u64 mpi_rank() {
   for (const char *name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"})
-    if (const char *rank = getenv(name)) return strtoull(rank, nullptr, 10) + 1;
-  return 0;
+    if (const char *rank = getenv(name)) return strtoull(rank, nullptr, 10);
+  return message::kNoRank;
 }
 
 bool Collector::is_listening() {
   if (tried_) return socket_ >= 0;
   tried_ = true;
-  socket_ = connect_abstract(getenv(kSocketVariable));
-  std::vector<u64> reply = ask(kHello, {mpi_rank_plus_one()});
-  if (reply.size() * sizeof(u64) != sizeof settings) return socket_ = -1, false;
-  memcpy(&settings, reply.data(), sizeof settings);
-
-  // The program's signals must not be delivered to a thread that it does not know of.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread([this] { watch(); }).detach();
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  socket_ = connect_abstract(getenv(message::kSocketVariable));
+  tell(message::Hello{.rank = mpi_rank()});
+  auto welcome = receive_message(socket_).as<message::Welcome>();
+  if (!welcome) {
+    socket_ = -1;
+    return false;
+  }
+  settings = *welcome;
+  start_watching();
 
   // A forked child cannot use its parent's CUDA contexts, and must not hold the recording open.
   pthread_atfork(nullptr, nullptr, [] {
@@ -44,6 +41,15 @@ bool Collector::is_listening() {
     socket = -1;
   });
   return true;
+}
+
+void Collector::start_watching() {
+  // The program's signals must not be delivered to a thread that it does not know of.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread([this] { watch(); }).detach();
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 void Collector::watch() {
@@ -65,63 +71,37 @@ void Collector::forget(Control *control) {
   controls_.erase(std::remove(controls_.begin(), controls_.end(), control), controls_.end());
 }
 
-void Collector::send(MessageKind kind, std::initializer_list<u64> values, std::string_view text,
-                     void *const *frames, u32 count) {
+// A profile's size must not grow with the program's calls.
+bool Collector::wants_calls_of(u32 kind) {
+  bool is_in_profile = kind == message::Launch::kKind || kind == message::Fatal::kKind;
+  return is_listening() && (settings.mode != message::kProfile || is_in_profile);
+}
+
+void Collector::send(const Message &sent, std::string_view frames) {
   if (socket_ < 0) return;
-  MessageHeader header = {kind, u32(values.size()), count, u32(text.size())};
-  std::string message((const char *)&header, sizeof header);
-  message.append((const char *)values.begin(), values.size() * sizeof(u64));
-  message.append((const char *)frames, count * sizeof(u64)).append(text);
   int saved_errno = errno;
-  if (!send_all(socket_, message.data(), message.size())) socket_ = -1;
+  if (!send_message(socket_, sent, frames)) socket_ = -1;
   errno = saved_errno;
 }
 
-void Collector::tell(MessageKind kind, std::initializer_list<u64> values, std::string_view text) {
-  send(kind, values, text, nullptr, 0);
-}
-
-void Collector::tell_with_caller(MessageKind kind, std::initializer_list<u64> values, std::string_view text) {
-  bool is_in_profile = kind == kLaunch || kind == kFatal;
-  if (!is_listening() || (settings.mode == kProfile && !is_in_profile)) return;
+void Collector::send_with_caller(const Message &sent) {
   report_new_images();
   void *frames[kMaxFrames];
-  send(kind, values, text, frames, backtrace(frames, kMaxFrames));
+  int count = backtrace(frames, kMaxFrames);
+  send(sent, bytes_of(frames, count));
 }
 
-std::vector<u64> Collector::ask(MessageKind kind, std::initializer_list<u64> values, std::string_view text,
-                                int *passed_fd) {
-  if (kind != kHello) report_new_images();
-  tell(kind, values, text);
-  MessageHeader reply = {};
-  if (socket_ < 0 || !receive_all(socket_, &reply, sizeof reply, passed_fd)) return {};
-  std::vector<u64> words(reply.value_count);
-  if (!receive_all(socket_, words.data(), words.size() * sizeof(u64))) words.clear();
-  return words;
-}
-
+// Reports all images again if any has been loaded since the last time. The collector knows which are new.
 void Collector::report_new_images() {
-  struct Walk {
-    Collector *collector;
-    u64 known;
-  } walk = {this, images_loaded_};
-  auto report = [](dl_phdr_info *image, size_t, void *data) {
-    auto [collector, known] = *(Walk *)data;
-    if (image->dlpi_adds == known) return 1;
-    collector->images_loaded_ = image->dlpi_adds;
-    u64 start = ~0ull, end = 0;
-    for (auto *segment = image->dlpi_phdr; segment != image->dlpi_phdr + image->dlpi_phnum; segment++) {
-      if (segment->p_type != PT_LOAD) continue;
-      start = std::min<u64>(start, segment->p_vaddr);
-      end = std::max<u64>(end, segment->p_vaddr + segment->p_memsz);
-    }
-    if (char *path = realpath(*image->dlpi_name ? image->dlpi_name : "/proc/self/exe", nullptr)) {
-      collector->tell(kImage, {image->dlpi_addr, image->dlpi_addr + start, image->dlpi_addr + end}, path);
-      free(path);
-    }
-    return 0;
-  };
-  dl_iterate_phdr(report, &walk);
+  u64 loaded_before = images_loaded_;
+  visit_images([&](const dl_phdr_info &info) {
+    if (info.dlpi_adds == loaded_before) return false;
+    images_loaded_ = info.dlpi_adds;
+    LoadedImage image(info);
+    std::string path = image.path();
+    if (!path.empty()) tell(message::Image{.bias = image.bias, .start = image.start, .end = image.end}, path);
+    return true;
+  });
 }
 
 } // namespace cudainstr
@@ -133,7 +113,9 @@ EXPORT bool __cudainstr_fatal(const char *reason, bool name_the_caller) {
   Session &session = Session::get();
   std::unique_lock lock(session.mutex, std::try_to_lock);
   if (!session.collector.is_listening()) return false;
-  name_the_caller ? session.collector.tell_with_caller(kFatal, {}, reason)
-                  : session.collector.tell(kFatal, {}, reason);
+  if (name_the_caller)
+    session.collector.tell_with_caller(message::Fatal{}, reason);
+  else
+    session.collector.tell(message::Fatal{}, reason);
   return true;
 }

@@ -13,6 +13,22 @@ Counters *Session::allocate_counters(const Context &context) {
   return ready ? counters : nullptr;
 }
 
+// A block's cells, each summed over its copies, and then the samples that follow the last copy.
+static std::string sum_copies(const char *copies, u64 copy_count, u64 cell_count) {
+  std::vector<Cell> sums(cell_count);
+  for (u64 copy = 0; copy < copy_count; copy++) {
+    auto *cells = (const Cell *)(copies + copy * copy_bytes(cell_count));
+    for (u64 index = 0; index < cell_count; index++) {
+      sums[index].requests += cells[index].requests;
+      sums[index].lanes += cells[index].lanes;
+      sums[index].excess += cells[index].excess;
+      sums[index].ideal += cells[index].ideal;
+    }
+  }
+  auto *samples = (const CellSample *)(copies + copy_count * copy_bytes(cell_count));
+  return std::string(bytes_of(sums)).append(bytes_of(samples, cell_count));
+}
+
 // The device must be idle.
 void Session::collect_counters(const Context &context) {
   if (!context.counters) return;
@@ -24,17 +40,14 @@ void Session::collect_counters(const Context &context) {
   auto *counters = (Counters *)bytes.data();
   if (!check(copy_now(context, counters, context.counters, bytes.size()), "read the counters")) return;
   if (counters->is_full)
-    collector.tell(kGap, {},
-                   "some functions are not counted, for lack of room; select fewer kernels with --kernel");
+    collector.tell_gap(
+        "some functions are not counted, for lack of room; select fewer kernels with --kernel");
   for (const CounterBlock &block : counters->blocks) {
     if (block.place <= kNoPlace) continue;
-    const char *copy = (const char *)counters + ((block.place & -kMostCopies) - u64(context.counters));
-    std::vector<u64> sums(block.cells * sizeof(Cell) / sizeof(u64));
-    for (u64 count = block.place % kMostCopies + 1; count--; copy += copy_bytes(block.cells))
-      for (size_t word = 0; word < sums.size(); word++) sums[word] += ((const u64 *)copy)[word];
-    std::string text((const char *)sums.data(), sums.size() * sizeof(u64));
-    collector.tell(kCounts, {block.kernel, block.owner, block.cells},
-                   text.append(copy, block.cells * sizeof(CellSample)));
+    u64 first_copy = block.place / kMostCopies * kMostCopies;
+    const char *copies = bytes.data() + (first_copy - u64(context.counters));
+    collector.tell(message::Counts{.kernel = block.kernel, .function = block.owner, .cells = block.cells},
+                   sum_copies(copies, block.place % kMostCopies + 1, block.cells));
   }
 }
 

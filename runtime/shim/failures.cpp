@@ -39,7 +39,7 @@ static void tell_failure(Verdict verdict, const char *call, cudaError_t status, 
                          std::string cause) {
   if (cause.empty()) cause = REAL(cudaGetErrorString)(status);
   std::string text = as_written(call) + '\n' + REAL(cudaGetErrorName)(status) + '\n' + symbol + '\n' + cause;
-  Session::get().collector.tell_with_caller(kFailure, {verdict}, text);
+  Session::get().collector.tell_with_caller(message::Failure{.verdict = verdict}, text);
 }
 
 void report_failed_call(const char *call, cudaError_t status) {

@@ -1,7 +1,7 @@
 // Telling `check` of the runtime's calls that fail. Nothing here changes a result, or the thread's last error.
 #pragma once
 
-#include "runtime.h"
+#include "../common/runtime.h"
 
 namespace cudainstr {
 

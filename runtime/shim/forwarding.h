@@ -6,7 +6,7 @@
 
 #include "failures.h"
 
-#pragma clang diagnostic ignored "-Wdeprecated-declarations"
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 namespace cudainstr {
 

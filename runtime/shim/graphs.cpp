@@ -4,6 +4,10 @@
 
 using namespace cudainstr;
 
+static LaunchShape shape_of(const cudaKernelNodeParams &node) {
+  return {node.func, node.gridDim, node.blockDim, node.sharedMemBytes};
+}
+
 static void list_kernels(cudaGraph_t graph, std::vector<cudaKernelNodeParams> &kernels) {
   size_t count = 0;
   REAL(cudaGraphGetNodes)(graph, nullptr, &count);
@@ -26,7 +30,8 @@ static cudaError_t instantiate(cudaGraphExec_t *executable, cudaGraph_t graph, C
   std::lock_guard lock(session.mutex);
   if (!session.collector.is_listening()) return call();
   Context &context = session.attach();
-  Graph made = {session.next_grid(context)};
+  Graph made = {};
+  made.first_grid = session.next_grid(context);
   cudaError_t status = call();
   if (status != cudaSuccess) return status;
   made.grid_count = session.next_grid(context) - made.first_grid;
@@ -47,8 +52,10 @@ template <class Call> static cudaError_t replay(cudaGraphExec_t executable, cuda
   Replay keys = {graph.first_grid, graph.grid_count, context.next_replay_key,
                  session.selects_any_of_next(graph.kernels.size())};
   context.next_replay_key += graph.grid_count;
-  for (Stop *stop : session.stops_in_next(context, graph.kernels.size()))
-    stop->first_grid = keys.first_key, stop->last_grid = context.next_replay_key - 1;
+  for (Stop *stop : session.stops_in_next(context, graph.kernels.size())) {
+    stop->first_grid = keys.first_key;
+    stop->last_grid = context.next_replay_key - 1;
+  }
   // The recorder describes one replay at a time, so each waits for the one before, which CUDA always may do.
   if (!context.replayed) REAL(cudaEventCreateWithFlags)(&context.replayed, cudaEventDisableTiming);
   REAL(cudaStreamWaitEvent)(stream, context.replayed, 0);
@@ -57,15 +64,14 @@ template <class Call> static cudaError_t replay(cudaGraphExec_t executable, cuda
   if (status != cudaSuccess) return status;
   REAL(cudaEventRecord)(context.replayed, stream);
   for (const cudaKernelNodeParams &kernel : graph.kernels)
-    session.after_launch(context, kernel.func, kernel.gridDim, kernel.blockDim, kernel.sharedMemBytes,
-                         stream_identity(stream), keys);
+    session.after_launch(context, shape_of(kernel), stream_identity(stream), keys);
   return status;
 }
 
 // A kernel that is refused as a node never runs, though the rest of its graph may.
 static cudaError_t watch_node(const char *called, cudaError_t status, const cudaKernelNodeParams *node) {
   if (!node) return status;
-  LaunchShape shape = {node->func, node->gridDim, node->blockDim, node->sharedMemBytes};
+  LaunchShape shape = shape_of(*node);
   return watch_launch(called, status, &shape);
 }
 

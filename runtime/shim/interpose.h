@@ -37,7 +37,10 @@ inline u64 stream_identity(cudaStream_t stream) {
 }
 
 // Fails as the runtime does with a bad pointer, so that cudaGetLastError says so too.
-inline cudaError_t refuse() { return REAL(cudaFree)((void *)1), cudaErrorInvalidValue; }
+inline cudaError_t refuse() {
+  REAL(cudaFree)((void *)1);
+  return cudaErrorInvalidValue;
+}
 
 // Runs `report` with the session locked, if the call succeeded and a collector listens.
 template <class Report> cudaError_t on_success(cudaError_t status, Report report) {

@@ -75,17 +75,20 @@ template <class Call>
 static cudaError_t record_launch(const LaunchShape &shape, cudaStream_t stream, Call call) {
   Session &session = Session::get();
   std::unique_lock lock(session.mutex);
-  if (!session.collector.is_listening()) return lock.unlock(), call();
+  if (!session.collector.is_listening()) {
+    lock.unlock();
+    return call();
+  }
   Context &context = session.attach();
   if (is_capturing(stream)) return call();
   session.before_launch(context);
   std::vector<Stop *> stops = session.stops_in_next(context, 1);
-  for (Stop *stop : stops)
-    stop->first_grid = session.next_grid(context), stop->last_grid = kFirstReplayKey - 1;
+  for (Stop *stop : stops) {
+    stop->first_grid = session.next_grid(context);
+    stop->last_grid = kFirstReplayKey - 1;
+  }
   cudaError_t status = call();
-  if (status == cudaSuccess)
-    session.after_launch(context, shape.kernel, shape.grid, shape.block, shape.shared_bytes,
-                         stream_identity(stream));
+  if (status == cudaSuccess) session.after_launch(context, shape, stream_identity(stream));
   for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
   return status;
 }

@@ -8,8 +8,11 @@ static void report_allocation(Session &session, const void *address, size_t size
                               std::string_view symbol = {}, cudaStream_t stream = nullptr) {
   Context &context = session.attach();
   if (!address) return;
-  session.collector.tell_with_caller(kAllocation, {u64(current_device()), u64(address), size, kind}, symbol);
-  if (kind != kSymbol && !is_capturing(stream)) session.checking.add(context, address, size, kind, stream);
+  message::Allocation allocation = {
+      .device = u32(current_device()), .kind = kind, .address = u64(address), .size = size};
+  session.collector.tell_with_caller(allocation, symbol);
+  if (kind != message::kSymbol && !is_capturing(stream))
+    session.checking.add(context, address, size, kind, stream);
 }
 
 // Returns what `use` does, which runs with the session locked if `check` is on, and else `otherwise`.
@@ -27,8 +30,10 @@ static cudaError_t allocate(void *const *address, size_t size, AllocationKind ki
       size + if_checking(size_t(0), [&](Checking &checking) { return checking.padding_for(size, kind); });
   cudaError_t status = call(padded);
   if (status == cudaErrorMemoryAllocation &&
-      if_checking(false, [](Checking &checking) { return checking.shrink_quarantine(0); }))
-    REAL(cudaGetLastError)(), status = call(padded);
+      if_checking(false, [](Checking &checking) { return checking.shrink_quarantine(0); })) {
+    REAL(cudaGetLastError)();
+    status = call(padded);
+  }
   return on_success(status,
                     [&](Session &session) { report_allocation(session, *address, size, kind, {}, stream); });
 }
@@ -36,8 +41,9 @@ static cudaError_t allocate(void *const *address, size_t size, AllocationKind ki
 // Reported before the call: after it, another thread may already have been given the address.
 static void report_free(void *address) {
   if (address)
-    on_success(cudaSuccess,
-               [&](Session &session) { session.collector.tell_with_caller(kFree, {u64(address)}); });
+    on_success(cudaSuccess, [&](Session &session) {
+      session.collector.tell_with_caller(message::Free{.address = u64(address)});
+    });
 }
 
 template <class Call>
@@ -51,30 +57,41 @@ static cudaError_t freeing(void *address, bool is_host, const cudaStream_t *stre
                      [&](Checking &checking) { return checking.free(address, is_host, stream, call); });
 }
 
-static cudaError_t unregistered(cudaError_t status, void *address) {
-  return on_success(status, [&](Session &session) { session.checking.unregister(address); });
+template <class Call> static cudaError_t unregistering(void *address, Call call) {
+  report_free(address);
+  return on_success(call(), [&](Session &session) { session.checking.unregister(address); });
 }
 
 // The padding and the quarantine would let a copy through that the runtime refuses. `from` is null for a fill.
 static bool admits(const void *to, const void *from, size_t bytes) {
   return if_checking(true, [&](Checking &checking) {
-    return checking.may_copy(to, bytes) && checking.may_copy(from, bytes) &&
-           (checking.written(to, bytes, from), true);
+    if (!checking.may_copy(to, bytes) || !checking.may_copy(from, bytes)) return false;
+    checking.written(to, bytes, from);
+    return true;
   });
 }
 
-// All zero for a copy in one piece. Each pair is of the destination and the source.
-struct Rows {
-  u64 width, height, pitches[2], slice_pitches[2];
-};
+constexpr bool is_same(message::Direction direction, cudaMemcpyKind kind) {
+  return u32(direction) == u32(kind);
+}
+static_assert(is_same(message::kHostToHost, cudaMemcpyHostToHost) &&
+              is_same(message::kHostToDevice, cudaMemcpyHostToDevice) &&
+              is_same(message::kDeviceToHost, cudaMemcpyDeviceToHost) &&
+              is_same(message::kDeviceToDevice, cudaMemcpyDeviceToDevice) &&
+              is_same(message::kInferred, cudaMemcpyDefault));
 
+// `direction` is a cudaMemcpyKind, or kFill.
 static cudaError_t copied(cudaError_t status, u32 direction, const void *to, const void *from, size_t bytes,
-                          cudaStream_t stream, Rows rows = {}) {
+                          cudaStream_t stream, message::Rows rows = {}) {
   return on_success(status, [&](Session &session) {
-    if (!is_capturing(stream))
-      session.collector.tell_with_caller(
-          kCopy, {direction, u64(to), u64(from), bytes, stream_identity(stream), rows.width, rows.height,
-                  rows.pitches[0], rows.pitches[1], rows.slice_pitches[0], rows.slice_pitches[1]});
+    if (is_capturing(stream)) return;
+    session.collector.tell_with_caller(message::Transfer{.direction = message::Direction(direction),
+                                                         .padding = 0,
+                                                         .destination = u64(to),
+                                                         .source = u64(from),
+                                                         .bytes = bytes,
+                                                         .stream = stream_identity(stream),
+                                                         .rows = rows});
   });
 }
 
@@ -85,7 +102,7 @@ static const char *variable_at(Session &session, const void *shadow) {
   REAL(cudaGetSymbolAddress)(&address, shadow);
   REAL(cudaGetSymbolSize)(&size, shadow);
   if (session.attach().known_variables.insert(shadow).second)
-    report_allocation(session, address, size, kSymbol, session.variables[shadow]);
+    report_allocation(session, address, size, message::kSymbol, session.variables[shadow]);
   return (const char *)address;
 }
 
@@ -119,28 +136,28 @@ static cudaError_t copied_3d(cudaError_t status, const cudaMemcpy3DParms *copy, 
 }
 
 // clang-format off
-INTERPOSE(cudaMalloc, (void **p, size_t size), allocate(p, size, kDevice, [&](size_t bytes) { return real(p, bytes); }))
-INTERPOSE(cudaMallocManaged, (void **p, size_t size, unsigned flags), allocate(p, size, kManaged, [&](size_t bytes) { return real(p, bytes, flags); }))
-INTERPOSE(cudaMallocHost, (void **p, size_t size), allocate(p, size, kPinned, [&](size_t bytes) { return real(p, bytes); }))
-INTERPOSE(cudaHostAlloc, (void **p, size_t size, unsigned flags), allocate(p, size, kPinned, [&](size_t bytes) { return real(p, bytes, flags); }))
-INTERPOSE(cudaHostRegister, (void *p, size_t size, unsigned flags), allocate(&p, size, kRegistered, [&](size_t) { return real(p, size, flags); }))
+INTERPOSE(cudaMalloc, (void **p, size_t size), allocate(p, size, message::kDevice, [&](size_t bytes) { return real(p, bytes); }))
+INTERPOSE(cudaMallocManaged, (void **p, size_t size, unsigned flags), allocate(p, size, message::kManaged, [&](size_t bytes) { return real(p, bytes, flags); }))
+INTERPOSE(cudaMallocHost, (void **p, size_t size), allocate(p, size, message::kPinned, [&](size_t bytes) { return real(p, bytes); }))
+INTERPOSE(cudaHostAlloc, (void **p, size_t size, unsigned flags), allocate(p, size, message::kPinned, [&](size_t bytes) { return real(p, bytes, flags); }))
+INTERPOSE(cudaHostRegister, (void *p, size_t size, unsigned flags), allocate(&p, size, message::kRegistered, [&](size_t) { return real(p, size, flags); }))
 INTERPOSE(cudaMallocPitch, (void **p, size_t *pitch, size_t width, size_t height),
           on_success(real(p, pitch, width, height),
-                     [&](Session &session) { report_allocation(session, *p, *pitch * height, kPitched); }))
+                     [&](Session &session) { report_allocation(session, *p, *pitch * height, message::kPitched); }))
 INTERPOSE(cudaMalloc3D, (cudaPitchedPtr *p, cudaExtent extent),
           on_success(real(p, extent), [&](Session &session) {
-            report_allocation(session, p->ptr, p->pitch * extent.height * extent.depth, kPitched);
+            report_allocation(session, p->ptr, p->pitch * extent.height * extent.depth, message::kPitched);
           }))
 INTERPOSE_STREAMED(cudaMallocAsync, _ptsz, (void **p, size_t size, cudaStream_t stream),
-                   allocate(p, size, kStreamOrdered, [&](size_t bytes) { return real(p, bytes, stream); }, resolve(stream)))
+                   allocate(p, size, message::kStreamOrdered, [&](size_t bytes) { return real(p, bytes, stream); }, resolve(stream)))
 INTERPOSE_STREAMED(cudaMallocFromPoolAsync, _ptsz, (void **p, size_t size, cudaMemPool_t pool, cudaStream_t stream),
-                   allocate(p, size, kStreamOrdered, [&](size_t bytes) { return real(p, bytes, pool, stream); }, resolve(stream)))
+                   allocate(p, size, message::kStreamOrdered, [&](size_t bytes) { return real(p, bytes, pool, stream); }, resolve(stream)))
 INTERPOSE(cudaGetSymbolAddress, (void **p, const void *shadow),
           on_success(real(p, shadow), [&](Session &session) { variable_at(session, shadow); }))
 
 INTERPOSE(cudaFree, (void *p), freeing(p, false, nullptr, [&] { return real(p); }))
 INTERPOSE(cudaFreeHost, (void *p), freeing(p, true, nullptr, [&] { return real(p); }))
-INTERPOSE(cudaHostUnregister, (void *p), (report_free(p), unregistered(real(p), p)))
+INTERPOSE(cudaHostUnregister, (void *p), unregistering(p, [&] { return real(p); }))
 INTERPOSE_STREAMED(cudaFreeAsync, _ptsz, (void *p, cudaStream_t stream),
                    freeing(p, false, &(stream = resolve(stream)), [&] { return real(p, stream); }))
 
@@ -158,9 +175,9 @@ INTERPOSE_STREAMED(cudaFreeAsync, _ptsz, (void *p, cudaStream_t stream),
 #define VOLUME(status, stream) copied_3d(status, copy, stream)
 #define TO_SYMBOL(status, stream) copied_symbol(status, kind, true, shadow, offset, from, bytes, stream)
 #define FROM_SYMBOL(status, stream) copied_symbol(status, kind, false, shadow, offset, to, bytes, stream)
-#define FILL(status, stream) !admits(to, nullptr, bytes) ? refuse() : copied(status, kFill, to, nullptr, bytes, stream)
-#define FILL_ROWS(status, stream) copied(status, kFill, to, nullptr, width * height, stream, {width, height, {pitch}})
-#define FILL_VOLUME(status, stream) copied(status, kFill, to.ptr, nullptr, size.width * size.height * size.depth, stream, {size.width, size.height, {to.pitch}, {to.pitch * to.ysize}})
+#define FILL(status, stream) !admits(to, nullptr, bytes) ? refuse() : copied(status, message::kFill, to, nullptr, bytes, stream)
+#define FILL_ROWS(status, stream) copied(status, message::kFill, to, nullptr, width * height, stream, {width, height, {pitch}})
+#define FILL_VOLUME(status, stream) copied(status, message::kFill, to.ptr, nullptr, size.width * size.height * size.depth, stream, {size.width, size.height, {to.pitch}, {to.pitch * to.ysize}})
 
 INTERPOSE_COPY(cudaMemcpy, (void *to, const void *from, size_t bytes, cudaMemcpyKind kind), (to, from, bytes, kind), LINEAR)
 INTERPOSE_COPY(cudaMemcpy2D,

@@ -5,10 +5,11 @@
 #pragma once
 
 #include "checking.h"
-#include "protocol.h"
-#include "runtime.h"
+#include "collector.h"
+#include "failures.h"
+#include "units.h"
 
-#include <initializer_list>
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <string>
@@ -19,40 +20,9 @@
 
 namespace cudainstr {
 
-class Collector {
-public:
-  // Connects on first use. False if there is no collector, or it has gone.
-  bool is_listening();
-  void tell(MessageKind, std::initializer_list<u64> values, std::string_view text = {});
-  // The same, with the program's call stack, from which the collector finds the source line.
-  void tell_with_caller(MessageKind, std::initializer_list<u64> values, std::string_view text = {});
-  // Empty if the collector has gone.
-  std::vector<u64> ask(MessageKind, std::initializer_list<u64> values, std::string_view text = {},
-                       int *passed_fd = nullptr);
-  // Sets `stopped` there if the collector dies, so that no warp waits for it.
-  void stop_on_hangup(Control *);
-  void forget(Control *);
-
-  struct Settings {
-    u64 spaces, first_block, last_block, first_launch, last_launch, ring_slots, is_debugged, mode, checks;
-  } settings = {};
-
-private:
-  void send(MessageKind, std::initializer_list<u64> values, std::string_view text, void *const *frames,
-            u32 count);
-  void report_new_images();
-  void watch();
-
-  int socket_ = -1;
-  bool tried_ = false;
-  u64 images_loaded_ = 0;
-  std::mutex controls_mutex_;
-  std::vector<Control *> controls_;
-};
-
 // A fat binary that the program registered.
 struct DeviceCode {
-  const void *fatbin = nullptr;
+  const void *wrapper = nullptr;
   std::vector<u64> units; // empty if cudainstr did not build it
   Module shadow = {};     // the host address by which the runtime knows __cudainstr_module
   char mark_grid_stub = 0, track_stub = 0;
@@ -94,6 +64,10 @@ struct Graph {
 
 // A CUDA context that is being recorded.
 struct Context {
+  bool has_attached(const DeviceCode *code) const {
+    return std::find(attached.begin(), attached.end(), code) != attached.end();
+  }
+
   u32 id = 0, ring_count = 0;
   int device = 0;
   Recorder *recorder = nullptr; // null if attaching failed
@@ -131,8 +105,7 @@ public:
   // Makes the current device ready to record, and returns its context.
   Context &attach();
   void before_launch(Context &);
-  void after_launch(const Context &, const void *stub, dim3 grid, dim3 block, size_t shared, u64 stream,
-                    Replay = {});
+  void after_launch(const Context &, const LaunchShape &, u64 stream, Replay = {});
   // A number above those of all the grids that exist, and below those of all to come.
   u32 next_grid(Context &);
   bool selects_any_of_next(u64 launches) const;
@@ -146,6 +119,9 @@ public:
 
 private:
   void open(Context &);
+  // Maps the rings and the control block, and returns their address on the device. Null if that fails.
+  char *share_rings(Context &);
+  void describe(Recorder &, Context &, char *rings_on_device);
   void attach_module(Context &, const DeviceCode &);
   void mark_grid(Context &, long long *bound);
   Counters *allocate_counters(const Context &);
@@ -154,6 +130,7 @@ private:
   void collect_counters(const Context &);
   void track_variables(Context &, const DeviceCode &);
 
+  UnitFinder unit_finder_;
   std::map<int, Context> contexts_;
   u32 next_context_ = 0;
   u64 launches_ = 0;

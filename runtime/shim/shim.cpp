@@ -7,3 +7,4 @@
 #include "launches.cpp"
 #include "memory.cpp"
 #include "session.cpp"
+#include "units.cpp"

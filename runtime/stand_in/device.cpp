@@ -1,6 +1,5 @@
 // The link to the simulator, errors, and the device's description.
 #include "device.h"
-#include "../shim/socket.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -22,37 +21,28 @@ void fatal(const std::string &reason, bool name_the_caller) {
   auto tell_collector = (bool (*)(const char *, bool))dlsym(RTLD_DEFAULT, "__cudainstr_fatal");
   if (!tell_collector || !tell_collector(reason.c_str(), name_the_caller))
     fprintf(stderr, "cudainstr: error: %s\n", reason.c_str());
-  _exit(125);
+  _exit(kOwnFailure);
 }
 
-static Reply exchange(int socket, Request request, const std::vector<u64> &values, const std::string &text,
-                      int *passed_fd = nullptr) {
-  MessageHeader header = {request, u32(values.size()), 0, u32(text.size())};
-  std::string message((const char *)&header, sizeof header);
-  message.append((const char *)values.data(), values.size() * sizeof(u64)).append(text);
-  bool linked = send_all(socket, message.data(), message.size()) &&
-                receive_all(socket, &header, sizeof header, passed_fd);
-  Reply reply = {header.kind, std::vector<u64>(header.value_count), std::string(header.text_bytes, 0)};
-  if (!linked || !receive_all(socket, reply.values.data(), header.value_count * sizeof(u64)) ||
-      !receive_all(socket, reply.text.data(), header.text_bytes))
+static Message exchange(int socket, const Message &question, int *passed_fd = nullptr) {
+  Message answer;
+  if (send_message(socket, question)) answer = receive_message(socket, passed_fd);
+  if (!answer.kind)
     fatal("the CPU device has gone; it lives only as long as the cudainstr that started the program", false);
-  if (reply.kind == kFatal) fatal(reply.text, false);
-  return reply;
+  if (answer.as<request::Fatal>()) fatal(answer.text, false);
+  return answer;
 }
 
-Reply ask(Request request, const std::vector<u64> &values, const std::string &text) {
+Message ask(const Message &question) {
   std::lock_guard lock(device().mutex);
-  return exchange(device().socket, request, values, text);
+  return exchange(device().socket, question);
 }
 
 static Device *open_device() {
-  Device *state = new Device;
+  int socket = connect_abstract(getenv(request::kSocketVariable));
   int memory = -1;
-  state->socket = connect_abstract(getenv("CUDAINSTR_SIMULATOR"));
-  std::vector<u64> facts = exchange(state->socket, kHello, {}, {}, &memory).values;
-  state->arena = facts[0], state->part_bytes = facts[1], state->multiprocessors = facts[2];
-  state->architecture = facts[3];
-  state->reserved_shared_bytes = facts[4];
+  Message answer = exchange(socket, Message(request::Hello{}, {}), &memory);
+  Device *state = new Device(answer.as<request::Description>().value(), socket);
   auto map = [&](u64 address, u64 offset, u64 bytes, int access) {
     void *start = mmap((void *)address, bytes, access, MAP_SHARED | (address ? MAP_FIXED_NOREPLACE : 0),
                        memory, offset);
@@ -61,7 +51,7 @@ static Device *open_device() {
     return (char *)start;
   };
   // Host code that follows a device pointer crashes, as it does with a GPU.
-  u64 hidden = 2 * state->part_bytes;
+  u64 hidden = request::kPartsHiddenFromHost * state->part_bytes;
   map(state->arena, 0, hidden, PROT_NONE);
   map(state->arena + hidden, hidden, state->part_bytes, PROT_READ | PROT_WRITE);
   state->device_memory = map(0, 0, hidden, PROT_READ | PROT_WRITE);
@@ -130,7 +120,7 @@ static cudaDeviceProp properties() {
   p.totalGlobalMem = device().part_bytes;
   p.totalConstMem = 64 << 10;
   p.multiProcessorCount = device().multiprocessors;
-  p.warpSize = 32;
+  p.warpSize = kWarpThreads;
   p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = kMaxBlockThreads;
   p.maxThreadsDim[2] = kMaxBlockDepth;
   p.maxGridSize[0] = kMaxGridWidth;
@@ -179,30 +169,56 @@ cudaError_t cudaGetLastError() {
 const char *cudaGetErrorName(cudaError_t code) { return describe(code).name; }
 const char *cudaGetErrorString(cudaError_t code) { return describe(code).meaning; }
 
-cudaError_t cudaGetDeviceCount(int *count) { return *count = device_count(), cudaSuccess; }
-cudaError_t cudaGetDevice(int *ordinal) { return *ordinal = current_ordinal, cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int *count) {
+  *count = device_count();
+  return cudaSuccess;
+}
+cudaError_t cudaGetDevice(int *ordinal) {
+  *ordinal = current_ordinal;
+  return cudaSuccess;
+}
 cudaError_t cudaChooseDevice(int *ordinal, const cudaDeviceProp *) { return cudaGetDevice(ordinal); }
 cudaError_t cudaSetDevice(int ordinal) {
   if (exists(ordinal)) current_ordinal = ordinal;
   return check_ordinal(ordinal);
 }
 cudaError_t cudaInitDevice(int ordinal, unsigned, unsigned) { return check_ordinal(ordinal); }
-cudaError_t cudaSetDeviceFlags(unsigned flags) { return device_flags = flags, result(); }
-cudaError_t cudaGetDeviceFlags(unsigned *flags) { return *flags = device_flags, result(); }
-cudaError_t cudaDriverGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
-cudaError_t cudaRuntimeGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *out, int ordinal) {
-  return *out = properties(), check_ordinal(ordinal);
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  device_flags = flags;
+  return result();
 }
-cudaError_t cudaDeviceCanAccessPeer(int *can, int, int peer) { return *can = 0, check_ordinal(peer); }
+cudaError_t cudaGetDeviceFlags(unsigned *flags) {
+  *flags = device_flags;
+  return result();
+}
+cudaError_t cudaDriverGetVersion(int *version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+cudaError_t cudaRuntimeGetVersion(int *version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *out, int ordinal) {
+  *out = properties();
+  return check_ordinal(ordinal);
+}
+cudaError_t cudaDeviceCanAccessPeer(int *can, int, int peer) {
+  *can = 0;
+  return check_ordinal(peer);
+}
 cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return result(); }
 cudaError_t cudaProfilerStart() { return result(); }
 cudaError_t cudaProfilerStop() { return result(); }
-cudaError_t cudaDeviceGetLimit(size_t *value, cudaLimit limit) { return *value = limits[limit], result(); }
+cudaError_t cudaDeviceGetLimit(size_t *value, cudaLimit limit) {
+  *value = limits[limit];
+  return result();
+}
 
 cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
-  if (limit == cudaLimitMallocHeapSize) ask(kSetHeap, {value});
-  return limits[limit] = value, result();
+  if (limit == cudaLimitMallocHeapSize) ask(request::SetHeap{.bytes = value});
+  limits[limit] = value;
+  return result();
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int ordinal) {
@@ -254,11 +270,16 @@ cudaError_t cudaDeviceReset() {
   synchronize(kAllStreams);
   Device &state = device();
   std::lock_guard lock(state.mutex);
-  for (auto &[address, allocation] : std::exchange(state.allocations, {}))
-    ask(allocation.is_releasable ? kRelease : kUnregister, {address});
-  ask(kReset);
+  for (auto &[address, allocation] : std::exchange(state.allocations, {})) {
+    if (allocation.is_releasable)
+      ask(request::Release{.address = address});
+    else
+      ask(request::Unregister{.address = address});
+  }
+  ask(request::Reset{});
   state.resets++;
-  return last_error = state.fault = state.sticky = cudaSuccess;
+  last_error = state.fault = state.sticky = cudaSuccess;
+  return cudaSuccess;
 }
 
 extern "C" void cudainstr_lacks(const char *name) {

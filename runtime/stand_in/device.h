@@ -4,10 +4,11 @@
 // must come after it waits. The functions that are not defined here stop the run with their name.
 #pragma once
 
-#include "../shim/protocol.h"
+#include "../../abi/request.h"
+#include "../common/socket.h"
 
 #pragma GCC visibility push(default)
-#include "../shim/runtime.h"
+#include "../common/runtime.h"
 // Their header is a package of its own, which a toolkit may lack.
 extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
 #pragma GCC visibility pop
@@ -44,36 +45,12 @@ struct CUgraph_st {
 
 namespace cudainstr::cpu {
 
-// Requests and replies are both framed by MessageHeader. src/simulator/server.rs answers them.
-enum Request : u32 {
-  // Reply: the arena's address, the size of its three parts, multiprocessors, the architecture's number, the
-  // reserved bytes of shared memory; and the arena's descriptor.
-  kHello = 1,
-  kLoadModule,   // unit ids; the path of their image. Reply: the module.
-  kFindVariable, // module; name. Reply: address, size.
-  kFindKernel,   // module; name. Reply: see kernels.cpp.
-  kAllocate,     // bytes, whether the host can access them. Reply: the address.
-  kRelease,      // address.
-  kRegister,     // address, bytes.
-  kUnregister,   // address.
-  kLaunch, // kernel, grid, block, shared bytes, barrier's address, stream, number; the arguments. Reply as for:
-  kAdvance, // Reply: a fault as its kind; whether to ask again, the pending streams; what kernels printed.
-  kSetHeap, // bytes.
-  kReset,
-  kFatal = 0xffff, // As the kind of a reply: the run cannot go on, and the text says why.
-};
-
-struct Reply {
-  u32 kind;
-  std::vector<u64> values;
-  std::string text;
-};
-
-// The limits of compute capability 9.0.
-constexpr int kMaxBlockThreads = 1024, kThreadsPerSm = 2048, kBlocksPerSm = 32;
-constexpr u32 kMaxBlockDepth = 64, kMaxGridWidth = 0x7fffffff, kMaxGridHeightOrDepth = 0xffff;
-constexpr size_t kMaxLocalBytes = 512 << 10;
-constexpr size_t kDefaultSharedBytes = 48 << 10, kMaxSharedBytes = 227 << 10, kSharedBytesPerSm = 228 << 10;
+// The limits of compute capability 9.0, of which the simulator knows some too.
+using request::kMaxBlockThreads, request::kMaxGridHeightOrDepth, request::kMaxLocalBytes,
+    request::kMaxSharedBytes;
+constexpr u32 kThreadsPerSm = 2048, kBlocksPerSm = 32, kWarpThreads = 32;
+constexpr u32 kMaxBlockDepth = 64, kMaxGridWidth = 0x7fffffff;
+constexpr size_t kDefaultSharedBytes = 48 << 10, kSharedBytesPerSm = 228 << 10;
 
 struct Allocation {
   size_t size;
@@ -81,9 +58,10 @@ struct Allocation {
   bool is_releasable;
 };
 
-struct Device {
+struct Device : request::Description {
+  Device(request::Description description, int link) : request::Description(description), socket(link) {}
+
   std::recursive_mutex mutex;
-  u64 arena = 0, part_bytes = 0, multiprocessors = 0, architecture = 0, reserved_shared_bytes = 0;
   char *device_memory = nullptr; // a second mapping, through which copies reach what the host must not touch
   std::map<u64, Allocation> allocations;
   std::vector<u64> pending;          // the streams of kernels that have not ended
@@ -93,7 +71,7 @@ struct Device {
   cudaError_t sticky = cudaSuccess; // and after
   u32 resets = 0;
   std::atomic<u64> next_grid = 1;
-  int socket = -1;
+  int socket;
 };
 
 Device &device();
@@ -103,7 +81,11 @@ constexpr int kMaxDevices = 16;
 inline thread_local int current_ordinal = 0;
 inline u32 current_context() { return device().resets * kMaxDevices + current_ordinal; }
 
-Reply ask(Request, const std::vector<u64> &values = {}, const std::string &text = {});
+// src/abi/request.rs says what each request is answered by.
+Message ask(const Message &);
+template <class Body> Message ask(const Body &body, std::string_view text = {}) {
+  return ask(Message(body, text));
+}
 [[noreturn]] void fatal(const std::string &reason, bool name_the_caller);
 
 // Every call returns through this, which keeps the thread's last error.
@@ -121,11 +103,11 @@ cudaStream_t actual_stream(cudaStream_t);
 // Why a kernel cannot be launched in this stream now, if it cannot.
 cudaError_t check_launch_stream(cudaStream_t);
 // Sends a launch or an advance, and goes on until the kernels have ended or all wait.
-void run_kernels(Request, const std::vector<u64> &values = {}, const std::string &text = {});
+void run_kernels(const Message &first = Message(request::Advance{}, {}));
 
 cudaError_t allocate(void **address, size_t bytes, cudaMemoryType);
 // A variable's address and size, from the host's name for it.
-std::optional<std::pair<u64, size_t>> find_variable(const void *shadow);
+std::optional<request::Range> find_variable(const void *shadow);
 
 } // namespace cudainstr::cpu
 

@@ -2,6 +2,7 @@
 #include "device.h"
 
 #include <algorithm>
+#include <utility>
 
 struct CUgraphExec_st {
   std::vector<CUgraphNode_st> nodes;
@@ -21,9 +22,18 @@ template <class Call> static cudaError_t add_node(cudaGraphNode_t *node, cudaGra
 
 } // namespace cudainstr::cpu
 
-cudaError_t cudaGraphCreate(cudaGraph_t *graph, unsigned) { return *graph = new CUgraph_st, result(); }
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return delete graph, result(); }
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return delete executable, result(); }
+cudaError_t cudaGraphCreate(cudaGraph_t *graph, unsigned) {
+  *graph = new CUgraph_st;
+  return result();
+}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return result();
+}
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  delete executable;
+  return result();
+}
 cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return result(); }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
@@ -36,7 +46,8 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
-  if (!(*graph = actual_stream(stream)->capture)) return result(cudaErrorIllegalState);
+  *graph = actual_stream(stream)->capture;
+  if (!*graph) return result(cudaErrorIllegalState);
   for (cudaStream_t member : (*graph)->streams) member->capture = nullptr;
   std::lock_guard lock(device().mutex);
   std::vector<cudaGraph_t> &captures = device().captures;
@@ -47,9 +58,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *status) {
-  return *status =
-             actual_stream(stream)->capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone,
-         cudaSuccess;
+  *status = actual_stream(stream)->capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t *node, cudaGraph_t graph, const cudaGraphNode_t *, size_t,
@@ -86,10 +96,12 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t 
 }
 
 cudaError_t cudaGraphNodeGetType(cudaGraphNode_t node, cudaGraphNodeType *type) {
-  return *type = node->type, result();
+  *type = node->type;
+  return result();
 }
 cudaError_t cudaGraphKernelNodeGetParams(cudaGraphNode_t node, cudaKernelNodeParams *out) {
-  return *out = node->kernel, result();
+  *out = node->kernel;
+  return result();
 }
 
 // As with a GPU, a graph's kernels get their grid numbers here, and keep them in every replay.
@@ -113,6 +125,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
       replayed = {executable->first_grid + index, actual_stream(stream)};
       status = enqueue(stream, executable->nodes[index].type, executable->nodes[index].work);
     }
-    return replayed = {}, status;
+    replayed = {};
+    return status;
   });
 }

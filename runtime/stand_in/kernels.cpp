@@ -1,8 +1,8 @@
 // Registering device code, and launching it.
-#include "../shim/fatbin.h"
+#include "../common/images.h"
 #include "device.h"
 
-#include <link.h>
+#include <algorithm>
 
 namespace cudainstr::cpu {
 
@@ -12,14 +12,17 @@ struct Fatbin {
   std::vector<void **> managed; // the pointers through which host code reaches __managed__ variables
 };
 
+struct Kernel : request::Kernel {
+  std::vector<request::Parameter> parameters;
+  std::optional<size_t> *dynamic_shared_limit; // its symbol's
+};
+
 // A kernel or a variable, by the host's name for it.
 struct Symbol {
   Fatbin *fatbin;
   std::string name;
-  std::map<u32, std::vector<u64>> facts_by_context;
+  std::map<u32, Message> answers; // what the simulator said of it, by context
   std::optional<size_t> dynamic_shared_limit;
-
-  const std::vector<u64> &facts() const { return facts_by_context.at(current_context()); }
 };
 
 // Programs register their code from static constructors, which must not open the device.
@@ -35,56 +38,63 @@ static Registry &registry() {
 
 static void add_symbol(void **handle, const void *host_name, const char *name) {
   std::lock_guard lock(registry().mutex);
-  registry().symbols.try_emplace(host_name, Symbol{(Fatbin *)handle, name});
+  registry().symbols.try_emplace(host_name, Symbol{(Fatbin *)handle, name, {}, {}});
 }
 
 static u64 load(Fatbin &fatbin, const std::string &wanted) {
   if (fatbin.modules.count(current_context())) return fatbin.modules[current_context()];
-  std::vector<u64> units = units_in(fatbin.wrapper);
-  if (units.empty())
+  u64 address = fatbin_in(fatbin.wrapper);
+  std::optional<request::Module> module;
+  if (std::optional<LoadedImage> image = image_at(address))
+    module = ask(request::LoadModule{.fatbin = address - image->bias}, image->path()).as<request::Module>();
+  if (!module)
     fatal("the CPU device runs only code that cudainstr built, which " + wanted +
               " is not; rebuild it, or use a GPU",
           true);
-  Dl_info place;
-  link_map *image = nullptr;
-  dladdr1(fatbin.wrapper, &place, (void **)&image, RTLD_DL_LINKMAP);
-  char *path = realpath(image && *image->l_name ? image->l_name : "/proc/self/exe", nullptr);
-  u64 module = ask(kLoadModule, units, path ? path : "").values[0];
-  free(path);
-  return fatbin.modules[current_context()] = module;
+  fatbin.modules[current_context()] = module->number;
+  return module->number;
 }
 
-static Symbol *find(const void *host_name, Request request) {
+// Asks about a symbol once in each context. Both are null if the program did not register it.
+template <class Find> static std::pair<Symbol *, const Message *> find(const void *host_name) {
   std::scoped_lock lock(device().mutex, registry().mutex);
   auto entry = registry().symbols.find(host_name);
-  if (entry == registry().symbols.end()) return nullptr;
+  if (entry == registry().symbols.end()) return {};
   Symbol &symbol = entry->second;
-  auto [facts, is_new] = symbol.facts_by_context.try_emplace(current_context());
-  if (is_new) facts->second = ask(request, {load(*symbol.fatbin, symbol.name)}, symbol.name).values;
-  return facts->second.empty() ? nullptr : &symbol;
+  auto [answer, is_new] = symbol.answers.try_emplace(current_context());
+  if (is_new) answer->second = ask(Find{.module = load(*symbol.fatbin, symbol.name)}, symbol.name);
+  return {&symbol, &answer->second};
 }
 
-std::optional<std::pair<u64, size_t>> find_variable(const void *shadow) {
-  Symbol *variable = find(shadow, kFindVariable);
-  if (!variable) return {};
+std::optional<request::Range> find_variable(const void *shadow) {
+  auto [symbol, answer] = find<request::FindVariable>(shadow);
+  if (!symbol) return {};
+  auto variable = answer->as<request::Range>();
   std::lock_guard lock(device().mutex);
-  device().allocations[variable->facts()[0]] = {variable->facts()[1], cudaMemoryTypeDevice, false};
-  return {{variable->facts()[0], variable->facts()[1]}};
+  if (variable) device().allocations[variable->address] = {variable->bytes, cudaMemoryTypeDevice, false};
+  return variable;
 }
 
-// Positions in the reply to kFindKernel. Each parameter has an offset and a size.
-enum { kId, kSharedBytes, kMostThreads, kLocalBytes, kPtxVersion, kParameters };
-
-static size_t dynamic_shared_limit(const Symbol &kernel) {
-  return kernel.dynamic_shared_limit.value_or(
-      kDefaultSharedBytes - std::min<size_t>(kDefaultSharedBytes, kernel.facts()[kSharedBytes]));
+static std::optional<Kernel> find_kernel(const void *stub) {
+  auto [symbol, answer] = find<request::FindKernel>(stub);
+  if (!symbol) return {};
+  auto facts = answer->as<request::Kernel>();
+  if (!facts) return {};
+  return Kernel{*facts, list_in<request::Parameter>(answer->text), &symbol->dynamic_shared_limit};
 }
 
-static u64 blocks_per_sm(const Symbol &kernel, u64 threads, size_t dynamic_shared) {
-  if (threads == 0 || threads > kernel.facts()[kMostThreads]) return 0;
-  u64 shared = kernel.facts()[kSharedBytes] + dynamic_shared + kSharedBytesPerSm - kMaxSharedBytes;
-  return std::min<u64>(
-      {kBlocksPerSm, kThreadsPerSm / ((threads + 31) / 32 * 32), kSharedBytesPerSm / shared});
+static size_t dynamic_shared_limit(const Kernel &kernel) {
+  size_t left_by_default =
+      kDefaultSharedBytes - std::min<size_t>(kDefaultSharedBytes, kernel.static_shared_bytes);
+  return kernel.dynamic_shared_limit->value_or(left_by_default);
+}
+
+static u64 blocks_per_sm(const Kernel &kernel, u64 threads, size_t dynamic_shared) {
+  if (threads == 0 || threads > kernel.max_threads) return 0;
+  constexpr u64 kReservedPerBlock = kSharedBytesPerSm - kMaxSharedBytes;
+  u64 shared = kernel.static_shared_bytes + dynamic_shared + kReservedPerBlock;
+  u64 warps = (threads + kWarpThreads - 1) / kWarpThreads;
+  return std::min<u64>({kBlocksPerSm, kThreadsPerSm / (warps * kWarpThreads), kSharedBytesPerSm / shared});
 }
 
 static bool is_within(dim3 size, dim3 limit) {
@@ -93,13 +103,13 @@ static bool is_within(dim3 size, dim3 limit) {
 }
 
 // Why a GPU would refuse a launch of this shape, if it would.
-static cudaError_t check_shape(const Symbol &kernel, dim3 grid, dim3 block, size_t shared, bool cooperative) {
+static cudaError_t check_shape(const Kernel &kernel, dim3 grid, dim3 block, size_t shared, bool cooperative) {
   if (!is_within(grid, {kMaxGridWidth, kMaxGridHeightOrDepth, kMaxGridHeightOrDepth}) ||
       !is_within(block, {kMaxBlockThreads, kMaxBlockThreads, kMaxBlockDepth}))
     return cudaErrorInvalidValue;
   u64 threads = u64(block.x) * block.y * block.z, blocks = u64(grid.x) * grid.y * grid.z;
-  if (threads > std::min<u64>(kMaxBlockThreads, kernel.facts()[kMostThreads])) return cudaErrorInvalidValue;
-  if (shared > dynamic_shared_limit(kernel) || kernel.facts()[kLocalBytes] > kMaxLocalBytes)
+  if (threads > std::min<u64>(kMaxBlockThreads, kernel.max_threads)) return cudaErrorInvalidValue;
+  if (shared > dynamic_shared_limit(kernel) || kernel.local_bytes > kMaxLocalBytes)
     return cudaErrorInvalidValue;
   if (cooperative && blocks > blocks_per_sm(kernel, threads, shared) * device().multiprocessors)
     return cudaErrorCooperativeLaunchTooLarge;
@@ -108,29 +118,32 @@ static cudaError_t check_shape(const Symbol &kernel, dim3 grid, dim3 block, size
 
 static cudaError_t launch(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
                           cudaStream_t stream, bool cooperative) {
-  Symbol *kernel = find(stub, kFindKernel);
+  std::optional<Kernel> kernel = find_kernel(stub);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   if (cudaError_t refusal = check_shape(*kernel, grid, block, shared, cooperative)) return result(refusal);
-  bool has_parameters = kernel->facts().size() > kParameters;
-  if (has_parameters && !arguments) return result(cudaErrorInvalidValue);
+  if (!kernel->parameters.empty() && !arguments) return result(cudaErrorInvalidValue);
   if (cudaError_t refusal = check_launch_stream(stream)) return result(refusal);
   std::string packed;
-  for (size_t fact = kParameters; fact < kernel->facts().size(); fact += 2) {
-    packed.resize(kernel->facts()[fact]);
-    packed.append((const char *)*arguments++, kernel->facts()[fact + 1]);
+  for (const request::Parameter &parameter : kernel->parameters) {
+    packed.resize(parameter.offset);
+    packed.append((const char *)*arguments++, parameter.bytes);
   }
   // Cooperative groups keeps a grid's barrier in zeroed memory that the driver provides.
   static const char zeroes[64] = {};
   void *barrier = nullptr;
   if (cooperative && allocate(&barrier, sizeof zeroes, cudaMemoryTypeManaged) == cudaSuccess)
     memcpy(barrier, zeroes, sizeof zeroes);
-  u64 id = kernel->facts()[kId];
+  u64 id = kernel->number;
   cudaError_t status = enqueue(stream, cudaGraphNodeTypeKernel, [=] {
     auto [number, queue] = replayed.first ? replayed : std::pair(device().next_grid++, actual_stream(stream));
-    run_kernels(
-        kLaunch,
-        {id, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, u64(barrier), u64(queue), number},
-        packed);
+    request::Launch launch = {.kernel = id,
+                              .grid = dimensions_of(grid),
+                              .block = dimensions_of(block),
+                              .dynamic_shared_bytes = shared,
+                              .workspace = u64(barrier),
+                              .stream = u64(queue),
+                              .number = number};
+    run_kernels(Message(launch, packed));
     return cudaSuccess;
   });
   if (cudaGraph_t graph = actual_stream(stream)->capture)
@@ -149,7 +162,7 @@ static thread_local std::vector<Configuration> configurations;
 
 } // namespace cudainstr::cpu
 
-EXPORT void **__cudaRegisterFatBinary(void *wrapper) { return (void **)new Fatbin{wrapper}; }
+EXPORT void **__cudaRegisterFatBinary(void *wrapper) { return (void **)new Fatbin{wrapper, {}, {}}; }
 EXPORT void __cudaRegisterFatBinaryEnd(void **) {}
 
 EXPORT void __cudaUnregisterFatBinary(void **handle) {
@@ -180,20 +193,25 @@ EXPORT char __cudaInitModule(void **handle) {
 }
 
 EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {
-  return configurations.push_back({grid, block, shared, stream}), 0;
+  configurations.push_back({grid, block, shared, stream});
+  return 0;
 }
 
 EXPORT cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **stream) {
   if (configurations.empty()) return result(cudaErrorMissingConfiguration);
   Configuration top = configurations.back();
   configurations.pop_back();
-  *grid = top.grid, *block = top.block, *shared = top.shared, *stream = top.stream;
+  *grid = top.grid;
+  *block = top.block;
+  *shared = top.shared;
+  *stream = top.stream;
   return cudaSuccess;
 }
 
 // A kernel's handle is its stub's address.
 cudaError_t cudaGetKernel(cudaKernel_t *kernel, const void *stub) {
-  return *kernel = cudaKernel_t(stub), cudaSuccess;
+  *kernel = cudaKernel_t(stub);
+  return cudaSuccess;
 }
 EXPORT cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub) {
   return cudaGetKernel(kernel, stub);
@@ -244,14 +262,14 @@ EXPORT cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t *config, co
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {
-  Symbol *kernel = find(stub, kFindKernel);
+  std::optional<Kernel> kernel = find_kernel(stub);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   *out = {};
-  out->sharedSizeBytes = kernel->facts()[kSharedBytes];
-  out->localSizeBytes = kernel->facts()[kLocalBytes];
-  out->maxThreadsPerBlock = kernel->facts()[kMostThreads];
+  out->sharedSizeBytes = kernel->static_shared_bytes;
+  out->localSizeBytes = kernel->local_bytes;
+  out->maxThreadsPerBlock = kernel->max_threads;
   out->maxDynamicSharedSizeBytes = dynamic_shared_limit(*kernel);
-  out->ptxVersion = kernel->facts()[kPtxVersion];
+  out->ptxVersion = kernel->target;
   out->binaryVersion = device().architecture;
   // Registers limit nothing here, and this many would limit nothing on a GPU.
   out->numRegs = 32;
@@ -259,21 +277,23 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {
 }
 
 cudaError_t cudaFuncSetAttribute(const void *stub, cudaFuncAttribute attribute, int value) {
-  Symbol *kernel = find(stub, kFindKernel);
+  std::optional<Kernel> kernel = find_kernel(stub);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return result();
-  if (value < 0 || value + kernel->facts()[kSharedBytes] > kMaxSharedBytes)
+  if (value < 0 || value + kernel->static_shared_bytes > kMaxSharedBytes)
     return result(cudaErrorInvalidValue);
-  return kernel->dynamic_shared_limit = value, result();
+  *kernel->dynamic_shared_limit = value;
+  return result();
 }
 
 cudaError_t cudaFuncSetCacheConfig(const void *, cudaFuncCache) { return result(); }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads,
                                                           size_t shared) {
-  Symbol *kernel = find(stub, kFindKernel);
-  return kernel ? (*blocks = blocks_per_sm(*kernel, threads, shared), result())
-                : result(cudaErrorInvalidDeviceFunction);
+  std::optional<Kernel> kernel = find_kernel(stub);
+  if (!kernel) return result(cudaErrorInvalidDeviceFunction);
+  *blocks = blocks_per_sm(*kernel, threads, shared);
+  return result();
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub, int threads,

@@ -14,10 +14,12 @@ cudaError_t allocate(void **address, size_t bytes, cudaMemoryType type) {
   *address = nullptr;
   if (bytes == 0 || device().sticky) return result();
   std::lock_guard lock(device().mutex);
-  std::vector<u64> granted = ask(kAllocate, {bytes, type != cudaMemoryTypeDevice}).values;
-  if (granted.empty()) return result(cudaErrorMemoryAllocation);
-  device().allocations[granted[0]] = {bytes, type, true};
-  return *address = (void *)granted[0], result();
+  request::Allocate wanted = {.bytes = bytes, .is_host_visible = type != cudaMemoryTypeDevice};
+  auto granted = ask(wanted).as<request::Range>();
+  if (!granted) return result(cudaErrorMemoryAllocation);
+  device().allocations[granted->address] = {bytes, type, true};
+  *address = (void *)granted->address;
+  return result();
 }
 
 static std::optional<std::pair<u64, Allocation>> allocation_at(const void *address) {
@@ -37,7 +39,8 @@ static cudaError_t release(void *address, bool is_host) {
       (found->second.type == cudaMemoryTypeHost) != is_host)
     return result(cudaErrorInvalidValue);
   device().allocations.erase(found->first);
-  return ask(kRelease, {found->first}), result();
+  ask(request::Release{.address = found->first});
+  return result();
 }
 
 // Where this process can reach a range. Null if it leaves its allocation, or should be in one and is not.
@@ -45,9 +48,11 @@ static char *reach(const void *address, size_t bytes, bool must_be_allocated) {
   const Device &state = device();
   auto found = allocation_at(address);
   u64 offset = u64(address) - state.arena;
-  if (!found) return must_be_allocated || offset < 3 * state.part_bytes ? nullptr : (char *)address;
+  bool is_in_arena = offset < request::kArenaParts * state.part_bytes;
+  if (!found) return must_be_allocated || is_in_arena ? nullptr : (char *)address;
   if (bytes > found->first + found->second.size - u64(address)) return nullptr;
-  return offset < 2 * state.part_bytes ? state.device_memory + offset : (char *)address;
+  bool is_hidden = offset < request::kPartsHiddenFromHost * state.part_bytes;
+  return is_hidden ? state.device_memory + offset : (char *)address;
 }
 
 // Rows of memory in slices.
@@ -120,7 +125,8 @@ cudaError_t cudaMallocPitch(void **p, size_t *pitch, size_t width, size_t height
 }
 
 cudaError_t cudaMalloc3D(cudaPitchedPtr *memory, cudaExtent size) {
-  memory->xsize = size.width, memory->ysize = size.height;
+  memory->xsize = size.width;
+  memory->ysize = size.height;
   return cudaMallocPitch(&memory->ptr, &memory->pitch, size.width, size.height * size.depth);
 }
 
@@ -139,7 +145,8 @@ cudaError_t cudaHostRegister(void *p, size_t bytes, unsigned) {
   if (allocation_at(p) || allocation_at((char *)p + bytes - 1))
     return result(cudaErrorHostMemoryAlreadyRegistered);
   device().allocations[u64(p)] = {bytes, cudaMemoryTypeHost, false};
-  return ask(kRegister, {u64(p), bytes}), result();
+  ask(request::Register{.address = u64(p), .bytes = bytes});
+  return result();
 }
 
 cudaError_t cudaHostUnregister(void *p) {
@@ -148,11 +155,14 @@ cudaError_t cudaHostUnregister(void *p) {
   if (!found || found->first != u64(p) || found->second.is_releasable)
     return result(cudaErrorHostMemoryNotRegistered);
   device().allocations.erase(u64(p));
-  return ask(kUnregister, {u64(p)}), result();
+  ask(request::Unregister{.address = u64(p)});
+  return result();
 }
 
 cudaError_t cudaHostGetDevicePointer(void **p, void *host, unsigned) {
-  return allocation_at(host) ? (*p = host, result()) : result(cudaErrorInvalidValue);
+  if (!allocation_at(host)) return result(cudaErrorInvalidValue);
+  *p = host;
+  return result();
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *out, const void *p) {
@@ -181,10 +191,17 @@ cudaError_t cudaMemPrefetchAsync(const void *, size_t, cudaMemLocation, unsigned
 cudaError_t cudaMemAdvise(const void *, size_t, cudaMemoryAdvise, cudaMemLocation) { return result(); }
 #endif
 cudaError_t cudaStreamAttachMemAsync(cudaStream_t, void *, size_t, unsigned) { return result(); }
-cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int) { return *pool = &default_pool, result(); }
-cudaError_t cudaDeviceGetMemPool(cudaMemPool_t *pool, int) { return *pool = &default_pool, result(); }
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int) {
+  *pool = &default_pool;
+  return result();
+}
+cudaError_t cudaDeviceGetMemPool(cudaMemPool_t *pool, int) {
+  *pool = &default_pool;
+  return result();
+}
 cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *) {
-  return *pool = &default_pool, result();
+  *pool = &default_pool;
+  return result();
 }
 cudaError_t cudaMemPoolDestroy(cudaMemPool_t) { return result(); }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return result(); }
@@ -232,21 +249,25 @@ cudaError_t cudaMemset(void *to, int value, size_t bytes) {
 
 cudaError_t cudaGetSymbolAddress(void **p, const void *shadow) {
   auto variable = find_variable(shadow);
-  return variable ? (*p = (void *)variable->first, result()) : result(cudaErrorInvalidSymbol);
+  if (!variable) return result(cudaErrorInvalidSymbol);
+  *p = (void *)variable->address;
+  return result();
 }
 cudaError_t cudaGetSymbolSize(size_t *bytes, const void *shadow) {
   auto variable = find_variable(shadow);
-  return variable ? (*bytes = variable->second, result()) : result(cudaErrorInvalidSymbol);
+  if (!variable) return result(cudaErrorInvalidSymbol);
+  *bytes = variable->bytes;
+  return result();
 }
 cudaError_t cudaMemcpyToSymbolAsync(const void *shadow, const void *from, size_t bytes, size_t offset,
                                     cudaMemcpyKind kind, cudaStream_t stream) {
-  void *p;
+  void *p = nullptr;
   cudaError_t status = cudaGetSymbolAddress(&p, shadow);
   return status ? status : cudaMemcpyAsync((char *)p + offset, from, bytes, kind, stream);
 }
 cudaError_t cudaMemcpyFromSymbolAsync(void *to, const void *shadow, size_t bytes, size_t offset,
                                       cudaMemcpyKind kind, cudaStream_t stream) {
-  void *p;
+  void *p = nullptr;
   cudaError_t status = cudaGetSymbolAddress(&p, shadow);
   return status ? status : cudaMemcpyAsync(to, (char *)p + offset, bytes, kind, stream);
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdio>
 #include <unistd.h>
+#include <utility>
 
 struct CUevent_st {
   unsigned flags;
@@ -18,7 +19,8 @@ static std::atomic<u64> streams_made;
 cudaStream_t actual_stream(cudaStream_t stream) {
   static CUstream_st legacy = {};
   static thread_local cudaStream_t own = new CUstream_st{++streams_made, 0, 0};
-  return !stream || stream == cudaStreamLegacy ? &legacy : stream == cudaStreamPerThread ? own : stream;
+  if (!stream || stream == cudaStreamLegacy) return &legacy;
+  return stream == cudaStreamPerThread ? own : stream;
 }
 
 cudaError_t check_launch_stream(cudaStream_t handle) {
@@ -43,16 +45,23 @@ cudaError_t check_launch_stream(cudaStream_t handle) {
   return status;
 }
 
-void run_kernels(Request request, const std::vector<u64> &values, const std::string &text) {
+// Returns whether kernels have more to do that waits for nothing.
+static bool ask_for_status(const Message &question) {
   Device &state = device();
-  for (bool first = true, working = true; working; first = false) {
-    std::lock_guard lock(state.mutex);
-    Reply reply = first ? ask(request, values, text) : ask(kAdvance);
-    state.fault = cudaError_t(reply.kind);
-    state.printed += reply.text;
-    state.pending.assign(reply.values.begin() + 1, reply.values.end());
-    working = reply.values[0];
-  }
+  std::lock_guard lock(state.mutex);
+  Message answer = ask(question);
+  request::Status status = answer.as<request::Status>().value();
+  std::string_view text = answer.text;
+  size_t stream_bytes = status.pending_kernels * sizeof(u64);
+  state.fault = cudaError_t(status.fault);
+  state.pending = list_in<u64>(text.substr(0, stream_bytes));
+  state.printed += text.substr(stream_bytes);
+  return status.is_working;
+}
+
+void run_kernels(const Message &first) {
+  bool is_working = ask_for_status(first);
+  while (is_working) is_working = ask_for_status(Message(request::Advance{}, {}));
 }
 
 static bool is_busy(cudaStream_t stream) {
@@ -69,7 +78,7 @@ static bool is_busy(cudaStream_t stream) {
 
 static void wait_for(cudaStream_t stream) {
   while (is_busy(stream)) {
-    run_kernels(kAdvance);
+    run_kernels();
     usleep(100);
   }
 }
@@ -81,8 +90,10 @@ static void show_printed() {
 }
 
 cudaError_t enqueue(cudaStream_t stream, cudaGraphNodeType type, std::function<cudaError_t()> work) {
-  if (cudaGraph_t graph = actual_stream(stream)->capture)
-    return graph->nodes.push_back({type, work, {}}), result();
+  if (cudaGraph_t graph = actual_stream(stream)->capture) {
+    graph->nodes.push_back({type, work, {}});
+    return result();
+  }
   wait_for(stream);
   return result(device().fault ? cudaSuccess : work());
 }
@@ -99,7 +110,8 @@ cudaError_t synchronize(cudaStream_t stream) {
 cudaError_t cudaDeviceSynchronize() { return synchronize(kAllStreams); }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
-  return *stream = new CUstream_st{++streams_made, flags, priority, nullptr, current_ordinal}, result();
+  *stream = new CUstream_st{++streams_made, flags, priority, nullptr, current_ordinal};
+  return result();
 }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
   return cudaStreamCreateWithPriority(stream, flags, 0);
@@ -114,13 +126,16 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   return result();
 }
 cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned *flags) {
-  return *flags = actual_stream(stream)->flags, result();
+  *flags = actual_stream(stream)->flags;
+  return result();
 }
 cudaError_t cudaStreamGetPriority(cudaStream_t stream, int *level) {
-  return *level = actual_stream(stream)->priority, result();
+  *level = actual_stream(stream)->priority;
+  return result();
 }
 cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long *id) {
-  return *id = actual_stream(stream)->id, cudaSuccess;
+  *id = actual_stream(stream)->id;
+  return cudaSuccess;
 }
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
   if (least) *least = 0;
@@ -130,30 +145,41 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronize(stream); }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  if (is_busy(stream)) run_kernels(kAdvance);
+  if (is_busy(stream)) run_kernels();
   return is_busy(stream) ? cudaErrorNotReady : synchronize(stream);
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *data) {
-  return enqueue(stream, cudaGraphNodeTypeHost, [=] { return show_printed(), function(data), cudaSuccess; });
+  return enqueue(stream, cudaGraphNodeTypeHost, [=] {
+    show_printed();
+    function(data);
+    return cudaSuccess;
+  });
 }
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void *data, unsigned) {
-  return function(stream, synchronize(stream), data), result();
+  function(stream, synchronize(stream), data);
+  return result();
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
   static thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
-  return std::swap(*mode, current), cudaSuccess;
+  std::swap(*mode, current);
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-  return *event = new CUevent_st{flags}, result();
+  *event = new CUevent_st{flags};
+  return result();
 }
 cudaError_t cudaEventCreate(cudaEvent_t *event) { return cudaEventCreateWithFlags(event, 0); }
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, result(); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return result();
+}
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return event->stream = actual_stream(stream), result();
+  event->stream = actual_stream(stream);
+  return result();
 }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
   return cudaEventRecord(event, stream);
@@ -167,8 +193,10 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   // Waiting for a stream that is being captured joins its capture.
-  if (cudaGraph_t graph = event->stream ? event->stream->capture : nullptr)
-    return graph->streams.emplace_back(actual_stream(stream))->capture = graph, result();
+  if (cudaGraph_t graph = event->stream ? event->stream->capture : nullptr) {
+    graph->streams.emplace_back(actual_stream(stream))->capture = graph;
+    return result();
+  }
   if (event->stream) wait_for(event->stream);
   return result();
 }
@@ -177,5 +205,6 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
   if (!start->stream || !end->stream || (start->flags | end->flags) & cudaEventDisableTiming)
     return result(cudaErrorInvalidResourceHandle);
-  return *milliseconds = 0, cudaEventQuery(end);
+  *milliseconds = 0;
+  return cudaEventQuery(end);
 }

@@ -1,13 +1,29 @@
-//! The files of `hooks/` and `runtime/`, which travel inside the binary.
+//! The files of `hooks/` and `runtime/`, which travel inside the binary, and the headers that are made for them.
 
+use super::{channel, checks, counters, debugger, framing, message, request, symbols};
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::path::Path;
 
 /// Each file's path in the repository, and its text.
-pub const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
+const EMBEDDED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
+
+/// As a cache's key, it stands for all that `unpack` writes.
+pub const FILES: Files = Files;
+
+pub struct Files;
+
+impl Hash for Files {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        EMBEDDED.hash(state);
+        generated().hash(state);
+    }
+}
 
 pub fn unpack(directory: &Path) -> io::Result<()> {
-    for (name, text) in FILES {
+    let generated = generated();
+    let headers = generated.iter().map(|(name, text)| (*name, text.as_str()));
+    for (name, text) in EMBEDDED.iter().copied().chain(headers) {
         let path = directory.join(name);
         fs_err::create_dir_all(path.parent().unwrap_or(directory))?;
         fs_err::write(path, text)?;
@@ -15,41 +31,15 @@ pub fn unpack(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Declares constants, and a test that each equals an expression in a header of `hooks/`.
-macro_rules! shared_constants {
-    ($header:literal; $($name:ident: $ty:ty = $value:expr, $expression:literal;)*) => {
-        $(pub const $name: $ty = $value;)*
-
-        #[test]
-        fn the_header_agrees() {
-            crate::abi::sources::assert_agree($header, [$(($expression, $name as u64)),*]);
-        }
-    };
-}
-pub(crate) use shared_constants;
-
-#[cfg(test)]
-pub fn assert_agree(header: &str, values: impl IntoIterator<Item = (&'static str, u64)>) {
-    let assertions: String = values
-        .into_iter()
-        .map(|(expression, value)| format!("static_assert({expression} == {value}ull);\n"))
-        .collect();
-    let directory = tempfile::tempdir().unwrap();
-    unpack(directory.path()).unwrap();
-    let source = directory.path().join("agree.cpp");
-    std::fs::write(&source, format!("#include \"{header}\"\nusing namespace cudainstr;\n{assertions}"))
-        .unwrap();
-    let (clang, toolkit) =
-        (crate::toolchain::Clang::find().unwrap(), crate::toolchain::Toolkit::find(None).unwrap());
-    assert!(
-        clang
-            .command()
-            .arg("-fsyntax-only")
-            .arg("-isystem")
-            .arg(toolkit.root.join("include"))
-            .arg(&source)
-            .status()
-            .unwrap()
-            .success()
-    );
+fn generated() -> [(&'static str, String); 8] {
+    [
+        ("abi/channel.h", channel::header().into_text("cudainstr", &["debugger.h"])),
+        ("abi/checks.h", checks::header().into_text("cudainstr", &[])),
+        ("abi/counters.h", counters::header().into_text("cudainstr", &[])),
+        ("abi/debugger.h", debugger::header().into_text("cudainstr", &[])),
+        ("abi/framing.h", framing::header().into_text("cudainstr", &[])),
+        ("abi/message.h", message::header().into_text("cudainstr::message", &["checks.h", "framing.h"])),
+        ("abi/request.h", request::header().into_text("cudainstr::request", &["framing.h"])),
+        ("abi/symbols.h", symbols::header().into_text("cudainstr", &[])),
+    ]
 }

@@ -35,5 +35,6 @@ pub fn remove_yields(cubin: &Path) -> Result<()> {
             }
         }
     }
-    Ok(fs_err::write(cubin, bytes)?)
+    fs_err::write(cubin, bytes)?;
+    Ok(())
 }

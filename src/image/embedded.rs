@@ -5,11 +5,21 @@ use citrace::model::Unit;
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const SECTION: &str = ".cudainstr";
 
 /// Changes whenever code built before would not work with today's shim and collector.
 const MAGIC: &[u8; 8] = b"CIUNIT01";
+
+/// Comes before each entry, which is compressed JSON.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Head {
+    magic: [u8; 8],
+    id: u64,
+    packed_bytes: u64,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -21,10 +31,10 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The magic, the unit's id, a length, and that many bytes of compressed JSON.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let packed = zstd::encode_all(&serde_json::to_vec(self)?[..], 3)?;
-        Ok([&MAGIC[..], &self.unit.id.to_le_bytes(), &(packed.len() as u64).to_le_bytes(), &packed].concat())
+        let head = Head { magic: *MAGIC, id: self.unit.id, packed_bytes: packed.len() as u64 };
+        Ok([head.as_bytes(), &packed].concat())
     }
 }
 
@@ -50,20 +60,17 @@ pub fn has_hidden_kernels(path: &Path) -> bool {
         matches!(symbol.name(), Ok("__cudaRegisterFatBinary"))
             || symbol.is_definition() && symbol.name() == Ok("cuInit")
     };
-    file.section_by_name(".nv_fatbin").is_some() && !file.dynamic_symbols().any(is_shared_entry)
+    file.section_by_name(super::fatbin::SECTION).is_some() && !file.dynamic_symbols().any(is_shared_entry)
 }
 
 fn parse(mut section: &[u8], wanted: &mut dyn FnMut(u64) -> bool) -> Result<Vec<Entry>> {
     let mut entries: Vec<Entry> = Vec::new();
-    while let Some([magic, id, length]) =
-        section.split_off(..24).and_then(|head| head.as_chunks::<8>().0.first_chunk().copied())
-    {
+    while let Ok((Head { magic, id, packed_bytes }, rest)) = Head::read_from_prefix(section) {
         if &magic != MAGIC {
             bail!("another version of cudainstr wrote them");
         }
-        let id = u64::from_le_bytes(id);
-        let packed =
-            section.split_off(..u64::from_le_bytes(length) as usize).context("they are cut short")?;
+        let (packed, rest) = rest.split_at_checked(packed_bytes as usize).context("they are cut short")?;
+        section = rest;
         if wanted(id) && entries.iter().all(|entry| entry.unit.id != id) {
             entries.push(serde_json::from_slice(&zstd::decode_all(packed)?)?);
         }

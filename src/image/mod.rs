@@ -3,3 +3,5 @@
 pub mod convergence;
 pub mod dwarf;
 pub mod embedded;
+pub mod fatbin;
+pub mod units;

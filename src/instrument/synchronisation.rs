@@ -215,23 +215,3 @@ pub fn meaning(instruction: Value, reads: Option<Strength>) -> Meaning {
     }
     meaning
 }
-
-#[test]
-fn the_header_agrees() {
-    let strengths =
-        ["kPlain", "kCopied", "kAsync", "kVolatile", "kPolled", "kAtomicInBlock", "kAtomicEverywhere"]
-            .into_iter()
-            .zip(0..=Strength::AtomicEverywhere as u64);
-    let steps = [
-        "kWarpBarrier",
-        "kCopiesWaitedFor",
-        "kReleaseInBlock",
-        "kRelease",
-        "kAcquireInBlock",
-        "kAcquire",
-        "kLock",
-    ]
-    .into_iter()
-    .zip(0..=Step::Lock as u64);
-    crate::abi::sources::assert_agree("hooks/check/checks.h", strengths.chain(steps));
-}

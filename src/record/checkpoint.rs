@@ -20,7 +20,9 @@ impl Checkpoint {
 
     pub fn wait_for_all(&self) {
         let members = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        members.iter().filter_map(Weak::upgrade).for_each(|asked| asked.store(true, Ordering::Release));
+        for asked in members.iter().filter_map(Weak::upgrade) {
+            asked.store(true, Ordering::Release);
+        }
         while members.iter().filter_map(Weak::upgrade).any(|asked| asked.load(Ordering::Acquire)) {
             std::thread::sleep(Duration::from_millis(1));
         }

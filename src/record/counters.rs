@@ -1,73 +1,81 @@
-//! Turns the cells that `profile` counted in into each site's totals. `hooks/profile/counters.h` has their layout.
+//! Turns the cells that `profile` counted in into each site's totals.
+//!
+//! Sites that always run together share a cell for their executions, and those that must cost the same share one for
+//! their cost. Shared cells hold only the difference from whole warps that waste nothing, which is added back here.
 
+use crate::abi::counters::{Cell, CellSample, CopyHead};
+use crate::abi::framing::list_in;
+use crate::abi::message::Counts;
 use citrace::analysis::costs;
 use citrace::model::{Cells, FunctionCounts, Sample, SiteCounts, SiteKind, Space, Totals, Unit, lanes};
+use zerocopy::FromBytes;
 
-crate::abi::sources::shared_constants! {
-    "hooks/profile/counters.h";
-    CELL_WORDS: usize = 4, "sizeof(Cell) / 8";
-    SAMPLE_WORDS: usize = 33, "sizeof(CellSample) / 8";
-}
+const WARP_LANES: u64 = 32;
 
-/// `words` holds `count` cells, and then their samples. `spaces` has a bit for each to keep.
-pub fn decode(
-    unit: &Unit,
-    kernel: u64,
-    owner: u64,
-    count: usize,
-    words: &[u64],
-    spaces: u32,
-) -> Option<FunctionCounts> {
-    let (cells, samples) = words.split_at_checked(count.checked_mul(CELL_WORDS)?)?;
-    let (cells, samples) = (cells.as_chunks::<CELL_WORDS>().0, samples.as_chunks::<SAMPLE_WORDS>().0);
-    let sample = |cell: u32| {
-        let [head, addresses @ ..] = samples.get(cell as usize)?;
-        let mask = Some((head >> 32) as u32).filter(|&mask| mask != 0)?;
-        Some(Sample { mask, addresses: lanes(mask).map(|lane| addresses[lane]).collect() })
-    };
+/// `text` is that of the message. `spaces` has a bit for each to keep. None if they do not fit the unit.
+pub fn decode(unit: &Unit, counts: Counts, text: &[u8], spaces: u32) -> Option<FunctionCounts> {
+    let (cells, samples) = text.split_at_checked((counts.cells as usize).checked_mul(size_of::<Cell>())?)?;
+    let (head, _) = CopyHead::read_from_prefix(cells).ok()?;
+    let counted = Counted { cells: list_in(cells).ok()?, samples: list_in(samples).ok()? };
+    let is_kept = |space: Space| spaces & space.bit() != 0;
+
     let mut sites = Vec::new();
-    for &(site, place) in unit.counters.get(owner.checked_sub(unit.id)? as usize)? {
+    for &(site, place) in unit.counters.get(counts.function.checked_sub(unit.id)? as usize)? {
         let described = unit.sites.get(site.checked_sub(unit.id)? as usize)?;
         let size = if let SiteKind::Access { size, .. } = described.kind { Some(size) } else { None };
         match place {
             Cells::Own(first) => {
                 for (cell, space) in (first..).zip(Space::ALL) {
-                    let &[requests, accesses, excess, ideal] = cells.get(cell as usize)?;
-                    let actual = ideal.wrapping_add(excess);
-                    sites.extend((spaces & space.bit() != 0).then(|| SiteCounts {
-                        site,
-                        space,
-                        totals: Totals { requests, accesses, actual, ideal },
-                        sample: sample(cell),
-                    }));
+                    let totals = counted.own_totals(cell)?;
+                    if is_kept(space) {
+                        sites.push(SiteCounts { site, space, totals, sample: counted.sample(cell) });
+                    }
                 }
             }
             Cells::Shared { space, executions, cost } => {
-                let &[requests, lanes, ..] = cells.get(executions as usize)?;
-                let mut totals = Totals {
-                    requests,
-                    accesses: requests.wrapping_mul(32).wrapping_add(lanes),
-                    ..Totals::default()
-                };
+                let mut totals = counted.executions(executions)?;
                 if let Some(cost) = cost {
-                    let usual = requests.wrapping_mul(costs::packed(
-                        space,
-                        described.layout.merged_size.or(size)?,
-                        32,
-                    ));
-                    let &[.., excess, ideal] = cells.get(cost as usize)?;
-                    totals.ideal = usual.wrapping_add(ideal);
-                    totals.actual = totals.ideal.wrapping_add(excess);
+                    let least = costs::packed(space, described.layout.merged_size.or(size)?, WARP_LANES as _);
+                    let cell = counted.cell(cost)?;
+                    totals.ideal = totals.requests.wrapping_mul(least).wrapping_add(cell.ideal);
+                    totals.actual = totals.ideal.wrapping_add(cell.excess);
                 }
-                sites.extend((spaces & space.bit() != 0 || size.is_none()).then(|| SiteCounts {
-                    site,
-                    space,
-                    totals,
-                    sample: cost.and_then(sample),
-                }));
+                // What is no access has no space to be selected by.
+                if is_kept(space) || size.is_none() {
+                    let sample = cost.and_then(|cell| counted.sample(cell));
+                    sites.push(SiteCounts { site, space, totals, sample });
+                }
             }
         }
     }
     sites.retain(|site| site.totals.requests > 0);
-    Some(FunctionCounts { kernel, launches: cells.first()?[0], sites })
+    Some(FunctionCounts { kernel: counts.kernel, launches: head.launches, sites })
+}
+
+struct Counted {
+    cells: Vec<Cell>,
+    samples: Vec<CellSample>,
+}
+
+impl Counted {
+    fn cell(&self, index: u32) -> Option<&Cell> {
+        self.cells.get(index as usize)
+    }
+
+    fn own_totals(&self, index: u32) -> Option<Totals> {
+        let &Cell { requests, lanes, excess, ideal } = self.cell(index)?;
+        Some(Totals { requests, accesses: lanes, actual: ideal.wrapping_add(excess), ideal })
+    }
+
+    fn executions(&self, index: u32) -> Option<Totals> {
+        let &Cell { requests, lanes, .. } = self.cell(index)?;
+        let accesses = requests.wrapping_mul(WARP_LANES).wrapping_add(lanes);
+        Some(Totals { requests, accesses, ..Totals::default() })
+    }
+
+    fn sample(&self, index: u32) -> Option<Sample> {
+        let sample = self.samples.get(index as usize).filter(|sample| sample.mask != 0)?;
+        let addresses = lanes(sample.mask).map(|lane| sample.addresses[lane]).collect();
+        Some(Sample { mask: sample.mask, addresses })
+    }
 }

@@ -1,6 +1,8 @@
 //! The threads that empty a context's rings into the recording. They make no CUDA call.
+//!
+//! Each thread has its own rings, and takes a batch from each in turn. It naps for longer and longer while all are empty.
 
-use super::ring::{Channel, Record, Ring};
+use super::ring::{Channel, Damaged, Record, Ring};
 use citrace::model::Event;
 use citrace::trace::codec::{Encoder, FRAME_REQUESTS};
 use citrace::trace::writer::Writer;
@@ -34,10 +36,12 @@ impl Drain {
         // One core is left to the program, whose thread spins while it waits for the GPU.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let count = (cores - 1).clamp(1, MAX_THREADS.min(channel.rings));
-        let (channel, closing) = (Arc::new(channel), Arc::new(AtomicBool::new(false)));
+        let channel = Arc::new(channel);
+        let closing = Arc::new(AtomicBool::new(false));
         let spawn = |first| {
             let (channel, closing, writer) = (channel.clone(), closing.clone(), writer.clone());
-            let (checkpoint, is_debugged) = (settings.join_checkpoint(), settings.stops.is_some());
+            let checkpoint = settings.join_checkpoint();
+            let is_debugged = settings.stops.is_some();
             std::thread::spawn(move || {
                 let rings = (first..channel.rings).step_by(count).map(|index| channel.ring(index)).collect();
                 drain_until_closed(&channel, rings, &closing, &writer, &checkpoint, is_debugged);
@@ -56,7 +60,10 @@ impl Drop for Drain {
         // A kernel can outlive its process by a moment, and must not wait for room then.
         self.channel.stop();
         self.closing.store(true, Ordering::Release);
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        for thread in self.threads.drain(..) {
+            // A panic has been printed already, and another in a destructor could abort.
+            let _panic = thread.join();
+        }
     }
 }
 
@@ -76,33 +83,21 @@ fn drain_until_closed(
     checkpoint: &super::checkpoint::Member,
     is_debugged: bool,
 ) {
-    let mut batch = Batch {
-        context: channel.context,
-        writer,
-        encoder: Encoder::new(channel.context),
-        events: Vec::new(),
-        flushed: Instant::now(),
-    };
-    let (mut nap, mut second) = (SHORTEST_NAP, Instant::now());
+    let mut batch = Batch::new(channel.context, writer);
+    let mut nap = SHORTEST_NAP;
+    let mut second = Instant::now();
     while !writer.is_stopped() {
         let last_round = closing.load(Ordering::Acquire);
-        let mut taken = 0;
-        for ring in &mut rings {
-            match ring.drain(BATCH, |record| batch.add(record)) {
-                Ok(count) => taken += count,
-                Err(_) => {
-                    batch.flush();
-                    writer.stop(HIT_BY_A_STRAY_STORE.into());
-                }
-            }
-        }
+        let taken = batch.take_from(&mut rings);
         // A debugger may hold a warp in the middle of a record for any time.
         if !is_debugged && second.elapsed().as_secs() > 0 {
-            rings.iter_mut().for_each(Ring::pass_a_second);
+            for ring in &mut rings {
+                ring.pass_a_second();
+            }
             second = Instant::now();
         }
         if checkpoint.is_asked() {
-            rings.iter_mut().for_each(|ring| _ = ring.take_past_holes(|record| batch.add(record)));
+            batch.take_past_holes(&mut rings);
             batch.flush();
             checkpoint.answer();
         } else if batch.flushed.elapsed() > FLUSH_INTERVAL {
@@ -119,13 +114,7 @@ fn drain_until_closed(
     }
     if writer.is_stopped() {
         channel.stop();
-    } else if rings
-        .iter_mut()
-        .map(|ring| ring.take_past_holes(|record| batch.add(record)))
-        .filter(|&found| found)
-        .count()
-        > 0
-    {
+    } else if batch.take_past_holes(&mut rings) {
         batch.events.push(Event::Gap {
             reason: "some warps were stopped in the middle of recording a request".into(),
         });
@@ -141,7 +130,35 @@ struct Batch<'w> {
     flushed: Instant,
 }
 
-impl Batch<'_> {
+impl<'w> Batch<'w> {
+    fn new(context: u32, writer: &'w Writer) -> Self {
+        Batch { context, writer, encoder: Encoder::new(context), events: Vec::new(), flushed: Instant::now() }
+    }
+
+    /// Gives each ring a turn. Returns how many records they had.
+    fn take_from(&mut self, rings: &mut [Ring]) -> usize {
+        let mut taken = 0;
+        for ring in rings {
+            match ring.drain(BATCH, |record| self.add(record)) {
+                Ok(count) => taken += count,
+                Err(Damaged) => {
+                    self.flush();
+                    self.writer.stop(HIT_BY_A_STRAY_STORE.into());
+                }
+            }
+        }
+        taken
+    }
+
+    /// Returns whether any ring had a hole.
+    fn take_past_holes(&mut self, rings: &mut [Ring]) -> bool {
+        let mut had_holes = false;
+        for ring in rings {
+            had_holes |= ring.take_past_holes(|record| self.add(record));
+        }
+        had_holes
+    }
+
     #[inline(always)]
     fn add(&mut self, record: Record) {
         match record {

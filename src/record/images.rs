@@ -40,20 +40,21 @@ impl<'d> Images<'d> {
 
     /// The innermost line of the user's own code in a call stack.
     pub fn caller(&mut self, return_addresses: &[u64]) -> Option<HostLine> {
-        return_addresses.iter().find_map(|&address| {
+        for &address in return_addresses {
             if !self.lines.contains_key(&address) {
+                // The call ends just before the address that it returns to.
                 self.lines.insert(address, self.users_line(address.wrapping_sub(1)));
             }
-            self.lines[&address].clone()
-        })
+            if let Some(line) = &self.lines[&address] {
+                return Some(line.clone());
+            }
+        }
+        None
     }
 
     fn image_at(&self, address: u64) -> Option<&Image> {
-        self.by_start
-            .range(..=address)
-            .next_back()
-            .map(|(_, image)| image)
-            .filter(|image| address < image.end)
+        let (_, image) = self.by_start.range(..=address).next_back()?;
+        (address < image.end).then_some(image)
     }
 
     fn users_line(&self, address: u64) -> Option<HostLine> {

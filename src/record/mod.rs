@@ -1,25 +1,32 @@
 //! Starts a program and collects a recording from each of its processes that uses CUDA.
+//!
+//! This is the collector. The shim, which is preloaded into the program, connects to its socket. For each process a
+//! `session` takes the host's calls from there, and a `drain` for each CUDA context takes the kernels' records from the
+//! `ring`s in shared memory. Both write to the process's `file`.
 
 mod checkpoint;
 mod counters;
 mod drain;
+mod events;
 mod file;
 mod images;
+mod modules;
 mod process;
 mod ring;
 mod session;
 mod signals;
 mod stops;
 mod watch;
-mod wire;
 
+pub use crate::abi::channel::SLOT_BYTES;
 pub use stops::Stops;
 pub use watch::Observer;
-pub use wire::SLOT_BYTES;
 
-use crate::support::listener::{Listener, Message};
+use crate::abi::framing::{Body, Message};
+use crate::abi::message::{Debugger, FindUnits, Hello, NO_RANK, SOCKET_VARIABLE};
+use crate::support::listener::Listener;
 use anyhow::{Context, Result};
-use citrace::model::{Event, RunInfo};
+use citrace::model::{Checks, Event, RunInfo};
 use citrace::trace::writer::Writer;
 use citrace::trace::{self, Recording};
 use file::RecordingFile;
@@ -54,6 +61,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// A bit for each check that is asked for and has hooks.
+    fn device_checks(&self) -> u32 {
+        self.info.checks.0 & Checks::ON_DEVICE.0
+    }
+
     fn join_checkpoint(&self) -> checkpoint::Member {
         self.stops.as_ref().map(|stops| stops.checkpoint.join()).unwrap_or_default()
     }
@@ -98,13 +110,13 @@ pub fn record(
 ) -> Result<(ExitStatus, Vec<Recorded>)> {
     let listener = Listener::new().context("cannot open the collector's socket")?;
     let mut child = program
-        .env(wire::SOCKET_VARIABLE, &listener.name)
+        .env(SOCKET_VARIABLE, &listener.name)
         .spawn()
         .with_context(|| format!("cannot start {}", program.get_program().display()))?;
     // The command may hold the end of a pipe, whose reader waits for it to close.
     drop(program);
     process::allow_many_open_files();
-    let labels = Mutex::new(Vec::new());
+    let labels = Labels::default();
     let wait = || {
         let _forwarding = signals::Forwarding::to(child.id());
         child.wait()
@@ -118,31 +130,55 @@ pub fn record(
     Ok((status?, recordings))
 }
 
+/// The labels that recordings have taken.
+#[derive(Default)]
+struct Labels(Mutex<Vec<Option<String>>>);
+
+impl Labels {
+    fn take(&self, process: i32, rank: Option<u64>) -> Option<String> {
+        let mut taken = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let preferred = [rank.map(|rank| format!("rank{rank}")), Some(format!("pid{process}"))];
+        let label = match preferred.into_iter().find(|label| !taken.contains(label)) {
+            Some(label) => label,
+            // A process that calls exec comes back under the same id.
+            None => Some(format!("pid{process}-{}", taken.len())),
+        };
+        taken.push(label.clone());
+        label
+    }
+}
+
+/// Serves one connection. Its first message tells what it is for.
 fn serve(
     mut socket: &UnixStream,
     process: i32,
     settings: &Settings,
     observer: Option<Observer>,
-    labels: &Mutex<Vec<Option<String>>>,
+    labels: &Labels,
 ) -> Result<Option<Recorded>> {
-    let hello = match (Message::read(&mut socket), &settings.stops) {
-        (Ok(message), _) if message.kind == wire::HELLO => message,
-        (Ok(message), Some(stops)) if message.kind == wire::DEBUGGER => {
-            return Ok(stops.serve(socket, message).ok().and(None));
-        }
-        _ => return Ok(None),
+    let Ok(first) = Message::read(&mut socket) else { return Ok(None) };
+    if let Ok(Hello { rank }) = first.body() {
+        let rank = (rank != NO_RANK).then_some(rank);
+        let label = labels.take(process, rank);
+        return record_process(socket, process, rank, label, settings, observer).map(Some);
+    }
+    // These fail only when the other end has gone, and then nobody waits for an answer.
+    let _hangup = match (first.kind, &settings.stops) {
+        (FindUnits::KIND, _) => modules::find_units(first.path()).send(socket, None),
+        (Debugger::KIND, Some(stops)) => stops.serve(socket, first),
+        _ => Ok(()),
     };
-    let mut taken = labels.lock().unwrap_or_else(PoisonError::into_inner);
-    let rank = hello.values.first().and_then(|rank| rank.checked_sub(1));
-    let preferred = [rank.map(|rank| format!("rank{rank}")), Some(format!("pid{process}"))];
-    // A process that calls exec comes back under the same id.
-    let label = preferred
-        .into_iter()
-        .find(|label| !taken.contains(label))
-        .unwrap_or_else(|| Some(format!("pid{process}-{}", taken.len())));
-    taken.push(label.clone());
-    drop(taken);
+    Ok(None)
+}
 
+fn record_process(
+    socket: &UnixStream,
+    process: i32,
+    rank: Option<u64>,
+    label: Option<String>,
+    settings: &Settings,
+    observer: Option<Observer>,
+) -> Result<Recorded> {
     let mut info = settings.info.clone();
     info.rank = rank;
     if settings.has_launcher {
@@ -158,7 +194,7 @@ fn serve(
         Some(observer) => watch::during(&file, observer, session),
         None => session(),
     };
-    Ok(Some(Recorded { file, is_placeholder: false, label, unwritten_gap: writer.finish(), fatal }))
+    Ok(Recorded { file, is_placeholder: false, label, unwritten_gap: writer.finish(), fatal })
 }
 
 fn placeholder(settings: &Settings) -> Result<Recorded> {

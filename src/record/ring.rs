@@ -1,19 +1,22 @@
-//! The collector's side of the rings that it shares with the GPU. `hooks/common/channel.h` explains the protocol.
+//! The collector's side of the rings that it shares with the GPU. `abi::channel` has the records' layout.
+//!
+//! Records are taken in order, each once none of its words is zero. A warp that has reserved slots and not filled
+//! them leaves a hole, which holds up its ring. When nothing writes any more, the records behind holes are taken too;
+//! those of the stopped warps are lost. Damage that looks like a record is taken for one.
 
-use super::wire::*;
-use citrace::model::{
-    Addresses, Event, GridStart, ID_BITS, Origin, Request, Shape, Space, VariablePlace, lanes,
-};
+use crate::abi::channel::*;
+use citrace::model::{Addresses, Event, GridStart, Origin, Request, Shape, Space, VariablePlace, lanes};
 use memmap2::MmapRaw;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-const SLOT_WORDS: usize = SLOT_BYTES / 8;
+/// Freeing slots in steps lets the GPU refill them while the rest is read.
+const PUBLISH_EVERY: usize = 512;
 
 /// Fills a slot whose record was taken out of turn.
-const TAKEN: u64 = MARK | FORM_TAKEN << FORM_SHIFT;
+const TAKEN: u64 = MARK | (Form::Taken as u64) << FORM_SHIFT;
 
 /// The memory shared with one CUDA context.
 pub struct Channel {
@@ -35,8 +38,7 @@ pub struct Damaged;
 pub struct Ring<'c> {
     context: u32,
     words: &'c [AtomicU64],
-    published_tail: &'c AtomicU32,
-    idle_seconds: &'c AtomicU32,
+    published: &'c RingTail,
     tail_a_second_ago: u32,
     tail: u32,
 }
@@ -51,43 +53,128 @@ impl Channel {
 
     /// Tells the device that nobody drains any more.
     pub fn stop(&self) {
-        self.word_at(STOPPED_OFFSET).store(1, Ordering::Release);
+        self.control().stopped.store(1, Ordering::Release);
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.word_at(STOPPED_OFFSET).load(Ordering::Acquire) != 0
+        self.control().stopped.load(Ordering::Acquire) != 0
     }
 
     /// Each ring must have one reader.
     pub fn ring(&self, index: usize) -> Ring<'_> {
         assert!(index < self.rings);
-        let words = self.ring_slots as usize * SLOT_WORDS;
+        let slots = self.ring_slots as usize;
+        let offset = RINGS_OFFSET + index * slots * SLOT_BYTES;
         // SAFETY: the range lies in the mapping and is aligned, and atomics tolerate the other side's writes.
         let words = unsafe {
-            std::slice::from_raw_parts(
-                self.memory.as_ptr().add(RINGS_OFFSET + index * words * 8).cast(),
-                words,
-            )
+            std::slice::from_raw_parts(self.memory.as_ptr().add(offset).cast(), slots * SLOT_WORDS)
         };
         Ring {
             context: self.context,
             words,
-            published_tail: self.word_at(TAILS_OFFSET + index * TAIL_BYTES),
-            idle_seconds: self.word_at(TAILS_OFFSET + index * TAIL_BYTES + 4),
+            published: &self.control().tails[index],
             tail_a_second_ago: 0,
             tail: 0,
         }
     }
 
-    pub fn control_word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset.is_multiple_of(8) && offset < RINGS_OFFSET);
-        // SAFETY: as above.
-        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+    pub fn control(&self) -> &Control {
+        // SAFETY: the mapping starts on a page and is longer than the block, whose fields are all atomics.
+        unsafe { &*self.memory.as_ptr().cast() }
+    }
+}
+
+/// The first slot of a record.
+#[derive(Clone, Copy)]
+struct Header([u64; SLOT_WORDS]);
+
+impl Header {
+    fn is_marked(self) -> bool {
+        self.0[0] & self.0[2] & MARK != 0
     }
 
-    fn word_at(&self, offset: usize) -> &AtomicU32 {
-        // SAFETY: as above; callers pass offsets within the control block.
-        unsafe { AtomicU32::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+    /// Of a site, a kernel or a variable.
+    fn id(self) -> u64 {
+        bits(self.0[0], 0, ID_BITS)
+    }
+
+    fn space(self) -> Option<Space> {
+        Space::from_number(bits(self.0[0], SPACE_SHIFT, FORM_SHIFT - SPACE_SHIFT))
+    }
+
+    fn form(self) -> Option<Form> {
+        Form::from_number(bits(self.0[0], FORM_SHIFT, LANE_STRIDE_SHIFT - FORM_SHIFT))
+    }
+
+    fn mask(self) -> u32 {
+        self.0[1] as u32
+    }
+
+    fn block(self) -> u32 {
+        (self.0[1] >> 32) as u32
+    }
+
+    fn base(self) -> u64 {
+        bits(self.0[2], 0, BASE_BITS)
+    }
+
+    fn warp(self) -> u8 {
+        bits(self.0[2], WARP_SHIFT, WIDTH_SHIFT - WARP_SHIFT) as u8
+    }
+
+    fn key(self) -> u32 {
+        self.0[3] as u32
+    }
+
+    fn stride(self) -> u32 {
+        (self.0[3] >> 32) as u32
+    }
+
+    fn rows(self) -> Shape {
+        const WIDTH_BITS: u32 = 4;
+        // Moved to the top and back, the lane stride gets its sign.
+        let at_top = (self.0[0] << (64 - LANE_STRIDE_SHIFT - LANE_STRIDE_BITS)) as i64;
+        Shape {
+            stride: (at_top >> (64 - LANE_STRIDE_BITS)) as i32,
+            width: bits(self.0[2], WIDTH_SHIFT, WIDTH_BITS) as u8 + 1,
+            row_stride: self.stride() as i32,
+        }
+    }
+
+    #[inline(always)]
+    fn request(self, space: Space, addresses: Addresses) -> Record {
+        let origin = Origin { grid: self.key(), site: self.id(), space };
+        Record::Request(Request {
+            origin,
+            block: self.block(),
+            warp: self.warp(),
+            mask: self.mask(),
+            addresses,
+        })
+    }
+
+    fn grid_start(self, context: u32) -> Event {
+        let of_grid = |index| bits(self.base(), index * GRID_LENGTH_BITS, GRID_LENGTH_BITS) as u32;
+        let of_block =
+            |index| bits(self.stride().into(), index * BLOCK_LENGTH_BITS, BLOCK_LENGTH_BITS) as u32;
+        Event::GridStart(GridStart {
+            context,
+            key: self.key(),
+            kernel: self.id(),
+            grid: [self.block(), of_grid(0), of_grid(1)],
+            block: [0, 1, 2].map(of_block),
+            recorded: self.mask() != 0,
+        })
+    }
+
+    fn variable(self, context: u32, space: Space) -> Event {
+        Event::Variable(VariablePlace {
+            context,
+            key: self.key(),
+            variable: self.id(),
+            space,
+            address: self.base(),
+        })
     }
 }
 
@@ -98,33 +185,33 @@ fn bits(word: u64, shift: u32, count: u32) -> u64 {
 impl Ring<'_> {
     /// Takes up to `most` records, stopping at the first that is not all there. Returns how many it took.
     pub fn drain(&mut self, most: usize, mut take: impl FnMut(Record)) -> Result<usize, Damaged> {
-        // Freeing slots in steps lets the GPU refill them while the rest is read.
-        const PUBLISH_EVERY: usize = 512;
         let mut taken = 0;
         while taken < most && self.take_one(&mut take)? {
             taken += 1;
             if taken % PUBLISH_EVERY == 0 {
-                self.published_tail.store(self.tail, Ordering::Release);
+                self.published.slots_freed.store(self.tail, Ordering::Release);
             }
         }
         if taken > 0 {
-            self.published_tail.store(self.tail, Ordering::Release);
+            self.published.slots_freed.store(self.tail, Ordering::Release);
         }
         Ok(taken)
     }
 
     /// Tells waiting warps whether it is in vain.
     pub fn pass_a_second(&mut self) {
-        if std::mem::replace(&mut self.tail_a_second_ago, self.tail) == self.tail {
-            self.idle_seconds.fetch_add(1, Ordering::Relaxed);
+        if self.tail_a_second_ago == self.tail {
+            self.published.idle_seconds.fetch_add(1, Ordering::Relaxed);
         }
+        self.tail_a_second_ago = self.tail;
     }
 
     /// While nothing writes: takes the whole records, also those behind holes, which a fault, a kill or a debugger
     /// leaves where a warp has reserved slots. Returns whether there were any such holes.
     pub fn take_past_holes(&mut self, mut take: impl FnMut(Record)) -> bool {
         while self.drain(usize::MAX, &mut take).is_ok_and(|taken| taken > 0) {}
-        let (start, slots) = (self.tail, (self.words.len() / SLOT_WORDS) as u32);
+        let start = self.tail;
+        let slots = (self.words.len() / SLOT_WORDS) as u32;
         let mut leftovers = false;
         while self.tail.wrapping_sub(start) < slots {
             leftovers |= (0..SLOT_WORDS).any(|index| self.read(index) != 0);
@@ -134,9 +221,9 @@ impl Ring<'_> {
                 continue;
             }
             // A warp may yet fill the hole, and the reader must then get past what was taken.
-            let end = std::mem::replace(&mut self.tail, record);
-            (0..end.wrapping_sub(record) as usize * SLOT_WORDS)
-                .for_each(|index| self.word(index).store(TAKEN, Ordering::Relaxed));
+            let end = self.tail;
+            self.tail = record;
+            self.fill(end.wrapping_sub(record) as usize * SLOT_WORDS, TAKEN);
             self.tail = end;
         }
         self.tail = start;
@@ -152,90 +239,64 @@ impl Ring<'_> {
     }
 
     #[inline(always)]
+    fn fill(&self, words: usize, value: u64) {
+        for index in 0..words {
+            self.word(index).store(value, Ordering::Relaxed);
+        }
+    }
+
+    /// Returns whether the record at the tail was all there.
+    #[inline(always)]
     fn take_one(&mut self, take: &mut impl FnMut(Record)) -> Result<bool, Damaged> {
-        let header = [self.read(0), self.read(1), self.read(2), self.read(3)];
-        if header.contains(&0) {
+        let header = Header([self.read(0), self.read(1), self.read(2), self.read(3)]);
+        if header.0.contains(&0) {
             return Ok(false);
         }
-        let space = Space::from_number(bits(header[0], SPACE_SHIFT, 3))
-            .filter(|_| header[0] & header[2] & MARK != 0)
-            .ok_or(Damaged)?;
-        let (id, form) = (bits(header[0], 0, ID_BITS), bits(header[0], FORM_SHIFT, 3));
-        let (mask, block) = (header[1] as u32, (header[1] >> 32) as u32);
-        let (base, warp) = (bits(header[2], 0, BASE_BITS), bits(header[2], WARP_SHIFT, 5) as u8);
-        let (key, stride) = (header[3] as u32, (header[3] >> 32) as u32);
-        let request = |addresses| {
-            Record::Request(Request {
-                origin: Origin { grid: key, site: id, space },
-                block,
-                warp,
-                mask,
-                addresses,
-            })
+        let (true, Some(space), Some(form)) = (header.is_marked(), header.space(), header.form()) else {
+            return Err(Damaged);
         };
-        let (context, active) = (self.context, mask.count_ones() as usize);
-        let mut listed;
+        let regular = |shape| header.request(space, Addresses::Regular { base: header.base(), shape });
         let mut payload_words = 0;
         match form {
-            FORM_TAKEN => {}
-            FORM_GRID_START => {
-                let grid = [block, bits(base, 0, 16) as u32, bits(base, 16, 16) as u32];
-                let block = [0, 11, 22].map(|shift| stride >> shift & 0x7ff);
-                take(Record::Event(Event::GridStart(GridStart {
-                    context,
-                    key,
-                    kernel: id,
-                    grid,
-                    block,
-                    recorded: mask != 0,
-                })));
-            }
-            _ if mask == 0 => return Err(Damaged),
-            FORM_VARIABLE => take(Record::Event(Event::Variable(VariablePlace {
-                context,
-                key,
-                variable: id,
-                space,
-                address: base,
-            }))),
-            FORM_STRIDE => take(request(Addresses::Regular { base, shape: Shape::line(stride as i32) })),
-            FORM_ROWS => {
-                let lane_stride = (header[0] << (64 - LANE_STRIDE_SHIFT - LANE_STRIDE_BITS)) as i64
-                    >> (64 - LANE_STRIDE_BITS);
-                let width = bits(header[2], WIDTH_SHIFT, 4) as u8 + 1;
-                take(request(Addresses::Regular {
-                    base,
-                    shape: Shape { stride: lane_stride as i32, width, row_stride: stride as i32 },
-                }));
-            }
-            FORM_OFFSETS | FORM_ADDRESSES => {
-                listed = [0; 32];
-                for (rank, lane) in lanes(mask).enumerate() {
-                    let (word, address) = if form == FORM_OFFSETS {
-                        let offset = bits(self.read(SLOT_WORDS + rank / 2), rank as u32 % 2 * 32, 32);
-                        (offset, (base + offset).wrapping_sub(OFFSET_BIAS))
-                    } else {
-                        let word = self.read(SLOT_WORDS + rank);
-                        (
-                            word,
-                            word & !ADDRESS_PRESENT
-                                | (base >> lane & 1) << 63
-                                | u64::from(stride >> lane & 1) << 62,
-                        )
+            Form::Taken => {}
+            Form::GridStart => take(Record::Event(header.grid_start(self.context))),
+            _ if header.mask() == 0 => return Err(Damaged),
+            Form::Variable => take(Record::Event(header.variable(self.context, space))),
+            Form::Stride => take(regular(Shape::line(header.stride() as i32))),
+            Form::Rows => take(regular(header.rows())),
+            Form::Offsets | Form::Addresses => {
+                let mut listed = [0; 32];
+                for (rank, lane) in lanes(header.mask()).enumerate() {
+                    let address = match form {
+                        Form::Offsets => self.offset_address(header, rank),
+                        _ => self.whole_address(header, rank, lane),
                     };
-                    if word == 0 {
-                        return Ok(false);
-                    }
+                    let Some(address) = address else { return Ok(false) };
                     listed[rank] = address;
                 }
-                payload_words = if form == FORM_OFFSETS { active.div_ceil(2) } else { active };
-                take(request(Addresses::Listed(&listed[..active])));
+                let active = header.mask().count_ones() as usize;
+                payload_words = if form == Form::Offsets { active.div_ceil(2) } else { active };
+                take(header.request(space, Addresses::Listed(&listed[..active])));
             }
-            _ => return Err(Damaged),
         }
-        (0..SLOT_WORDS + payload_words).for_each(|index| self.word(index).store(0, Ordering::Relaxed));
+        self.fill(SLOT_WORDS + payload_words, 0);
         self.tail = self.tail.wrapping_add(1 + payload_words.div_ceil(SLOT_WORDS) as u32);
         Ok(true)
+    }
+
+    /// The address of the lane that is `rank`th among the active ones, once it has arrived.
+    #[inline(always)]
+    fn offset_address(&self, header: Header, rank: usize) -> Option<u64> {
+        let offset = bits(self.read(SLOT_WORDS + rank / 2), rank as u32 % 2 * 32, 32);
+        (offset != 0).then_some((header.base() + offset).wrapping_sub(OFFSET_BIAS.into()))
+    }
+
+    /// The same for a record of whole addresses, whose top two bits lie in the base and the stride.
+    #[inline(always)]
+    fn whole_address(&self, header: Header, rank: usize, lane: usize) -> Option<u64> {
+        let word = self.read(SLOT_WORDS + rank);
+        let top = (header.base() >> lane & 1) << 63 | u64::from(header.stride() >> lane & 1) << 62;
+        (word != 0).then_some(word & !ADDRESS_PRESENT | top)
     }
 }
 
@@ -243,15 +304,16 @@ impl Ring<'_> {
 mod tests {
     use super::*;
 
+    const BIAS: u64 = OFFSET_BIAS as u64;
+
     fn write(ring: &Ring, slot: usize, words: [u64; 4]) {
-        words
-            .into_iter()
-            .enumerate()
-            .for_each(|(index, word)| ring.words[slot * 4 + index].store(word, Ordering::Relaxed));
+        for (index, word) in words.into_iter().enumerate() {
+            ring.words[slot * SLOT_WORDS + index].store(word, Ordering::Relaxed);
+        }
     }
 
-    fn header(form: u64, mask: u64, base: u64) -> [u64; 4] {
-        [MARK | form << FORM_SHIFT, mask, MARK | base, 1 | 4 << 32]
+    fn header(form: Form, mask: u64, base: u64) -> [u64; 4] {
+        [MARK | (form as u64) << FORM_SHIFT, mask, MARK | base, 1 | 4 << 32]
     }
 
     fn keep_addresses(found: &mut Vec<Vec<u64>>) -> impl FnMut(Record) {
@@ -266,18 +328,18 @@ mod tests {
         let channel = Channel::new(0, 1, 16).unwrap();
         let mut ring = channel.ring(0);
         let mut found = Vec::new();
-        write(&ring, 0, header(FORM_OFFSETS, 0b11, 1000));
-        write(&ring, 1, [OFFSET_BIAS, 0, 0, 0]);
+        write(&ring, 0, header(Form::Offsets, 0b11, 1000));
+        write(&ring, 1, [BIAS, 0, 0, 0]);
         assert_eq!(ring.drain(9, keep_addresses(&mut found)).ok(), Some(0));
 
-        write(&ring, 1, [OFFSET_BIAS | (OFFSET_BIAS - 8) << 32, 0, 0, 0]);
+        write(&ring, 1, [BIAS | (BIAS - 8) << 32, 0, 0, 0]);
         // Slot 2 is a hole, and slot 3 the payload of the header that never came.
-        write(&ring, 3, [OFFSET_BIAS | OFFSET_BIAS << 32; 4]);
-        write(&ring, 4, header(FORM_STRIDE, 0b101, 64));
+        write(&ring, 3, [BIAS | BIAS << 32; 4]);
+        write(&ring, 4, header(Form::Stride, 0b101, 64));
         assert_eq!(ring.drain(9, keep_addresses(&mut found)).ok(), Some(1));
         assert!(ring.take_past_holes(keep_addresses(&mut found)));
-        write(&ring, 2, header(FORM_OFFSETS, 0xff, 8));
-        write(&ring, 5, header(FORM_STRIDE, 0b1, 16));
+        write(&ring, 2, header(Form::Offsets, 0xff, 8));
+        write(&ring, 5, header(Form::Stride, 0b1, 16));
         assert!(!ring.take_past_holes(keep_addresses(&mut found)));
         assert_eq!(found, [vec![1000, 992], vec![64, 72], vec![8; 8], vec![16]]);
     }

@@ -1,19 +1,20 @@
 //! Serves the shim of one process, and writes that process's recording.
 
-use super::Settings;
 use super::drain::Drain;
 use super::images::Images;
+use super::modules::LoadedUnits;
 use super::ring::Channel;
-use super::wire;
+use super::{Settings, counters, events};
+use crate::abi::framing::{Body, Message, list_in, malformed};
+use crate::abi::message::{Close, Counts, Fatal, Goodbye, Image, Module, Open, Opened, Selection, Welcome};
 use crate::image::embedded;
-use crate::support::listener::{self, Message};
-use citrace::model::*;
+use crate::support::listener;
+use citrace::model::{Event, HostLine, Mode, shown_path};
 use citrace::trace::writer::Writer;
 use rustc_hash::FxHashMap;
-use std::ffi::OsString;
-use std::io::{self, BufReader};
-use std::os::unix::ffi::OsStringExt;
+use std::io::{self, BufReader, ErrorKind};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,8 +28,9 @@ pub struct Session<'s> {
     process: i32,
     writer: Arc<Writer>,
     images: Images<'s>,
-    units: std::collections::BTreeMap<u64, Unit>,
-    drains: FxHashMap<u64, Drain>,
+    units: LoadedUnits,
+    /// By context.
+    drains: FxHashMap<u32, Drain>,
     events: Vec<Event>,
     said_goodbye: bool,
     fatal: Option<String>,
@@ -42,265 +44,140 @@ impl<'s> Session<'s> {
         process: i32,
         writer: Arc<Writer>,
     ) -> Option<String> {
-        let images = Images::new(&settings.library_directories);
-        let (units, drains, events) = Default::default();
         let mut session = Session {
             settings,
             socket,
             process,
             writer,
-            images,
-            units,
-            drains,
-            events,
+            images: Images::new(&settings.library_directories),
+            units: LoadedUnits::default(),
+            drains: FxHashMap::default(),
+            events: Vec::new(),
             said_goodbye: false,
             fatal: None,
         };
-        let filters = &settings.filters;
-        let (blocks, launches) = (&filters.blocks, &filters.launches);
-        let block_bounds = [*blocks.start(), *blocks.end()].map(|block| block.min(u32::MAX.into()));
-        let welcome = [
-            filters.spaces.into(),
-            block_bounds[0],
-            block_bounds[1],
-            *launches.start(),
-            *launches.end(),
-            settings.ring_slots.into(),
-            settings.stops.is_some().into(),
-            settings.info.mode as u64,
-            (settings.info.checks.0 & Checks::ON_DEVICE.0).into(),
-        ];
-        if let Err(error) = session.reply(&welcome).and_then(|()| session.read_messages())
-            && !matches!(
-                error.kind(),
-                io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe
-            )
-        {
-            session.add_gap(format!("recording stopped, because the link to the program failed: {error}"));
-        } else if !session.said_goodbye && !session.drains.is_empty() {
-            let loss = if settings.info.mode == Mode::Profile {
-                "its counters were not read"
-            } else {
-                "its last kernels may be cut short"
-            };
-            session.add_gap(format!("the program was killed or left without its exit handlers, so {loss}"));
-        }
+        let outcome = session.reply(welcome(settings)).and_then(|()| session.read_messages());
+        session.note_ending(outcome);
         session.flush();
         session.fatal
     }
 
+    /// Notes what the way in which the link ended has cost the recording.
+    fn note_ending(&mut self, outcome: io::Result<()>) {
+        const HANGUPS: [ErrorKind; 3] =
+            [ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset, ErrorKind::BrokenPipe];
+        if let Err(error) = outcome
+            && !HANGUPS.contains(&error.kind())
+        {
+            self.add_gap(format!("recording stopped, because the link to the program failed: {error}"));
+        } else if !self.said_goodbye && !self.drains.is_empty() {
+            let loss = match self.settings.info.mode {
+                Mode::Profile => "its counters were not read",
+                _ => "its last kernels may be cut short",
+            };
+            self.add_gap(format!("the program was killed or left without its exit handlers, so {loss}"));
+        }
+    }
+
     fn read_messages(&mut self) -> io::Result<()> {
         let mut incoming = BufReader::with_capacity(1 << 16, self.socket);
-        let (mut flushed, checkpoint) = (Instant::now(), self.settings.join_checkpoint());
+        let mut flushed = Instant::now();
+        let checkpoint = self.settings.join_checkpoint();
         loop {
             let is_asked = checkpoint.is_asked();
             let is_idle = incoming.buffer().is_empty() && !listener::is_readable(self.socket, IDLE_AFTER);
-            if flushed.elapsed() > FLUSH_INTERVAL
-                || self.events.len() >= EVENTS_PER_FRAME
-                || is_asked && is_idle
-            {
+            let is_due = flushed.elapsed() > FLUSH_INTERVAL || self.events.len() >= EVENTS_PER_FRAME;
+            if is_due || (is_asked && is_idle) {
                 self.flush();
                 flushed = Instant::now();
             }
             if !is_idle {
-                self.handle(Message::read(&mut incoming)?)?;
+                self.handle(&Message::read(&mut incoming)?)?;
             } else if is_asked {
                 checkpoint.answer();
             }
         }
     }
 
-    fn handle(&mut self, message: Message) -> io::Result<()> {
-        let malformed = || io::Error::new(io::ErrorKind::InvalidData, "a malformed message");
+    fn handle(&mut self, message: &Message) -> io::Result<()> {
         let at = self.images.caller(&message.frames);
-        let event = match (message.kind, &message.values[..]) {
-            (wire::IMAGE, &[bias, start, end]) => {
-                let path = std::path::PathBuf::from(OsString::from_vec(message.text));
-                if !self.images.add(&path, bias, start, end) || !embedded::has_hidden_kernels(&path) {
-                    return Ok(());
-                }
-                let name = path.file_name().unwrap_or_default().display();
-                Event::Gap {
-                    reason: format!(
-                        "{name} has its own copy of the CUDA runtime, so any kernels that it launched are not instrumented"
-                    ),
-                }
-            }
-            (wire::MODULE, &[address]) => return self.load_module(address, &listener::words(&message.text)),
-            (wire::OPEN, &[context, rings]) => return self.open_context(context, rings),
-            (wire::GOODBYE, []) => return Ok(self.said_goodbye = true),
-            (wire::CLOSE, &[context, device]) => {
-                self.drains.remove(&context);
-                Event::Reset { device: device as u32 }
-            }
-            (
-                wire::LAUNCH,
-                &[
-                    context,
-                    device,
-                    instrumented,
-                    gx,
-                    gy,
-                    gz,
-                    bx,
-                    by,
-                    bz,
-                    shared_bytes,
-                    stream,
-                    first_key,
-                    keys,
-                ],
-            ) => {
-                let [grid, block] =
-                    [[gx, gy, gz], [bx, by, bz]].map(|extent| extent.map(|length| length as u32));
-                let (context, device, instrumented) = (context as u32, device as u32, instrumented != 0);
-                Event::Launch(HostLaunch {
-                    context,
-                    device,
-                    symbol: message.text(),
-                    instrumented,
-                    grid,
-                    block,
-                    shared_bytes,
-                    stream,
-                    at,
-                    replay_keys: (keys != 0).then_some([first_key as u32, keys as u32]),
-                })
-            }
-            (wire::ALLOCATION, &[device, address, size, kind]) => {
-                let kind = *wire::ALLOCATION_KINDS.get(kind as usize).ok_or_else(malformed)?;
-                let symbol = Some(message.text()).filter(|symbol| !symbol.is_empty());
-                Event::Allocation(NewAllocation { device: device as u32, address, size, kind, symbol, at })
-            }
-            (wire::COUNTS, &[kernel, owner, cells]) => {
-                let (_, unit) = self.units.range(..=owner).next_back().ok_or_else(malformed)?;
-                let counts = super::counters::decode(
-                    unit,
-                    kernel,
-                    owner,
-                    cells as usize,
-                    &listener::words(&message.text),
-                    self.settings.filters.spaces,
-                );
-                Event::Counts(counts.ok_or_else(malformed)?)
-            }
-            (wire::NOTE, &[number]) => {
-                Event::Note { number, at, symbol: Some(message.text()).filter(|symbol| !symbol.is_empty()) }
-            }
-            (wire::HOST_FINDING, &[verdict, address, size, object_start, object_size, made, freed]) => {
-                let verdict = Verdict::from_number(verdict).ok_or_else(malformed)?;
-                Event::HostFinding {
-                    evidence: Evidence { verdict, address, size, object_start, object_size, made, freed },
-                    at,
-                }
-            }
-            (wire::FAILURE, &[verdict]) => {
-                let failure = Failure::from_message(verdict, &message.text()).ok_or_else(malformed)?;
-                Event::Failure { failure, at }
-            }
-            (wire::FINDING_COUNT, &[context, index, count]) => {
-                Event::FindingCount { context: context as u32, index, count }
-            }
-            (wire::FREE, &[address]) => Event::Free { address, at },
-            (
-                wire::COPY,
-                &[
-                    direction,
-                    destination,
-                    source,
-                    bytes,
-                    stream,
-                    width,
-                    height,
-                    to_pitch,
-                    from_pitch,
-                    to_slice,
-                    from_slice,
-                ],
-            ) => {
-                let rows = (width != 0).then_some(Rows {
-                    width,
-                    height,
-                    pitches: [to_pitch, from_pitch],
-                    slice_pitches: [to_slice, from_slice],
-                });
-                let direction = *wire::DIRECTIONS.get(direction as usize).ok_or_else(malformed)?;
-                let mut transfer = Transfer::new(direction, bytes, stream);
-                transfer.destination = (destination != 0).then_some(destination);
-                transfer.source = (source != 0).then_some(source);
-                transfer.at = at;
-                transfer.rows = rows;
-                Event::Copy(transfer)
-            }
-            (wire::FATAL, []) => {
-                let place = at.map(|at| {
-                    format!("{}:{}: ", shown_path(&at.file, &self.settings.info.directory), at.line)
-                });
-                (self.said_goodbye, self.fatal) = (true, Some(place.unwrap_or_default() + &message.text()));
-                Event::Gap { reason: self.fatal.clone().unwrap_or_default() }
-            }
-            (wire::GAP, []) => Event::Gap { reason: message.text() },
-            _ => return Err(malformed()),
-        };
-        self.events.push(event);
+        match message.kind {
+            Image::KIND => self.add_image(message.body()?, message.path()),
+            Module::KIND => self.load_module(message.body()?, &list_in(&message.text)?)?,
+            Open::KIND => self.open_context(message.body()?)?,
+            Close::KIND => self.close_context(message.body()?),
+            Counts::KIND => self.add_counts(message.body()?, &message.text)?,
+            Goodbye::KIND => self.said_goodbye = true,
+            Fatal::KIND => self.note_fatal(&message.text(), at),
+            _ => self.events.push(events::event_of(message, at)?),
+        }
         Ok(())
     }
 
-    fn load_module(&mut self, address: u64, ids: &[u64]) -> io::Result<()> {
-        let path = self.images.path_at(address).map(ToOwned::to_owned).unwrap_or_default();
-        let wanted = |id| ids.contains(&id) && !self.units.contains_key(&id);
-        match embedded::read(&path, wanted) {
-            Ok(found) => {
-                for embedded::Entry { unit, .. } in found {
-                    self.units.insert(unit.id, unit.clone());
-                    self.writer.write_events(&[Event::Unit(Unit { counters: Vec::new(), ..unit })]);
-                }
-            }
-            Err(error) => self.add_gap(format!("{error:#}")),
-        }
-        let wanted = self.settings.info.mode;
-        if let Some(other) = ids.iter().filter_map(|id| self.units.get(id)?.mode).find(|&mode| mode != wanted)
-        {
+    fn add_image(&mut self, Image { bias, start, end }: Image, path: &Path) {
+        let is_new = self.images.add(path, bias, start, end);
+        if is_new && embedded::has_hidden_kernels(path) {
+            let name = path.file_name().unwrap_or_default().display();
             self.add_gap(format!(
-                "{} has code that is built with --mode {}, and is left out; build it with --mode {}",
-                path.display(),
-                other.name(),
-                wanted.name()
+                "{name} has its own copy of the CUDA runtime, so any kernels that it launched are not instrumented"
             ));
-            return self.reply(&[]);
         }
-        let built = ids.iter().filter_map(|id| self.units.get(id)).filter(|unit| unit.mode.is_some());
-        let lacking = Checks(built.fold(0, |lacking, unit| {
-            lacking | self.settings.info.checks.0 & Checks::ON_DEVICE.0 & !unit.checks.0
-        }));
-        if lacking.0 != 0 {
-            self.add_gap(format!("{} has code that is built without the checks {}; build it again, or leave them out of --checks", path.display(), lacking.names().join(",")));
-            return self.reply(&[]);
-        }
-        let Some(pattern) = &self.settings.filters.kernel else { return self.reply(&[0]) };
-        let kernels = ids.iter().filter_map(|id| Some((*id..).zip(&self.units.get(id)?.kernels))).flatten();
-        let mut selected: Vec<_> =
-            kernels.filter(|(_, symbol)| pattern.is_match(&short_name(symbol))).map(|(id, _)| id).collect();
-        selected.sort_unstable();
-        self.reply(&[&[1], &selected[..]].concat())
     }
 
-    fn open_context(&mut self, context: u64, rings: u64) -> io::Result<()> {
-        let drain = Drain::start(
-            Channel::new(context as u32, rings as usize, self.settings.ring_slots)?,
-            &self.writer,
-            self.settings,
-        );
+    fn load_module(&mut self, module: Module, ids: &[u64]) -> io::Result<()> {
+        let path = self.images.path_at(module.address).map(ToOwned::to_owned).unwrap_or_default();
+        if let Err(error) = self.units.load(&path, ids, &self.writer) {
+            self.add_gap(format!("{error:#}"));
+        }
+        if let Some(reason) = self.units.mismatch(&path, ids, self.settings) {
+            self.add_gap(reason);
+            return self.reply(Message::new(Selection { is_left_out: 1, is_filtered: 0 }));
+        }
+        let pattern = self.settings.filters.kernel.as_ref();
+        let selected = pattern.map(|pattern| self.units.kernels_matching(ids, pattern)).unwrap_or_default();
+        let selection = Selection { is_left_out: 0, is_filtered: pattern.is_some().into() };
+        self.reply(Message::new(selection).with(&selected))
+    }
+
+    fn open_context(&mut self, Open { context, rings }: Open) -> io::Result<()> {
+        let channel = Channel::new(context, rings as usize, self.settings.ring_slots)?;
+        let drain = Drain::start(channel, &self.writer, self.settings);
         if let Some(stops) = &self.settings.stops {
             stops.add_context(self.process, &drain.channel);
         }
-        Message::default().send(self.socket, Some(&drain.channel.file))?;
+        Message::new(Opened {}).send(self.socket, Some(&drain.channel.file))?;
         self.drains.insert(context, drain);
         Ok(())
     }
 
-    fn reply(&mut self, words: &[u64]) -> io::Result<()> {
-        Message { values: words.into(), ..Message::default() }.send(self.socket, None)
+    fn close_context(&mut self, Close { context, device }: Close) {
+        // Dropping it empties its rings, so their records come before the reset.
+        self.drains.remove(&context);
+        self.events.push(Event::Reset { device });
+    }
+
+    fn add_counts(&mut self, counts: Counts, text: &[u8]) -> io::Result<()> {
+        let unit = self.units.owner_of(counts.function).ok_or_else(malformed)?;
+        let decoded =
+            counters::decode(unit, counts, text, self.settings.filters.spaces).ok_or_else(malformed)?;
+        self.events.push(Event::Counts(decoded));
+        Ok(())
+    }
+
+    fn note_fatal(&mut self, cause: &str, at: Option<HostLine>) {
+        let reason = match at {
+            Some(at) => {
+                format!("{}:{}: {cause}", shown_path(&at.file, &self.settings.info.directory), at.line)
+            }
+            None => cause.to_owned(),
+        };
+        self.said_goodbye = true;
+        self.fatal = Some(reason.clone());
+        self.add_gap(reason);
+    }
+
+    fn reply(&self, message: Message) -> io::Result<()> {
+        message.send(self.socket, None)
     }
 
     fn add_gap(&mut self, reason: String) {
@@ -310,4 +187,21 @@ impl<'s> Session<'s> {
     fn flush(&mut self) {
         self.writer.write_events(&std::mem::take(&mut self.events));
     }
+}
+
+fn welcome(settings: &Settings) -> Message {
+    let filters = &settings.filters;
+    // The hooks number blocks in 32 bits.
+    let clamped = |block: u64| u32::try_from(block).unwrap_or(u32::MAX);
+    Message::new(Welcome {
+        first_launch: *filters.launches.start(),
+        last_launch: *filters.launches.end(),
+        first_block: clamped(*filters.blocks.start()),
+        last_block: clamped(*filters.blocks.end()),
+        spaces: filters.spaces,
+        ring_slots: settings.ring_slots,
+        mode: settings.info.mode.into(),
+        checks: settings.device_checks(),
+        is_debugged: settings.stops.is_some().into(),
+    })
 }

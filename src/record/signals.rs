@@ -27,14 +27,17 @@ impl Forwarding {
             SaFlags::SA_RESTART | SaFlags::SA_SIGINFO,
             SigSet::empty(),
         );
-        // Catching SIGXFSZ turns a file size limit into a failed write, like a full disk.
-        let signals = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGXFSZ];
-        // SAFETY: the handler only makes async-signal-safe calls.
-        let previous = signals
-            .into_iter()
-            .filter_map(|signal| Some((signal, unsafe { sigaction(signal, &action) }.ok()?)));
-        // That one stays caught: the last frames are written after the program has gone.
-        Forwarding(previous.filter(|&(signal, _)| signal != Signal::SIGXFSZ).collect())
+        let mut replaced = Vec::new();
+        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGXFSZ] {
+            // SAFETY: the handler only makes async-signal-safe calls.
+            let Ok(previous) = (unsafe { sigaction(signal, &action) }) else { continue };
+            // Catching SIGXFSZ turns a file size limit into a failed write, like a full disk. It stays caught, since
+            // the last frames are written after the program has gone.
+            if signal != Signal::SIGXFSZ {
+                replaced.push((signal, previous));
+            }
+        }
+        Forwarding(replaced)
     }
 }
 

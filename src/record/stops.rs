@@ -4,7 +4,10 @@
 
 use super::checkpoint::Checkpoint;
 use super::ring::Channel;
-use crate::support::listener::{Message, is_readable};
+use crate::abi::debugger::{self, ANY, FIRST_FINDING_OP, MAX_STOPS};
+use crate::abi::framing::Message;
+use crate::abi::message::Debugger;
+use crate::support::listener::is_readable;
 use citrace::model::{Op, Stop, Verdict, place_key};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,19 +16,6 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
-
-crate::abi::sources::shared_constants! {
-    "hooks/common/channel.h";
-    STOPS_OFFSET: usize = 16448, "__builtin_offsetof(Control, stops)";
-    WINDOWS_OFFSET: usize = 8, "__builtin_offsetof(Stops, shared_window)";
-    SLOTS_OFFSET: usize = 24, "__builtin_offsetof(Stops, slots)";
-    MAX_STOPS: usize = 16, "kMaxStops";
-    STOP_WORDS: usize = 12, "sizeof(Stop) / 8";
-    MAX_HITS: usize = 128, "kMaxHits";
-    HIT_WORDS: usize = 8, "sizeof(Hit) / 8";
-    ANY: u64 = u64::MAX, "kAny";
-    FIRST_FINDING_OP: u64 = 3, "kFirstFindingOp";
-}
 
 const TRACER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -99,46 +89,51 @@ fn is_traced(process: i32) -> bool {
     status.lines().any(|line| line.strip_prefix("TracerPid:").is_some_and(|tracer| tracer.trim() != "0"))
 }
 
-fn word(channel: &Channel, offset: usize) -> &AtomicU64 {
-    channel.control_word(STOPS_OFFSET + offset)
+/// A bit for each op or finding at which to stop.
+fn op_bits(stop: &Stop) -> u64 {
+    if !stop.findings.is_empty() {
+        return stop.findings.iter().fold(0, |bits, &kind| bits | 1 << (FIRST_FINDING_OP + kind as u32));
+    }
+    let ops = if stop.ops.is_empty() { &Op::ALL[..] } else { &stop.ops };
+    ops.iter().fold(0, |bits, &op| bits | 1 << op as u32)
 }
 
-/// In the order of `Stop` in `hooks/common/debugger.h`.
-fn encode(Entry { number, stop, .. }: &Entry) -> [u64; STOP_WORDS] {
+/// Makes a slot on the device hold `entry`, or nothing.
+fn write_slot(slot: &debugger::Stop, entry: Option<&Entry>) {
+    // A stop that is there already may hold what the shim wrote.
+    if load(&slot.number) == entry.map_or(0, |entry| entry.number) {
+        return;
+    }
+    store(&slot.number, 0);
+    let Some(Entry { number, stop, .. }) = entry else { return };
     let (start, bytes) = stop.range.unwrap_or((0, ANY));
-    let ops = if stop.ops.is_empty() { &Op::ALL[..] } else { &stop.ops };
-    let grids = match (stop.grid, stop.launch) {
-        (Some(grid), _) => [grid, grid],
-        (None, Some(_)) => [ANY, 0],
-        (None, None) => [0, ANY],
+    let (first_grid, last_grid) = match (stop.grid, stop.launch) {
+        (Some(grid), _) => (grid, grid),
+        // No grid, until the shim sees that launch.
+        (None, Some(_)) => (ANY, 0),
+        (None, None) => (0, ANY),
     };
-    let [block, thread, occurrence, launch] =
-        [stop.block, stop.thread, stop.occurrence, stop.launch].map(|field| field.unwrap_or(ANY));
-    let (spaces, ops) = (
-        stop.space.map_or(ANY, |space| space.bit().into()),
-        ops.iter().fold(0, |bits, &op| bits | 1 << op as u32),
-    );
-    let ops = stop
-        .findings
-        .iter()
-        .map(|&kind| 1 << (FIRST_FINDING_OP + kind as u64))
-        .reduce(|bits, bit| bits | bit)
-        .unwrap_or(ops);
-    let place = stop.line.as_ref().map_or(ANY, |(file, line)| place_key(file, *line));
-    [
-        *number,
-        start,
-        start.saturating_add(bytes),
-        spaces,
-        ops,
-        place,
-        grids[0],
-        grids[1],
-        block,
-        thread,
-        occurrence,
-        launch,
-    ]
+    store(&slot.start, start);
+    store(&slot.end, start.saturating_add(bytes));
+    store(&slot.spaces, stop.space.map_or(ANY, |space| space.bit().into()));
+    store(&slot.ops, op_bits(stop));
+    store(&slot.place, stop.line.as_ref().map_or(ANY, |(file, line)| place_key(file, *line)));
+    store(&slot.first_grid, first_grid);
+    store(&slot.last_grid, last_grid);
+    store(&slot.block, stop.block.unwrap_or(ANY));
+    store(&slot.thread, stop.thread.unwrap_or(ANY));
+    store(&slot.occurrence, stop.occurrence.unwrap_or(ANY));
+    store(&slot.launch, stop.launch.unwrap_or(ANY));
+    // The number arms it, so it goes last.
+    store(&slot.number, *number);
+}
+
+fn load(field: &AtomicU64) -> u64 {
+    field.load(Ordering::Acquire)
+}
+
+fn store(field: &AtomicU64, value: u64) {
+    field.store(value, Ordering::Release);
 }
 
 impl Stops {
@@ -148,7 +143,9 @@ impl Stops {
 
     /// Returns a line that describes the new stop.
     pub fn add(&self, label: String, stop: Stop) -> Result<String, String> {
-        self.refusal.map_or(Ok(()), Err)?;
+        if let Some(reason) = self.refusal {
+            return Err(reason.into());
+        }
         let state = &mut *self.lock();
         let slot = state
             .slots
@@ -186,11 +183,18 @@ impl Stops {
             let answer = serde_json::from_slice(&message.text)
                 .map_err(|error| error.to_string())
                 .and_then(|request| self.answer(request));
-            Message { text: serde_json::to_vec(&answer)?, ..Message::default() }.send(socket, None)?;
+            Message::new(Debugger {}).with(&serde_json::to_vec(&answer)?).send(socket, None)?;
             while !is_readable(socket, TRACER_CHECK_INTERVAL) {
                 self.lock().arm();
             }
-            message = Message::read(&mut socket).inspect_err(|_| self.lock().arm_if(|_| false))?;
+            message = match Message::read(&mut socket) {
+                Ok(next) => next,
+                Err(hangup) => {
+                    // Nobody would catch a kernel that stopped now.
+                    self.lock().arm_if(|_| false);
+                    return Err(hangup);
+                }
+            };
         }
     }
 
@@ -199,42 +203,15 @@ impl Stops {
             Request::Add { label, stop: Given::Text(text) } => json!(self.add(label, text.parse()?)?),
             Request::Add { label, stop: Given::Fields(stop) } => json!(self.add(label, stop)?),
             Request::Delete { number } => {
-                let mut state = self.lock();
-                let is_meant = |entry: &mut Entry| number.is_none_or(|number| number == entry.number);
-                let deleted = state.slots.iter_mut().filter_map(|slot| slot.take_if(is_meant)).count();
-                state.arm();
-                return number
-                    .filter(|_| deleted == 0)
-                    .map_or(Ok(Value::Null), |number| Err(format!("there is no stop {number}")));
+                self.lock().delete(number)?;
+                Value::Null
             }
             Request::List => self.lock().slots.iter().flatten().map(Entry::describe).collect(),
             Request::Hits { block, warp } => self.lock().hits(process, block, warp),
-            Request::Windows => {
-                let channels: Vec<_> = self
-                    .lock()
-                    .contexts
-                    .iter()
-                    .filter(|context| context.process == process)
-                    .filter_map(|context| context.channel.upgrade())
-                    .collect();
-                let window = |index: usize| {
-                    channels
-                        .iter()
-                        .map(|channel| word(channel, WINDOWS_OFFSET + index * 8).load(Ordering::Acquire))
-                        .max()
-                };
-                json!({"shared": window(0), "local": window(1)})
-            }
+            Request::Windows => self.lock().windows(process),
             Request::Flush => {
                 self.checkpoint.wait_for_all();
-                // Once the program has ended, the debugger no longer knows its id.
-                let state = self.lock();
-                let (_, path) = state
-                    .recordings
-                    .iter()
-                    .rfind(|(own, _)| *own == process || process == 0)
-                    .ok_or("the program has not used the GPU yet")?;
-                json!(std::path::absolute(path).map_err(|error| error.to_string())?.to_string_lossy())
+                json!(self.lock().recording_of(process)?.to_string_lossy())
             }
         })
     }
@@ -246,12 +223,32 @@ impl Stops {
 
 impl Entry {
     fn describe(&self) -> String {
-        let memory = self
-            .stop
-            .range
-            .zip(self.stop.space)
-            .map(|((start, bytes), space)| format!(" ({bytes} bytes at {} {start:#x})", space.name()));
-        format!("Stop {}: {}{}", self.number, self.label, memory.unwrap_or_default())
+        let mut text = format!("Stop {}: {}", self.number, self.label);
+        if let (Some((start, bytes)), Some(space)) = (self.stop.range, self.stop.space) {
+            text += &format!(" ({bytes} bytes at {} {start:#x})", space.name());
+        }
+        text
+    }
+
+    fn describe_hit(&self, hit: &debugger::Hit, is_in_focus: bool) -> String {
+        let op = load(&hit.op);
+        let what = match Op::ALL.get(op as usize) {
+            Some(op) => op.name().into(),
+            None => {
+                Verdict::from_number(op - u64::from(FIRST_FINDING_OP)).map_or("access".into(), Verdict::name)
+            }
+        };
+        let (block, thread) = (load(&hit.block), load(&hit.thread));
+        let verb = if is_in_focus { "is" } else { "is also" };
+        let mut text = format!(
+            "Stop {}: {}: block {block}, thread {thread} {verb} at its {what}",
+            self.number, self.label
+        );
+        let size = load(&hit.size);
+        if size > 0 {
+            text += &format!(" of {size} bytes at {:#x}", load(&hit.address));
+        }
+        text
     }
 }
 
@@ -260,70 +257,75 @@ impl State {
         self.arm_if(is_traced);
     }
 
+    /// Copies the stops to every context, and switches them on in the processes that `is_wanted` accepts.
     fn arm_if(&mut self, is_wanted: fn(i32) -> bool) {
         self.contexts.retain(|context| context.channel.strong_count() > 0);
-        for (process, channel) in
-            self.contexts.iter().filter_map(|context| Some((context.process, context.channel.upgrade()?)))
-        {
-            for (index, slot) in self.slots.iter().enumerate() {
-                let field = |field: usize| word(&channel, SLOTS_OFFSET + (index * STOP_WORDS + field) * 8);
-                let words = slot.as_ref().map_or([0; STOP_WORDS], encode);
-                // A stop that is there already may hold what the shim wrote. The number, which arms it, goes last.
-                if field(0).load(Ordering::Acquire) != words[0] {
-                    field(0).store(0, Ordering::Release);
-                    (0..STOP_WORDS).rev().for_each(|at| field(at).store(words[at], Ordering::Release));
-                }
+        let used = self.slots.iter().rposition(Option::is_some).map_or(0, |last| last as u64 + 1);
+        for context in &self.contexts {
+            let Some(channel) = context.channel.upgrade() else { continue };
+            let on_device = &channel.control().stops;
+            for (slot, entry) in on_device.slots.iter().zip(&self.slots) {
+                write_slot(slot, entry.as_ref());
             }
-            let used = self
-                .slots
-                .iter()
-                .rposition(Option::is_some)
-                .filter(|_| is_wanted(process))
-                .map_or(0, |last| last + 1);
-            word(&channel, 0).store(used as u64, Ordering::Release);
+            let is_on = used > 0 && is_wanted(context.process);
+            store(&on_device.slots_used, if is_on { used } else { 0 });
         }
     }
 
+    /// Deletes the stop with this number, or all.
+    fn delete(&mut self, number: Option<u64>) -> Result<(), String> {
+        match number {
+            None => self.slots = Default::default(),
+            Some(number) => {
+                let is_meant =
+                    |slot: &&mut Option<Entry>| slot.as_ref().is_some_and(|entry| entry.number == number);
+                let slot =
+                    self.slots.iter_mut().find(is_meant).ok_or(format!("there is no stop {number}"))?;
+                *slot = None;
+            }
+        }
+        self.arm();
+        Ok(())
+    }
+
+    fn windows(&self, process: i32) -> Value {
+        let own = self.contexts.iter().filter(|context| context.process == process);
+        let channels: Vec<_> = own.filter_map(|context| context.channel.upgrade()).collect();
+        // A context in which nothing has stopped holds zeros.
+        let shared = channels.iter().map(|channel| load(&channel.control().stops.shared_window)).max();
+        let local = channels.iter().map(|channel| load(&channel.control().stops.local_window)).max();
+        json!({"shared": shared, "local": local})
+    }
+
+    fn recording_of(&self, process: i32) -> Result<PathBuf, String> {
+        // Once the program has ended, the debugger no longer knows its id.
+        let found = self.recordings.iter().rfind(|(own, _)| *own == process || process == 0);
+        let (_, path) = found.ok_or("the program has not used the GPU yet")?;
+        std::path::absolute(path).map_err(|error| error.to_string())
+    }
+
     fn hits(&mut self, process: i32, focused_block: u64, focused_warp: u64) -> Value {
-        let mut found = Vec::new();
+        let mut in_focus = Vec::new();
+        let mut elsewhere = Vec::new();
         for context in self.contexts.iter_mut().filter(|context| context.process == process) {
             let Some(channel) = context.channel.upgrade() else { continue };
-            let read = |index: usize| -> [u64; HIT_WORDS] {
-                std::array::from_fn(|field| {
-                    word(&channel, SLOTS_OFFSET + (MAX_STOPS * STOP_WORDS + index * HIT_WORDS + field) * 8)
-                        .load(Ordering::Acquire)
-                })
-            };
-            let mut fresh: Vec<_> =
-                (0..MAX_HITS).map(read).filter(|hit| hit[0] > context.hits_told).collect();
-            fresh.sort_unstable();
-            for [serial, number, _, block, thread, address, op, size] in fresh {
+            let numbered = channel.control().stops.hits.iter().map(|hit| (load(&hit.serial), hit));
+            let mut fresh: Vec<_> = numbered.filter(|&(serial, _)| serial > context.hits_told).collect();
+            fresh.sort_unstable_by_key(|&(serial, _)| serial);
+            for (serial, hit) in fresh {
                 context.hits_told = serial;
+                let number = load(&hit.number);
                 let Some(entry) = self.slots.iter_mut().flatten().find(|entry| entry.number == number) else {
                     continue;
                 };
                 entry.was_hit = true;
-                let is_in_focus = (block, thread / 32) == (focused_block, focused_warp);
-                let what = match Op::ALL.get(op as usize) {
-                    Some(op) => op.name().into(),
-                    None => {
-                        Verdict::from_number(op - FIRST_FINDING_OP).map_or("access".into(), Verdict::name)
-                    }
-                };
-                let memory =
-                    if size > 0 { format!(" of {size} bytes at {address:#x}") } else { String::new() };
-                let text = format!(
-                    "Stop {number}: {}: block {block}, thread {thread} {} at its {what}{memory}",
-                    entry.label,
-                    if is_in_focus { "is" } else { "is also" }
-                );
-                found.push((
-                    !is_in_focus,
-                    json!({"text": text, "thread": thread, "is_in_focus": is_in_focus}),
-                ));
+                let thread = load(&hit.thread);
+                let is_in_focus = load(&hit.block) == focused_block && thread / 32 == focused_warp;
+                let text = entry.describe_hit(hit, is_in_focus);
+                let list = if is_in_focus { &mut in_focus } else { &mut elsewhere };
+                list.push(json!({"text": text, "thread": thread, "is_in_focus": is_in_focus}));
             }
         }
-        found.sort_by_key(|&(elsewhere, _)| elsewhere);
-        found.into_iter().map(|(_, hit)| hit).collect()
+        in_focus.into_iter().chain(elsewhere).collect()
     }
 }

@@ -2,6 +2,12 @@
 //!
 //! The program runs natively against the stand-in runtime in `runtime/stand_in/`, which sends its launches here. The
 //! hooks write into the same rings as on a GPU, so nothing downstream knows the difference.
+//!
+//! `server` takes the requests, `program` links PTX, `lower` turns it into steps, `alu` computes a lane, `execute` runs
+//! a grid's warps, and `scheduler` the grids. Memory is sequentially consistent, so a missing fence does no harm here.
+//!
+//! `--audit` holds the pass against what runs here. So the simulator shares only PTX's syntax with the pass, and decides
+//! for itself what each instruction does.
 
 mod alu;
 mod audit;
@@ -11,10 +17,12 @@ mod lower;
 mod machine;
 mod memory;
 mod program;
+mod scheduler;
 mod server;
 
 pub use audit::Audit;
 
+use crate::abi::request::SOCKET_VARIABLE;
 use crate::support::listener::Listener;
 use crate::toolchain::Architecture;
 use anyhow::{Context, Result, anyhow};
@@ -25,7 +33,6 @@ pub const NAME: &str = "the CPU device";
 const DEFAULT_ARCHITECTURE: Architecture = Architecture::plain(90);
 const ARCHITECTURE_VARIABLE: &str = "CUDAINSTR_CPU_ARCH";
 
-const SOCKET_VARIABLE: &str = "CUDAINSTR_SIMULATOR";
 const MULTIPROCESSORS: u64 = 8;
 
 /// What the device presents itself as.

@@ -3,6 +3,7 @@
 use super::code::{Code, Line};
 use super::lower;
 use super::memory::{Memory, Part, window_of};
+use crate::abi::request::{MAX_BLOCK_THREADS, Parameter};
 use crate::ptx::{self, Declaration, Kind, Linkage, Operand, StateSpace, Statement, Type};
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -84,8 +85,7 @@ pub struct Kernel {
     pub max_threads: u64,
     /// The architecture that the PTX was written for.
     pub target: u64,
-    /// Each parameter's offset and size.
-    pub parameters: Vec<[u64; 2]>,
+    pub parameters: Vec<Parameter>,
     pub shared_offsets: FxHashMap<usize, u64>,
     /// Where dynamic shared memory starts.
     pub static_shared_end: u64,
@@ -323,12 +323,12 @@ impl Program {
         shared_offsets.extend(dynamic.into_iter().map(|variable| (variable, end)));
         let parameters = parameter_offsets(&syntax.parameters)
             .zip(&syntax.parameters)
-            .map(|(offset, parameter)| [offset, parameter.bytes()])
+            .map(|(offset, parameter)| Parameter { offset, bytes: parameter.bytes() })
             .collect();
         Some(Kernel {
             code: self.code_of(callee).ok()?,
             target: self.units[*unit].target,
-            max_threads: syntax.max_threads.unwrap_or(1024),
+            max_threads: syntax.max_threads.unwrap_or(MAX_BLOCK_THREADS.into()),
             parameters,
             shared_offsets,
             static_shared_end: end,

@@ -1,174 +1,129 @@
-//! Answers the stand-in runtime of one process. `runtime/stand_in/device.h` describes the requests.
+//! Answers the stand-in runtime of one process. `abi::request` describes what it asks.
 
 use super::audit::Audit;
-use super::code::Line;
-use super::execute::{Fault, Grid, Launch, Progress, Stop};
+use super::execute::{Grid, Launch};
 use super::machine::Machine;
 use super::memory::{ARENA_START, PART_BYTES, Part};
 use super::program::{Kernel, Symbol};
+use super::scheduler::Scheduler;
 use super::{MULTIPROCESSORS, NAME, Settings};
-use crate::support::listener::{Message, is_readable};
-use anyhow::{Context, Result, anyhow, bail};
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use crate::abi::framing::{Body, Message};
+use crate::abi::request::{self, Done, Nothing};
+use crate::abi::symbols::MODULE_VARIABLE;
+use crate::support::listener::is_readable;
+use anyhow::{Context, Result, bail};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-crate::abi::sources::shared_constants! {
-    "runtime/stand_in/device.h";
-    HELLO: u32 = 1, "cpu::kHello";
-    LOAD_MODULE: u32 = 2, "cpu::kLoadModule";
-    FIND_VARIABLE: u32 = 3, "cpu::kFindVariable";
-    FIND_KERNEL: u32 = 4, "cpu::kFindKernel";
-    ALLOCATE: u32 = 5, "cpu::kAllocate";
-    RELEASE: u32 = 6, "cpu::kRelease";
-    REGISTER: u32 = 7, "cpu::kRegister";
-    UNREGISTER: u32 = 8, "cpu::kUnregister";
-    LAUNCH: u32 = 9, "cpu::kLaunch";
-    ADVANCE: u32 = 10, "cpu::kAdvance";
-    SET_HEAP: u32 = 11, "cpu::kSetHeap";
-    RESET: u32 = 12, "cpu::kReset";
-    FATAL: u32 = 0xffff, "cpu::kFatal";
-}
-
-/// Rounds between answers, so that a program can go on beside a kernel that never ends.
-const ROUNDS_PER_REQUEST: u32 = 256;
-/// Warps that all spin for this long while nothing changes are deadlocked. The host gets longer to answer.
-const DEADLOCK_AFTER: Duration = Duration::from_secs(3);
-const DEADLOCK_ON_HOST_AFTER: Duration = Duration::from_secs(60);
+/// How long pending kernels wait for the program's next request before they run on.
+const PAUSE_FOR_REQUEST: Duration = Duration::from_millis(1);
 
 struct Server<'s> {
     settings: &'s Settings,
     socket: &'s UnixStream,
     machine: Machine,
+    /// The program knows each by its place here.
     kernels: Vec<Rc<Kernel>>,
-    grids: Vec<Grid>,
-    /// Child grids that have yet to start. The next is last.
-    children: Vec<Launch>,
-    /// The CUDA error of a kernel that faulted, which stays until a reset.
-    error: u32,
-    /// Since when, and at which count of changes, every warp has been spinning.
-    stuck: Option<(Instant, u64)>,
+    scheduler: Scheduler,
 }
 
 pub fn serve(mut socket: &UnixStream, process: i32, settings: &Settings) -> Option<Audit> {
-    let fatal = |error: anyhow::Error| Message {
-        kind: FATAL,
-        text: format!("{error:#}").into(),
-        ..Message::default()
-    };
     let machine = match Machine::new(process, settings).context("cannot make the CPU device's memory") {
         Ok(machine) => machine,
-        Err(error) => return fatal(error).send(socket, None).ok().and(None),
-    };
-    let mut server = Server {
-        settings,
-        socket,
-        machine,
-        kernels: Vec::new(),
-        grids: Vec::new(),
-        children: Vec::new(),
-        error: 0,
-        stuck: None,
-    };
-    loop {
-        // Kernels that wait for the host go on running while it does something else.
-        let mut meanwhile = Ok(false);
-        while meanwhile.is_ok() && !server.grids.is_empty() && !is_readable(socket, Duration::from_millis(1))
-        {
-            meanwhile = server.advance();
+        Err(error) => {
+            let _hangup = fatal(error).send(socket, None);
+            return None;
         }
-        let Ok(request) = Message::read(&mut socket) else { break };
-        let reply = meanwhile.and_then(|_| server.answer(&request)).unwrap_or_else(fatal);
-        if reply.send(socket, (request.kind == HELLO).then_some(&server.machine.memory.file)).is_err() {
+    };
+    let mut server =
+        Server { settings, socket, machine, kernels: Vec::new(), scheduler: Scheduler::default() };
+    loop {
+        let meanwhile = server.run_until_asked();
+        let Ok(message) = Message::read(&mut socket) else { break };
+        let reply = meanwhile.and_then(|()| server.answer(&message)).unwrap_or_else(fatal);
+        let arena = (message.kind == request::Hello::KIND).then_some(&server.machine.memory.file);
+        if reply.send(socket, arena).is_err() {
             break;
         }
     }
     server.machine.audit
 }
 
-fn at(line: Option<&Line>) -> String {
-    let directory = std::env::current_dir().unwrap_or_default();
-    let shown = |line: &Line| {
-        format!(
-            "{}:{}",
-            Path::new(&*line.file).strip_prefix(&directory).unwrap_or(Path::new(&*line.file)).display(),
-            line.number
-        )
-    };
-    line.map_or("an unknown line".into(), shown)
+fn fatal(error: anyhow::Error) -> Message {
+    Message::new(request::Fatal {}).with(format!("{error:#}").as_bytes())
 }
 
 impl Server<'_> {
-    fn answer(&mut self, request: &Message) -> Result<Message> {
-        let machine = &mut self.machine;
-        let values = match (request.kind, &request.values[..]) {
-            (HELLO, []) => {
-                let architecture = self.settings.architecture.number.into();
-                vec![
-                    ARENA_START,
-                    PART_BYTES,
-                    MULTIPROCESSORS,
-                    architecture,
-                    machine.program.reserved_shared_bytes,
-                ]
-            }
-            (LOAD_MODULE, units) => {
-                vec![self.load_module(Path::new(OsStr::from_bytes(&request.text)), units)?]
-            }
-            (FIND_VARIABLE, &[module]) => match machine.program.exported(module as usize, &request.text()) {
-                Some(Symbol::Variable { address, window, bytes }) => vec![address + window, bytes],
-                _ => Vec::new(),
-            },
-            (FIND_KERNEL, &[module]) => {
-                self.find_kernel(module as usize, &request.text()).unwrap_or_default()
-            }
-            (ALLOCATE, &[bytes, host_visible]) => Vec::from_iter(
-                machine
-                    .memory
-                    .allocate(bytes, if host_visible != 0 { Part::HostVisible } else { Part::Device }),
-            ),
-            (RELEASE, &[address]) => no_values(machine.memory.release(address)),
-            (REGISTER, &[address, bytes]) => {
-                no_values(machine.memory.register(address..address.saturating_add(bytes))?)
-            }
-            (UNREGISTER, &[address]) => no_values(machine.memory.unregister(address)),
-            (SET_HEAP, &[bytes]) => no_values(machine.heap_left = bytes),
-            (RESET, []) => {
-                // Modules are loaded afresh when they are next used, which also resets their variables.
-                (self.error, self.grids, machine.hook_roots) = Default::default();
-                Vec::new()
-            }
-            (LAUNCH, &[kernel, gx, gy, gz, bx, by, bz, dynamic_shared_bytes, workspace, stream, id])
-                if self.error == 0 =>
-            {
-                let kernel = self
-                    .kernels
-                    .get(kernel as usize)
-                    .context("the program launched an unknown kernel")?
-                    .clone();
+    /// Kernels that wait for the host go on running while it does something else.
+    fn run_until_asked(&mut self) -> Result<()> {
+        while !self.scheduler.grids.is_empty() && !is_readable(self.socket, PAUSE_FOR_REQUEST) {
+            self.advance()?;
+        }
+        Ok(())
+    }
 
-                let (grid, block, arguments) = ([gx, gy, gz], [bx, by, bz], request.text.clone());
-                self.grids.push(Grid::new(Launch {
-                    id,
-                    kernel,
-                    grid,
-                    block,
-                    dynamic_shared_bytes,
-                    arguments,
-                    workspace,
-                    stream,
-                    thread_indices: Vec::new(),
-                }));
-                return self.advance_and_report();
+    fn answer(&mut self, message: &Message) -> Result<Message> {
+        let found = match message.kind {
+            request::Hello::KIND => Some(self.description()),
+            request::LoadModule::KIND => self.load_fatbin(message.body()?, message.path())?,
+            request::FindVariable::KIND => self.find_variable(message.body()?, &message.text()),
+            request::FindKernel::KIND => self.find_kernel(message.body()?, &message.text()),
+            request::Allocate::KIND => self.allocate(message.body()?),
+            request::Launch::KIND => {
+                self.launch(message.body()?, &message.text)?;
+                Some(self.advance_and_report()?)
             }
-            (LAUNCH | ADVANCE, _) => return self.advance_and_report(),
-            _ => bail!("the stand-in runtime sent a malformed request"),
+            request::Advance::KIND => Some(self.advance_and_report()?),
+            _ => {
+                self.carry_out(message)?;
+                Some(Message::new(Done {}))
+            }
         };
-        Ok(Message { values, ..Message::default() })
+        Ok(found.unwrap_or(Message::new(Nothing {})))
+    }
+
+    /// The requests that have nothing to report.
+    fn carry_out(&mut self, message: &Message) -> Result<()> {
+        let machine = &mut self.machine;
+        match message.kind {
+            request::Release::KIND => machine.memory.release(message.body::<request::Release>()?.address),
+            request::Register::KIND => {
+                let request::Register { address, bytes } = message.body()?;
+                machine.memory.register(address..address.saturating_add(bytes))?;
+            }
+            request::Unregister::KIND => {
+                machine.memory.unregister(message.body::<request::Unregister>()?.address)
+            }
+            request::SetHeap::KIND => machine.heap_left = message.body::<request::SetHeap>()?.bytes,
+            request::Reset::KIND => {
+                self.scheduler.error = 0;
+                self.scheduler.grids.clear();
+                // Modules are loaded afresh when they are next used, which also resets their variables.
+                machine.hook_roots.clear();
+            }
+            _ => bail!("the stand-in runtime sent a malformed request"),
+        }
+        Ok(())
+    }
+
+    fn description(&self) -> Message {
+        Message::new(request::Description {
+            arena: ARENA_START,
+            part_bytes: PART_BYTES,
+            multiprocessors: MULTIPROCESSORS,
+            architecture: self.settings.architecture.number.into(),
+            reserved_shared_bytes: self.machine.program.reserved_shared_bytes,
+        })
+    }
+
+    /// None if cudainstr did not build it.
+    fn load_fatbin(&mut self, wanted: request::LoadModule, path: &Path) -> Result<Option<Message>> {
+        let found = crate::image::units::find(path, |address| address == wanted.fatbin)?;
+        let Some(fatbin) = found.first() else { return Ok(None) };
+        let number = self.load_module(path, &fatbin.units)?;
+        Ok(Some(Message::new(request::Module { number })))
     }
 
     fn load_module(&mut self, path: &Path, units: &[u64]) -> Result<u64> {
@@ -184,118 +139,76 @@ impl Server<'_> {
         let module = program
             .load(&texts, self.settings.hook_ptx.len(), memory, &self.settings.library_directories)
             .with_context(|| format!("{NAME} cannot load {}; use a GPU", path.display()))?;
-        hook_roots.extend(program.exported(module, "__cudainstr_module").and_then(Symbol::address));
+        hook_roots.extend(program.exported(module, MODULE_VARIABLE).and_then(Symbol::address));
         Ok(module as u64)
     }
 
-    fn find_kernel(&mut self, module: usize, name: &str) -> Option<Vec<u64>> {
-        let Symbol::Function(function) = self.machine.program.exported(module, name)? else { return None };
-        let kernel = self.machine.program.kernel(function)?;
-        let facts = [
-            self.kernels.len() as u64,
-            kernel.static_shared_end - self.machine.program.reserved_shared_bytes,
-            kernel.max_threads,
-            kernel.code.local_bytes,
-            kernel.target,
-        ];
-        let values = [&facts, kernel.parameters.as_flattened()].concat();
-        self.kernels.push(kernel.into());
-        Some(values)
+    fn find_variable(&self, wanted: request::FindVariable, name: &str) -> Option<Message> {
+        let symbol = self.machine.program.exported(wanted.module as usize, name)?;
+        let Symbol::Variable { address, window, bytes } = symbol else { return None };
+        Some(Message::new(request::Range { address: address + window, bytes }))
     }
 
-    fn advance_and_report(&mut self) -> Result<Message> {
-        let working = self.advance()?;
-        let values =
-            [working.into()].into_iter().chain(self.grids.iter().map(|grid| grid.launch.stream)).collect();
-        Ok(Message {
-            kind: self.error,
-            values,
-            text: std::mem::take(&mut self.machine.output),
-            ..Message::default()
-        })
-    }
-
-    /// Runs the grids for a while. Returns whether they have more to do that waits for nothing.
-    fn advance(&mut self) -> Result<bool> {
-        for _ in 0..ROUNDS_PER_REQUEST {
-            let changes = self.machine.changes;
-            let progress = match self.run_round() {
-                Ok(progress) => progress,
-                Err(stop) => return self.fail(stop).map(|()| false),
-            };
-            match progress {
-                Progress::Finished => return Ok(false),
-                Progress::Blocked => return Err(self.deadlock()),
-                Progress::Spinning if changes == self.machine.changes => {
-                    let (since, _) = *self.stuck.insert(
-                        self.stuck.filter(|&(_, then)| then == changes).unwrap_or((Instant::now(), changes)),
-                    );
-                    let patience = if self.grids.iter().any(Grid::waits_for_host) {
-                        DEADLOCK_ON_HOST_AFTER
-                    } else {
-                        DEADLOCK_AFTER
-                    };
-                    return if since.elapsed() > patience { Err(self.deadlock()) } else { Ok(false) };
-                }
-                // A round of a large grid is long, and the program may have been killed meanwhile.
-                _ if is_readable(self.socket, Duration::ZERO) => break,
-                Progress::Spinning | Progress::Working => {}
-            }
-        }
-        Ok(true)
-    }
-
-    fn run_round(&mut self) -> Result<Progress, Stop> {
-        let outcomes = self
-            .grids
-            .iter_mut()
-            .map(|grid| grid.run_round(&mut self.machine))
-            .collect::<Result<Vec<_>, _>>()?;
-        let mut each = outcomes.iter();
-        self.grids.retain(|_| each.next() != Some(&Progress::Finished));
-        self.stuck = self.stuck.filter(|_| !outcomes.contains(&Progress::Finished));
-        if outcomes.contains(&Progress::Finished) {
-            // Depth first, so that a grid's descendants all end before the next in its stream starts.
-            self.machine.children.sort_by_key(|&(is_tail, _)| is_tail);
-            self.children.extend(self.machine.children.drain(..).rev().map(|(_, launch)| launch));
-            if let Some(child) = self.children.pop() {
-                self.grids.push(Grid::new(child));
-                return Ok(Progress::Working);
-            }
-        }
-        Ok(outcomes.into_iter().max().unwrap_or(Progress::Finished))
-    }
-
-    /// The numbers are those of `cudaError_t`.
-    fn fail(&mut self, Stop { fault, line }: Stop) -> Result<()> {
-        (self.grids, self.children, self.machine.children) = Default::default();
-        self.error = match fault {
-            Fault::IllegalAddress => 700,
-            Fault::Assertion => 710,
-            Fault::Misaligned => 716,
-            Fault::InvalidCall => 718,
-            Fault::Trap => 719,
-            Fault::Unsupported(what) => {
-                bail!("{}: {NAME} lacks {what}; run this program on a GPU", at(line.as_ref()))
-            }
+    fn find_kernel(&mut self, wanted: request::FindKernel, name: &str) -> Option<Message> {
+        let program = &self.machine.program;
+        let Symbol::Function(function) = program.exported(wanted.module as usize, name)? else { return None };
+        let kernel = program.kernel(function)?;
+        let facts = request::Kernel {
+            number: self.kernels.len() as u64,
+            static_shared_bytes: kernel.static_shared_end - program.reserved_shared_bytes,
+            max_threads: kernel.max_threads,
+            local_bytes: kernel.code.local_bytes,
+            target: kernel.target,
         };
+        let reply = Message::new(facts).with(&kernel.parameters);
+        self.kernels.push(kernel.into());
+        Some(reply)
+    }
+
+    fn allocate(
+        &mut self,
+        request::Allocate { bytes, is_host_visible }: request::Allocate,
+    ) -> Option<Message> {
+        let part = if is_host_visible != 0 { Part::HostVisible } else { Part::Device };
+        let address = self.machine.memory.allocate(bytes, part)?;
+        Some(Message::new(request::Range { address, bytes }))
+    }
+
+    fn launch(&mut self, launch: request::Launch, arguments: &[u8]) -> Result<()> {
+        // After a fault, nothing runs until a reset.
+        if self.scheduler.error != 0 {
+            return Ok(());
+        }
+        let kernel =
+            self.kernels.get(launch.kernel as usize).context("the program launched an unknown kernel")?;
+        self.scheduler.grids.push(Grid::new(Launch {
+            id: launch.number,
+            kernel: kernel.clone(),
+            grid: launch.grid.lengths().map(u64::from),
+            block: launch.block.lengths().map(u64::from),
+            dynamic_shared_bytes: launch.dynamic_shared_bytes,
+            arguments: arguments.to_vec(),
+            workspace: launch.workspace,
+            stream: launch.stream,
+            thread_indices: Vec::new(),
+        }));
         Ok(())
     }
 
-    fn deadlock(&mut self) -> anyhow::Error {
-        let mut counts = BTreeMap::new();
-        self.grids.drain(..).for_each(|grid| grid.count_waiting(&mut counts));
-        let describe = |((line, reason), count): ((Option<Line>, _), usize)| {
-            format!(
-                "\n  {}: {count} {} {reason}",
-                at(line.as_ref()),
-                if count == 1 { "warp waits" } else { "warps wait" }
-            )
-        };
-        anyhow!("deadlock on {NAME}:{}", counts.into_iter().map(describe).collect::<String>())
+    fn advance(&mut self) -> Result<bool> {
+        // A round of a large grid is long, and the program may have been killed meanwhile.
+        self.scheduler.advance(&mut self.machine, || is_readable(self.socket, Duration::ZERO))
     }
-}
 
-fn no_values((): ()) -> Vec<u64> {
-    Vec::new()
+    fn advance_and_report(&mut self) -> Result<Message> {
+        let is_working = self.advance()?;
+        let streams: Vec<_> = self.scheduler.grids.iter().map(|grid| grid.launch.stream).collect();
+        let printed = std::mem::take(&mut self.machine.output);
+        let status = request::Status {
+            fault: self.scheduler.error,
+            is_working: is_working.into(),
+            pending_kernels: streams.len() as u64,
+        };
+        Ok(Message::new(status).with(&streams).with(&printed))
+    }
 }

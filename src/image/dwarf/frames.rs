@@ -22,7 +22,9 @@ struct Fde {
 /// The FDEs, and whether any of them points at something that is no CIE.
 fn walk(section: &[u8]) -> gimli::Result<(Vec<Fde>, bool)> {
     let whole = Reader::new(section, gimli::LittleEndian);
-    let (mut rest, mut cies, mut fdes) = (whole, Vec::new(), Vec::new());
+    let mut rest = whole;
+    let mut cies = Vec::new();
+    let mut fdes = Vec::new();
     while !rest.is_empty() {
         let start = rest.offset_from(whole) as u64;
         let (length, format) = rest.read_initial_length()?;
@@ -32,7 +34,8 @@ fn walk(section: &[u8]) -> gimli::Result<(Vec<Fde>, bool)> {
         }
         let (field, width) = (entry.offset_from(whole), format.word_size());
         let pointer = entry.read_address(width)?;
-        if pointer == if format == Format::Dwarf64 { u64::MAX } else { u32::MAX.into() } {
+        let cie_mark = if format == Format::Dwarf64 { u64::MAX } else { u32::MAX.into() };
+        if pointer == cie_mark {
             cies.push(start);
         } else {
             let preceding_cie = cies.last().copied().unwrap_or(pointer);
@@ -51,7 +54,10 @@ fn walk(section: &[u8]) -> gimli::Result<(Vec<Fde>, bool)> {
 pub(super) fn read(section: &[u8], info: &mut DebugInfo) {
     let (fdes, is_broken) = match walk(section) {
         Ok(table) => table,
-        Err(error) => return info.problems.push(format!("the unwind tables cannot be read ({error})")),
+        Err(error) => {
+            info.problems.push(format!("the unwind tables cannot be read ({error})"));
+            return;
+        }
     };
     if is_broken {
         info.problems.push("unwind tables point at the wrong CIE, so cuda-gdb shows wrong values; link with cudainstr, which repairs them".into());
@@ -67,7 +73,8 @@ pub fn repair_unwind_tables(cubin: &mut [u8]) -> Result<()> {
     let range = super::parse(cubin)?.section_by_name(SECTION).and_then(|section| section.file_range());
     let section =
         range.and_then(|(start, length)| cubin.get_mut(start as usize..)?.get_mut(..length as usize));
-    Ok(repair(section.unwrap_or_default())?)
+    repair(section.unwrap_or_default())?;
+    Ok(())
 }
 
 fn repair(section: &mut [u8]) -> gimli::Result<()> {

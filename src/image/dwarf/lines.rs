@@ -1,29 +1,28 @@
 //! The line tables.
 
 use super::{DebugInfo, LineRow, Reader};
-use gimli::{DebugLineOffset, Section};
+use gimli::{AttributeValue, DebugLineOffset, Section};
+use std::path::PathBuf;
+
+const ADDRESS_BYTES: u8 = 8;
 
 /// A build without `-G` has line tables and no units to name them, so the section is walked from its start.
 pub(super) fn read(dwarf: &gimli::Dwarf<Reader>, info: &mut DebugInfo) -> gimli::Result<()> {
     let mut position = 0;
     while position < dwarf.debug_line.reader().len() {
-        let program = dwarf.debug_line.program(DebugLineOffset(position), 8, None, None)?;
+        let program = dwarf.debug_line.program(DebugLineOffset(position), ADDRESS_BYTES, None, None)?;
         position +=
             program.header().unit_length() + usize::from(program.header().format().initial_length_size());
         let mut rows = program.rows();
         while let Some((header, row)) = rows.next_row()? {
-            let (Some(function), Some(file), false) =
-                (info.function_at(row.address()), row.file(header), row.end_sequence())
-            else {
+            if row.end_sequence() {
+                continue;
+            }
+            let (Some(function), Some(file)) = (info.function_at(row.address()), row.file(header)) else {
                 continue;
             };
-            let text = |value: Option<_>| match value {
-                Some(gimli::AttributeValue::String(text)) => Reader::to_string_lossy(&text).into_owned(),
-                _ => String::new(),
-            };
-            let path = path_clean::clean(
-                std::path::Path::new(&text(file.directory(header))).join(text(Some(file.path_name()))),
-            );
+            let directory = PathBuf::from(file.directory(header).map(text_of).unwrap_or_default());
+            let path = path_clean::clean(directory.join(text_of(file.path_name())));
             function.lines.push(LineRow {
                 offset: row.address() - function.address,
                 file: path.to_string_lossy().into_owned(),
@@ -31,5 +30,16 @@ pub(super) fn read(dwarf: &gimli::Dwarf<Reader>, info: &mut DebugInfo) -> gimli:
             });
         }
     }
-    Ok(info.functions.iter_mut().for_each(|function| function.lines.sort_by_key(|row| row.offset)))
+    for function in &mut info.functions {
+        function.lines.sort_by_key(|row| row.offset);
+    }
+    Ok(())
+}
+
+/// ptxas writes names in place, and never refers to a table of strings.
+fn text_of(value: AttributeValue<Reader>) -> String {
+    match value {
+        AttributeValue::String(text) => text.to_string_lossy().into_owned(),
+        _ => String::new(),
+    }
 }

@@ -1,14 +1,13 @@
 //! The debug info in a cubin: reading it, checking it, and repairing what ptxas gets wrong.
 
-mod fatbin;
 mod frames;
 mod lines;
 mod variables;
 
-pub use fatbin::cubins_in;
+pub use super::fatbin::cubins_in;
 pub use frames::repair_unwind_tables;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use object::elf::{EM_CUDA, STT_FUNC};
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget};
@@ -94,9 +93,11 @@ impl DebugInfo {
     }
 }
 
-fn parse(cubin: &[u8]) -> Result<ElfFile64<'_, Endianness>> {
-    let is_cuda = |file: &ElfFile64<Endianness>| file.elf_header().e_machine(file.endian()) == EM_CUDA;
-    ElfFile64::parse(cubin).ok().filter(is_cuda).context("the device code is not a whole cubin")
+pub(super) fn parse(cubin: &[u8]) -> Result<ElfFile64<'_, Endianness>> {
+    match ElfFile64::<Endianness>::parse(cubin) {
+        Ok(file) if file.elf_header().e_machine(file.endian()) == EM_CUDA => Ok(file),
+        _ => bail!("the device code is not a whole cubin"),
+    }
 }
 
 /// Every function starts at zero in a section of its own, so each section is given a range of addresses.
@@ -106,7 +107,10 @@ fn address_of<'d>(symbol: &impl ObjectSymbol<'d>) -> Option<u64> {
 
 fn functions_of(file: &ElfFile64<Endianness>) -> Vec<Function> {
     let describe = |symbol: object::read::elf::ElfSymbol64<Endianness>| {
-        let raw = Some(symbol.elf_symbol()).filter(|raw| raw.st_type() == STT_FUNC)?;
+        let raw = symbol.elf_symbol();
+        if raw.st_type() != STT_FUNC {
+            return None;
+        }
         Some(Function {
             // ptxas names the helpers that it puts inside a function with a dollar sign.
             symbol: symbol.name().ok().filter(|name| !name.starts_with('$'))?.into(),

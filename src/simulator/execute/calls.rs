@@ -184,7 +184,7 @@ impl Runner<'_> {
         let (grid, block, machine) = (extent(2)?, extent(3)?, &mut *self.machine);
         let kernel = machine.program.kernel_at(function)?;
         let mut arguments =
-            vec![0; kernel.parameters.last().map_or(0, |[offset, size]| offset + size) as usize];
+            vec![0; kernel.parameters.last().map_or(0, |last| last.offset + last.bytes) as usize];
         if !arguments.is_empty() {
             machine.memory.read(buffer, &mut arguments)?;
         }

@@ -13,19 +13,13 @@ use super::super::pointer::{self, GENERIC, Target};
 use super::super::synchronisation::{self, Strength};
 use super::super::{sites, variables, widths};
 use super::{Emitter, MOST_INLINED_HOOKS, calls_out};
+use crate::abi::checks::{CheckedSite, DECLARED_ARRAYS, FOR_CALLEES, LARGEST_GROUP, OF_TOOLKIT};
 use crate::llvm::{Builder, Comparison, Location, Opcode, Type, Value};
 use citrace::model::{Check, Checks, KNOWN_ORIGIN, LOCAL_ARRAY, Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
 use screen::{Group, Span};
 
-crate::abi::sources::shared_constants! {
-    "hooks/check/checks.h";
-    SITE_WORDS: usize = 4, "sizeof(CheckedSite) / 8";
-    LARGEST_GROUP: usize = 31, "__builtin_ctz(kStopHere)";
-    DECLARED_ARRAYS: usize = 12, "kDeclaredArrays";
-    FOR_CALLEES: u32 = 16, "kForCallees";
-    OF_TOOLKIT: u32 = 32, "kOfToolkit";
-}
+const SITE_WORDS: usize = CheckedSite::WORDS;
 
 /// The state of instrumenting one function.
 struct Checked<'a, 'c> {

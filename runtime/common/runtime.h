@@ -1,6 +1,8 @@
 // Reaching the CUDA runtime from behind the shim's own definitions of its functions.
 #pragma once
 
+#include "../../abi/framing.h"
+
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
@@ -23,8 +25,15 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void 
 }
 
 namespace cudainstr {
+
+// The status with which cudainstr says that it has failed itself.
+constexpr int kOwnFailure = 125;
+
 void *find_in_runtime(const char *name);
-}
+
+inline Dimensions dimensions_of(dim3 size) { return {size.x, size.y, size.z}; }
+
+} // namespace cudainstr
 
 // The runtime's own definition of a function.
 #define REAL(name)                                                                                           \

@@ -1,0 +1,55 @@
+// The shim's end of the socket. src/abi/message.rs describes what passes over it.
+#pragma once
+
+#include "../../abi/message.h"
+#include "../../hooks/common/channel.h"
+#include "../common/socket.h"
+
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+namespace cudainstr {
+
+class Collector {
+public:
+  // Connects on first use, which starts a recording. False if there is no collector, or it has gone.
+  bool is_listening();
+
+  template <class Body> void tell(const Body &body, std::string_view text = {}) { send(Message(body, text)); }
+  // The same, with the program's call stack, from which the collector finds the source line.
+  template <class Body> void tell_with_caller(const Body &body, std::string_view text = {}) {
+    if (wants_calls_of(Body::kKind)) send_with_caller(Message(body, text));
+  }
+  // Says why something is missing from the recording.
+  void tell_gap(std::string_view reason) { tell(message::Gap{}, reason); }
+
+  // The answer is of no kind if the collector has gone.
+  template <class Body> Message ask(const Body &body, std::string_view text = {}, int *passed_fd = nullptr) {
+    report_new_images();
+    tell(body, text);
+    return receive_message(socket_, passed_fd);
+  }
+
+  // Sets `stopped` there if the collector dies, so that no warp waits for it.
+  void stop_on_hangup(Control *);
+  void forget(Control *);
+
+  message::Welcome settings = {};
+
+private:
+  bool wants_calls_of(u32 kind);
+  void send(const Message &, std::string_view frames = {});
+  void send_with_caller(const Message &);
+  void report_new_images();
+  void start_watching();
+  void watch();
+
+  int socket_ = -1;
+  bool tried_ = false;
+  u64 images_loaded_ = 0;
+  std::mutex controls_mutex_;
+  std::vector<Control *> controls_;
+};
+
+} // namespace cudainstr

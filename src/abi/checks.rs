@@ -1,0 +1,155 @@
+//! What the pass tells the hooks of `check`, and what they send back. `hooks/check/checks.h` has their own state.
+
+use super::header::shared;
+use citrace::model::{self, Verdict};
+use zerocopy::{Immutable, IntoBytes};
+
+shared! {
+    /// The bit of each check that has hooks.
+    pub enum Check: u32 {
+        Bounds = 1 << model::Check::Bounds as u32,
+        Init = 1 << model::Check::Init as u32,
+        Race = 1 << model::Check::Race as u32,
+        Sync = 1 << model::Check::Sync as u32,
+    }
+
+    mirror Verdict = model::VERDICTS;
+
+    /// What an access promises about other threads, weakest first.
+    pub enum Strength: u8 {
+        Plain,
+        /// Untyped bytes, which may be padding.
+        Copied,
+        Async,
+        Volatile,
+        /// A volatile load that decides a branch.
+        Polled,
+        AtomicInBlock,
+        AtomicEverywhere,
+    }
+
+    pub enum Synchronisation: u32 {
+        WarpBarrier,
+        CopiesWaitedFor,
+        ReleaseInBlock,
+        Release,
+        AcquireInBlock,
+        Acquire,
+        /// A relaxed compare-and-swap, which acquires only at the next fence.
+        Lock,
+    }
+
+    /// A hook returns a bit for each access of its group that is to be skipped.
+    pub const LARGEST_GROUP: usize = 31;
+    /// The bit above those: a debugger wants to stop here.
+    pub const STOP_HERE: u32 = 1 << LARGEST_GROUP;
+    /// Among the checks that a kernel needs a block's state for: it calls functions, which will look for that state.
+    pub const FOR_CALLEES: u32 = 16;
+    /// Also among them: the kernel is the toolkit's. CUB reads spare slots of its own shared memory, and discards them.
+    pub const OF_TOOLKIT: u32 = 32;
+    /// How many arrays a kernel can declare to its block's state.
+    pub const DECLARED_ARRAYS: usize = 12;
+
+    /// The pass writes one for each site.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, IntoBytes, Immutable)]
+    #[repr(align(16))]
+    pub struct CheckedSite {
+        /// From the first access of its group.
+        pub offset: i32,
+        /// Zero if the hook is given a length in place of a value.
+        pub size: u32,
+        /// An `Op`.
+        pub op: u8,
+        /// A `Strength`.
+        pub strength: u8,
+        pub alignment: u8,
+        /// If set, the hook is given a store's value, a load's may be replaced, and an atomic's is a ticket.
+        pub has_value: u8,
+        /// Its short name in shadow memory, once it has run. The pass writes zero.
+        pub number: u32,
+        pub site: u64,
+        pub place: u64,
+    }
+
+    /// What the hooks take for an origin when the pass knows the object: this, plus the variable's id.
+    pub const KNOWN_ORIGIN: u64 = model::KNOWN_ORIGIN;
+    pub const LOCAL_ARRAY: u64 = model::LOCAL_ARRAY;
+    /// Where an object was made or freed: a site's id, or this plus the number of a note by the shim.
+    pub const HOST_NOTE: u64 = model::HOST_NOTE;
+
+    /// Its words travel as the addresses of a request by the site, so they are part of the recording's format.
+    #[derive(IntoBytes, Immutable)]
+    pub struct Finding {
+        pub verdict: u64,
+        pub index: u64,
+        pub thread: u64,
+        pub address: u64,
+        pub size: u64,
+        pub object_start: u64,
+        pub object_size: u64,
+        pub made: u64,
+        pub freed: u64,
+        pub other_site: u64,
+        pub other_block: u64,
+        pub other_thread: u64,
+        /// The alignment that was needed, or the first byte that was never written.
+        pub detail: u64,
+    }
+
+    pub const UNKNOWN: u64 = u64::MAX;
+}
+
+impl CheckedSite {
+    pub const WORDS: usize = size_of::<CheckedSite>() / size_of::<u64>();
+
+    /// As it lies in device memory.
+    pub fn words(self) -> [u64; CheckedSite::WORDS] {
+        zerocopy::transmute!(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_has_the_words_that_built_programs_hold() {
+        let site = CheckedSite {
+            offset: -4,
+            size: 8,
+            op: 1,
+            strength: 3,
+            alignment: 16,
+            has_value: 1,
+            number: 0,
+            site: 7,
+            place: 9,
+        };
+        assert_eq!(site.words(), [0x8_ffff_fffc, 0x0110_0301, 7, 9]);
+    }
+
+    #[test]
+    fn the_reader_finds_each_field_of_a_finding() {
+        let finding = Finding {
+            verdict: Verdict::Race as u64,
+            index: 11,
+            thread: 12,
+            address: 13,
+            size: 14,
+            object_start: 15,
+            object_size: 16,
+            made: 17,
+            freed: 18,
+            other_site: 19,
+            other_block: 20,
+            other_thread: 21,
+            detail: 22,
+        };
+        let words: [u64; 13] = zerocopy::transmute!(finding);
+        let (first, rest) = model::evidence_in(&words).unwrap();
+        assert_eq!((first.verdict, rest.index, rest.thread), (Verdict::Race, 11, 12));
+        assert_eq!([first.address, first.size, first.object_start, first.object_size], [13, 14, 15, 16]);
+        assert_eq!([first.made, first.freed, rest.other_site, rest.detail], [17, 18, 19, 22]);
+        assert_eq!(rest.other, Some([20, 21]));
+    }
+}

@@ -1,0 +1,198 @@
+//! What the shim and the collector say to each other. A flag is a number that is zero or one.
+//!
+//! A connection starts with `Hello`, `FindUnits` or `Debugger`, and only the first of those starts a recording.
+
+use super::framing::Dimensions;
+use super::header::{Number, shared};
+use citrace::model::{AllocationKind, Direction, Mode, Verdict};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+shared! {
+    /// Names the collector's socket, in the abstract namespace.
+    pub const SOCKET_VARIABLE: &str = "CUDAINSTR_COLLECTOR";
+    pub const NO_RANK: u64 = u64::MAX;
+
+    mirror Mode = &[(Mode::Trace, "kTrace"), (Mode::Profile, "kProfile"), (Mode::Check, "kCheck")];
+    mirror AllocationKind = &[
+        (AllocationKind::Device, "kDevice"),
+        (AllocationKind::Managed, "kManaged"),
+        (AllocationKind::Pinned, "kPinned"),
+        (AllocationKind::Registered, "kRegistered"),
+        (AllocationKind::Pitched, "kPitched"),
+        (AllocationKind::StreamOrdered, "kStreamOrdered"),
+        (AllocationKind::Variable, "kSymbol"),
+    ];
+    mirror Direction = &[
+        (Direction::HostToHost, "kHostToHost"),
+        (Direction::HostToDevice, "kHostToDevice"),
+        (Direction::DeviceToHost, "kDeviceToHost"),
+        (Direction::DeviceToDevice, "kDeviceToDevice"),
+        (Direction::Inferred, "kInferred"),
+        (Direction::Fill, "kFill"),
+    ];
+
+    /// Answered by `Welcome`.
+    pub message Hello = 1 {
+        /// Under MPI, else `NO_RANK`.
+        pub rank: u64,
+    }
+
+    /// An executable or library is loaded. The text is its path.
+    pub message Image = 2 {
+        /// What is added to the addresses in its file.
+        pub bias: u64,
+        pub start: u64,
+        pub end: u64,
+    }
+
+    /// Instrumented code is about to run. The text lists its units' ids. Answered by `Selection`.
+    pub message Module = 3 {
+        /// Any within the executable or library that holds it.
+        pub address: u64,
+    }
+
+    /// Answered by `Opened`.
+    pub message Open = 4 {
+        pub context: u32,
+        pub rings: u32,
+    }
+
+    /// The device is being reset.
+    pub message Close = 5 {
+        pub context: u32,
+        pub device: u32,
+    }
+
+    /// The text is the kernel's symbol.
+    pub message Launch = 6 {
+        pub context: u32,
+        pub device: u32,
+        pub grid: Dimensions,
+        pub block: Dimensions,
+        pub shared_bytes: u64,
+        pub stream: u64,
+        /// The keys of the grids in a graph's replay. There are none for any other launch.
+        pub first_key: u32,
+        pub key_count: u32,
+        pub is_instrumented: u64,
+    }
+
+    /// For a variable, the text is its symbol.
+    pub message Allocation = 7 {
+        pub device: u32,
+        pub kind: Number<AllocationKind>,
+        pub address: u64,
+        pub size: u64,
+    }
+
+    pub message Free = 8 {
+        pub address: u64,
+    }
+
+    /// All zero for a copy in one piece. Each pair is of the destination and the source.
+    #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+    pub struct Rows {
+        pub width: u64,
+        pub height: u64,
+        pub pitches: [u64; 2],
+        pub slice_pitches: [u64; 2],
+    }
+
+    /// A copy or a fill. An end that has no address is zero.
+    pub message Transfer = 9 {
+        pub direction: Number<Direction>,
+        pub padding: u32,
+        pub destination: u64,
+        pub source: u64,
+        pub bytes: u64,
+        pub stream: u64,
+        pub rows: Rows,
+    }
+
+    /// The text says why something is missing from the recording.
+    pub message Gap = 10 {}
+
+    /// All the program's work is in the rings.
+    pub message Goodbye = 11 {}
+
+    /// The text says why the CPU device ends the program.
+    pub message Fatal = 12 {}
+
+    /// A request of `src/debugger/gdb/commands.py`, which knows this number, or its answer. The text is JSON.
+    pub message Debugger = 13 {}
+
+    /// The text lists a function's `Cell`s, each summed over its copies, and then their `CellSample`s.
+    pub message Counts = 14 {
+        pub kernel: u64,
+        pub function: u64,
+        pub cells: u64,
+    }
+
+    /// Findings name the caller's line by this number. For a variable, the text is its symbol.
+    pub message Note = 15 {
+        pub number: u64,
+    }
+
+    pub message HostFinding = 16 {
+        pub verdict: Number<Verdict>,
+        pub padding: u32,
+        pub address: u64,
+        pub size: u64,
+        pub object_start: u64,
+        pub object_size: u64,
+        /// The notes of the object's making and freeing.
+        pub made: u64,
+        pub freed: u64,
+    }
+
+    pub message FindingCount = 17 {
+        pub context: u32,
+        pub index: u32,
+        pub count: u64,
+    }
+
+    /// The text has a line each for the call, the error's name, the kernel's symbol if any, and the cause.
+    pub message Failure = 18 {
+        pub verdict: Number<Verdict>,
+    }
+
+    /// The text is the path of an executable or library. Answered by `Units`, or by a `Gap` if it cannot be read.
+    pub message FindUnits = 19 {}
+
+    pub message Welcome = 101 {
+        pub first_launch: u64,
+        pub last_launch: u64,
+        pub first_block: u32,
+        pub last_block: u32,
+        /// A bit for each to record.
+        pub spaces: u32,
+        pub ring_slots: u32,
+        pub mode: Number<Mode>,
+        /// A bit for each.
+        pub checks: u32,
+        pub is_debugged: u64,
+    }
+
+    /// The text lists the ids of the kernels that `--kernel` selects, sorted.
+    pub message Selection = 102 {
+        /// The module's hooks must stay off.
+        pub is_left_out: u32,
+        /// Without this, every kernel is selected.
+        pub is_filtered: u32,
+    }
+
+    /// Carries the file descriptor of the memory to share.
+    pub message Opened = 103 {}
+
+    #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+    pub struct FoundUnit {
+        /// The address that the file gives to the fat binary.
+        pub fatbin: u64,
+        pub id: u64,
+        /// The fat binary has the tracking kernel.
+        pub can_track: u64,
+    }
+
+    /// The text lists a `FoundUnit` for each unit in each instrumented fat binary.
+    pub message Units = 104 {}
+}

@@ -1,0 +1,15 @@
+//! The names by which the host finds things in instrumented code.
+
+use super::header::shared;
+
+/// Starts the name of the variable that marks a module as instrumented. The unit's id follows in hex.
+pub const UNIT_MARKER: &str = "__cudainstr_unit_";
+
+shared! {
+    /// The variable through which a module's hooks reach the recorder.
+    pub const MODULE_VARIABLE: &str = "__cudainstr_module";
+    /// The kernel that tells the shim its own grid's number.
+    pub const MARKING_KERNEL: &str = "__cudainstr_mark_grid";
+    /// The kernel that changes the table of allocations. Only code built for `check` has it.
+    pub const TRACKING_KERNEL: &str = "__cudainstr_track";
+}

@@ -1,0 +1,91 @@
+//! The instrumented code of one process: which units it has, and whether their hooks may be switched on.
+
+use super::Settings;
+use crate::abi::framing::Message;
+use crate::abi::message::{FoundUnit, Gap, Units};
+use crate::image::{self, embedded};
+use anyhow::Result;
+use citrace::model::{Checks, Event, Unit, short_name};
+use citrace::trace::writer::Writer;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// The answer to `FindUnits`.
+pub fn find_units(path: &Path) -> Message {
+    let fatbins = match image::units::find(path, |_| true) {
+        Ok(fatbins) => fatbins,
+        Err(error) => return Message::new(Gap {}).with(format!("{error:#}").as_bytes()),
+    };
+    let mut found = Vec::new();
+    for fatbin in fatbins {
+        for id in fatbin.units {
+            found.push(FoundUnit { fatbin: fatbin.address, id, can_track: fatbin.can_track.into() });
+        }
+    }
+    Message::new(Units {}).with(&found)
+}
+
+/// The units that a process has loaded, by their ids.
+#[derive(Default)]
+pub struct LoadedUnits(BTreeMap<u64, Unit>);
+
+impl LoadedUnits {
+    /// Reads those of `ids` that are new from the file at `path`, and writes them to the recording.
+    pub fn load(&mut self, path: &Path, ids: &[u64], writer: &Writer) -> Result<()> {
+        let is_new = |id| ids.contains(&id) && !self.0.contains_key(&id);
+        for embedded::Entry { unit, .. } in embedded::read(path, is_new)? {
+            self.0.insert(unit.id, unit.clone());
+            writer.write_events(&[Event::Unit(Unit { counters: Vec::new(), ..unit })]);
+        }
+        Ok(())
+    }
+
+    /// A unit numbers its kernels, functions and sites from its own id on.
+    pub fn owner_of(&self, id: u64) -> Option<&Unit> {
+        self.0.range(..=id).next_back().map(|(_, unit)| unit)
+    }
+
+    /// Why code of these units, from the file at `path`, cannot serve this run, if it cannot.
+    pub fn mismatch(&self, path: &Path, ids: &[u64], settings: &Settings) -> Option<String> {
+        let wanted = settings.info.mode;
+        let mut lacking = Checks(0);
+        for unit in self.among(ids) {
+            let Some(mode) = unit.mode else { continue };
+            if mode != wanted {
+                return Some(format!(
+                    "{} has code that is built with --mode {}, and is left out; build it with --mode {}",
+                    path.display(),
+                    mode.name(),
+                    wanted.name()
+                ));
+            }
+            lacking.0 |= settings.device_checks() & !unit.checks.0;
+        }
+        if lacking.0 == 0 {
+            return None;
+        }
+        Some(format!(
+            "{} has code that is built without the checks {}; build it again, or leave them out of --checks",
+            path.display(),
+            lacking.names().join(",")
+        ))
+    }
+
+    /// The sorted ids of these units' kernels whose names match.
+    pub fn kernels_matching(&self, ids: &[u64], pattern: &regex::Regex) -> Vec<u64> {
+        let mut selected = Vec::new();
+        for unit in self.among(ids) {
+            for (id, symbol) in (unit.id..).zip(&unit.kernels) {
+                if pattern.is_match(&short_name(symbol)) {
+                    selected.push(id);
+                }
+            }
+        }
+        selected.sort_unstable();
+        selected
+    }
+
+    fn among(&self, ids: &[u64]) -> impl Iterator<Item = &Unit> {
+        ids.iter().filter_map(|id| self.0.get(id))
+    }
+}
