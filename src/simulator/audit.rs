@@ -1,4 +1,7 @@
 //! The simulator as an oracle for the pass: what it executed must be what was recorded.
+//!
+//! Both sides are counted as sets of requests with their lanes and addresses. Order and launch are not compared, nor is
+//! the line, so a request that is recorded at the wrong site goes unnoticed.
 
 use super::code::Line;
 use citrace::model::{Op, Space};
@@ -18,14 +21,24 @@ pub struct Executed {
     pub addresses: Vec<u64>,
 }
 
-/// For each distinct request: how much more often it was executed than recorded, and on which line.
 #[derive(Default)]
-pub struct Audit(FxHashMap<Executed, (i64, String)>);
+pub struct Audit(FxHashMap<Executed, Balance>);
+
+struct Balance {
+    /// How much more often a request was executed than recorded.
+    excess: i64,
+    /// The line at which it was first seen.
+    place: String,
+}
 
 impl Audit {
     pub fn add(&mut self, request: Executed, line: Option<&Line>) {
         let place = || line.map_or("an unknown line".into(), |line| format!("{}:{}", line.file, line.number));
-        self.0.entry(request).or_insert_with(|| (0, place())).0 += 1;
+        self.balance_of(request, place).excess += 1;
+    }
+
+    fn balance_of(&mut self, request: Executed, place: impl FnOnce() -> String) -> &mut Balance {
+        self.0.entry(request).or_insert_with(|| Balance { excess: 0, place: place() })
     }
 
     /// The differences from a recording, a sentence each. Unoptimised code is full of stack slots that are left
@@ -43,14 +56,15 @@ impl Audit {
                 mask: access.mask(),
                 addresses,
             };
-            Ok(self.0.entry(request).or_insert_with(|| (0, format!("{}:{}", at.file, at.line))).0 -= 1)
+            self.balance_of(request, || format!("{}:{}", at.file, at.line)).excess -= 1;
+            Ok(())
         });
         let mut differences: BTreeMap<_, u64> = BTreeMap::new();
-        for (request, (excess, place)) in self
-            .0
-            .into_iter()
-            .filter(|(request, (excess, _))| *excess != 0 && (optimised || request.space != Space::Local))
-        {
+        for (request, Balance { excess, place }) in self.0 {
+            if excess == 0 || (!optimised && request.space == Space::Local) {
+                continue;
+            }
+
             *differences.entry((place, excess > 0, request.space, request.op, request.size)).or_default() +=
                 excess.unsigned_abs();
         }

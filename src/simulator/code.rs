@@ -84,6 +84,13 @@ pub enum Action {
     Unsupported(String),
 }
 
+impl Action {
+    /// Whether lanes that take it never go on to the next step.
+    pub fn ends_block(&self) -> bool {
+        matches!(self, Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Special {
     Thread(usize),

@@ -4,6 +4,7 @@ use super::audit::Audit;
 use super::execute::Shuffle;
 use super::memory::Memory;
 use super::program::Program;
+use crate::abi::channel::{RECORDER_IN_MODULE, RINGS_IN_RECORDER};
 use rustc_hash::FxHashMap;
 
 const DEFAULT_HEAP_BYTES: u64 = 8 << 20;
@@ -31,16 +32,15 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(process: i32, settings: &super::Settings) -> anyhow::Result<Machine> {
-        let (output, heap_blocks, clocks, changes, hook_roots) = Default::default();
         Ok(Machine {
             memory: Memory::new(process)?,
             program: Program::new(super::reserved_shared_bytes(settings.architecture)),
-            output,
-            heap_blocks,
+            output: Vec::new(),
+            heap_blocks: FxHashMap::default(),
             heap_left: DEFAULT_HEAP_BYTES,
-            clocks,
-            changes,
-            hook_roots,
+            clocks: [0; 2],
+            changes: 0,
+            hook_roots: Vec::new(),
             children: Vec::new(),
             children_launched: 0,
             audit: settings.audit.then(Audit::default),
@@ -50,16 +50,19 @@ impl Machine {
 
     fn pointer_at(&self, address: u64) -> Option<u64> {
         let mut bytes = [0; 8];
-        self.memory.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+        self.memory.read(address, &mut bytes)?;
+        Some(u64::from_le_bytes(bytes))
     }
 
-    /// `Module` starts with a pointer to the `Recorder`, and that with one to the rings: see `hooks/common/channel.h`.
+    /// The address of the hooks' state, once the shim has switched them on.
     fn recorder(&self) -> Option<u64> {
-        self.hook_roots.iter().find_map(|&root| self.pointer_at(root).filter(|&recorder| recorder != 0))
+        self.hook_roots
+            .iter()
+            .find_map(|&root| self.pointer_at(root + RECORDER_IN_MODULE).filter(|&recorder| recorder != 0))
     }
 
     pub fn is_ring(&self, address: u64) -> bool {
-        let rings = || self.memory.registration_at(self.pointer_at(self.recorder()?)?);
+        let rings = || self.memory.registration_at(self.pointer_at(self.recorder()? + RINGS_IN_RECORDER)?);
         self.memory.registration_at(address).is_some_and(|start| rings() == Some(start))
     }
 

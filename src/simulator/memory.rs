@@ -3,6 +3,7 @@
 //! As on a GPU, memory is mapped in pages of 2 MiB. An access to an unmapped page faults, and a small overrun
 //! does not.
 
+use crate::abi::request::{ARENA_PARTS, PARTS_HIDDEN_FROM_HOST};
 use crate::ptx::StateSpace;
 use anyhow::Result;
 use memmap2::{MmapOptions, MmapRaw};
@@ -62,13 +63,13 @@ pub struct Memory {
 impl Memory {
     pub fn new(process: i32) -> Result<Memory> {
         let file = File::from(memfd_create(c"cudainstr-device", MFdFlags::MFD_CLOEXEC)?);
-        file.set_len(3 * PART_BYTES)?;
+        file.set_len(ARENA_PARTS * PART_BYTES)?;
         // An unmapped page at the start of each part keeps free ranges from merging across parts.
-        let free = (0..3)
+        let free = (0..ARENA_PARTS)
             .map(|part| ARENA_START + part * PART_BYTES)
             .map(|start| (start + PAGE_BYTES, start + PART_BYTES))
             .collect();
-        let page_users = vec![0; (3 * PART_BYTES / PAGE_BYTES) as usize];
+        let page_users = vec![0; (ARENA_PARTS * PART_BYTES / PAGE_BYTES) as usize];
         Ok(Memory {
             arena: MmapRaw::map_raw(&file)?,
             file,
@@ -82,14 +83,18 @@ impl Memory {
     }
 
     pub fn allocate(&mut self, bytes: u64, part: Part) -> Option<u64> {
-        let (bytes, first) =
-            (bytes.max(1).checked_next_multiple_of(ALIGNMENT)?, ARENA_START + part as u64 * PART_BYTES);
+        let bytes = bytes.max(1).checked_next_multiple_of(ALIGNMENT)?;
+        let first = ARENA_START + part as u64 * PART_BYTES;
         let (&start, &end) =
             self.free.range(first..first + PART_BYTES).find(|&(start, end)| end - start >= bytes)?;
         self.free.remove(&start);
-        self.free.extend((start + bytes < end).then_some((start + bytes, end)));
+        if start + bytes < end {
+            self.free.insert(start + bytes, end);
+        }
         self.allocated.insert(start, start + bytes);
-        pages(start..start + bytes).for_each(|page| self.page_users[page] += 1);
+        for page in pages(start..start + bytes) {
+            self.page_users[page] += 1;
+        }
         Some(start)
     }
 
@@ -99,6 +104,7 @@ impl Memory {
             self.page_users[page] -= 1;
             if self.page_users[page] == 0 {
                 let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+                // This only gives memory back to the system, so a failure does no harm.
                 _ = fallocate(&self.file, punch, page as i64 * PAGE_BYTES as i64, PAGE_BYTES as i64);
             }
         }
@@ -122,21 +128,19 @@ impl Memory {
     }
 
     pub fn is_host_visible(address: u64) -> bool {
-        !(ARENA_START - 3 * WINDOW_BYTES..ARENA_START + 2 * PART_BYTES).contains(&address)
+        !(ARENA_START - 3 * WINDOW_BYTES..ARENA_START + PARTS_HIDDEN_FROM_HOST * PART_BYTES)
+            .contains(&address)
     }
 
     pub fn register(&mut self, range: Range<u64>) -> Result<()> {
         let backing = self.map_shared(&range).map_or(Registered::Private, Registered::Shared);
         if matches!(backing, Registered::Private) && self.process_memory.is_none() {
-            self.process_memory = Some(
-                fs_err::OpenOptions::new()
-                    .read(true)
-                    .write(true)
-                    .open(format!("/proc/{}/mem", self.process))?
-                    .into(),
-            );
+            let path = format!("/proc/{}/mem", self.process);
+            let file = fs_err::OpenOptions::new().read(true).write(true).open(path)?;
+            self.process_memory = Some(file.into());
         }
-        Ok(self.registered.push((range, backing)))
+        self.registered.push((range, backing));
+        Ok(())
     }
 
     pub fn unregister(&mut self, address: u64) {
@@ -151,10 +155,12 @@ impl Memory {
     /// Maps the range here too, if it is the start of a shared mapping of a file that the program has open.
     fn map_shared(&self, range: &Range<u64>) -> Option<MmapRaw> {
         let maps = std::fs::read(format!("/proc/{}/maps", self.process)).ok()?;
-        let (maps, start) = (String::from_utf8_lossy(&maps), format!("{:x}-", range.start));
+        let maps = String::from_utf8_lossy(&maps);
+        let start = format!("{:x}-", range.start);
         let fields: Vec<_> = maps.lines().find(|line| line.starts_with(&start))?.split_whitespace().collect();
         let [_, "rw-s", offset, _, inode, ..] = fields[..] else { return None };
-        let (offset, bytes) = (u64::from_str_radix(offset, 16).ok()?, range.end - range.start);
+        let offset = u64::from_str_radix(offset, 16).ok()?;
+        let bytes = range.end - range.start;
         let is_it = |file: std::fs::Metadata| {
             file.is_file() && file.ino().to_string() == inode && file.len() >= offset + bytes
         };
@@ -191,29 +197,29 @@ impl Memory {
     /// None if the range is not mapped.
     #[inline(always)]
     pub fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        match self.mapped(address, into.len()) {
-            // SAFETY: the range is inside a mapping, to which no Rust reference ever points.
-            Some(from) => Some(unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }),
-            None => self
-                .registration_at(address)
-                .and(self.process_memory.as_ref())?
-                .read_exact_at(into, address)
-                .ok(),
-        }
+        let Some(from) = self.mapped(address, into.len()) else {
+            return self.private_memory_at(address)?.read_exact_at(into, address).ok();
+        };
+        // SAFETY: the range is inside a mapping, to which no Rust reference ever points.
+        unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        Some(())
     }
 
     /// None if the range is not mapped.
     #[inline(always)]
     pub fn write(&self, address: u64, from: &[u8]) -> Option<()> {
-        match self.mapped(address, from.len()) {
-            // SAFETY: as for `read`.
-            Some(into) => Some(unsafe { store(into, from) }),
-            None => self
-                .registration_at(address)
-                .and(self.process_memory.as_ref())?
-                .write_all_at(from, address)
-                .ok(),
-        }
+        let Some(into) = self.mapped(address, from.len()) else {
+            return self.private_memory_at(address)?.write_all_at(from, address).ok();
+        };
+        // SAFETY: as for `read`.
+        unsafe { store(into, from) };
+        Some(())
+    }
+
+    /// The program's memory as a file, if it has registered this address.
+    fn private_memory_at(&self, address: u64) -> Option<&File> {
+        self.registration_at(address)?;
+        self.process_memory.as_ref()
     }
 }
 
@@ -224,6 +230,7 @@ impl Memory {
 #[inline(always)]
 unsafe fn store(into: *mut u8, from: &[u8]) {
     let is_aligned = into.addr() & from.len().wrapping_sub(1) == 0;
+    // SAFETY: the caller gives room for `from`, and a wide store is made only where it is aligned.
     unsafe {
         match from.len() {
             1 => into.write_volatile(from[0]),
@@ -261,7 +268,8 @@ mod tests {
         let is_done = AtomicBool::new(false);
         let repeats = std::thread::scope(|scope| {
             let taker = scope.spawn(|| {
-                let (mut last, mut repeats) = (0, 0);
+                let mut last = 0;
+                let mut repeats = 0;
                 while !is_done.load(Relaxed) {
                     if let taken @ 1.. = word.swap(0, Relaxed) {
                         repeats += u32::from(std::mem::replace(&mut last, taken) == taken);
@@ -283,7 +291,9 @@ mod tests {
         let mut memory = Memory::new(0).unwrap();
         let [a, b, c] = [100, 3 << 20, 100].map(|bytes| memory.allocate(bytes, Part::Device).unwrap());
         assert_eq!((b - a, memory.write(a + 200, &[1])), (512, Some(())));
-        [a, c, b].into_iter().for_each(|address| memory.release(address));
+        for address in [a, c, b] {
+            memory.release(address);
+        }
         assert_eq!(memory.read(a, &mut [0]), None);
         assert_eq!(memory.allocate(PART_BYTES - PAGE_BYTES, Part::Device), Some(a));
         assert_eq!(memory.allocate(1, Part::Device), None);

@@ -1,4 +1,8 @@
 //! Loads and links PTX: gives every function and variable an address, and lowers functions on first use.
+//!
+//! A module is what nvlink would have joined: the hook libraries and the units of one fat binary. A name is looked up
+//! in its unit first and then in its module. Shared variables get their offsets for each kernel, from the functions and
+//! variables that it names, so one that is reached only through a pointer from elsewhere has none.
 
 use super::code::{Code, Line};
 use super::lower;
@@ -8,6 +12,7 @@ use crate::ptx::{self, Declaration, Kind, Linkage, Operand, StateSpace, Statemen
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -16,6 +21,7 @@ pub type FunctionId = usize;
 
 /// Function addresses count from here, where no memory is.
 const FIRST_FUNCTION: u64 = 0x1000_0000;
+const DYNAMIC_SHARED_ALIGNMENT: u64 = 16;
 
 /// The functions that the driver provides.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,6 +82,7 @@ struct Unit {
     target: u64,
     is_hook_library: bool,
     symbols: FxHashMap<String, Symbol>,
+    /// By number: each file's path, and whether it is the user's own.
     files: FxHashMap<u32, (Rc<str>, bool)>,
 }
 
@@ -91,6 +98,7 @@ pub struct Kernel {
     pub static_shared_end: u64,
 }
 
+#[derive(Default)]
 pub struct Program {
     units: Vec<Unit>,
     /// Each module's visible symbols.
@@ -113,11 +121,29 @@ pub fn parameter_offsets(parameters: &[Declaration]) -> impl Iterator<Item = u64
     })
 }
 
+fn describe_file(path: &str, library_directories: &[PathBuf]) -> (Rc<str>, bool) {
+    let path = path_clean::clean(Path::new(path));
+    let is_users = !library_directories.iter().any(|directory| path.starts_with(directory));
+    (path.to_string_lossy().into(), is_users)
+}
+
+/// A variable that one function alone uses is declared inside it, under a name unique in the unit.
+fn variables_inside(functions: &[ptx::Function]) -> Vec<Declaration> {
+    let mut variables = Vec::new();
+    for statement in functions.iter().flat_map(|function| &function.body) {
+        if let Statement::Declare(variable) = statement
+            && matches!(variable.space, StateSpace::Shared | StateSpace::Global | StateSpace::Constant)
+        {
+            variables.push(variable.clone());
+        }
+    }
+    variables
+}
+
 impl Program {
     pub fn new(reserved_shared_bytes: u64) -> Program {
         let functions = BUILTINS.iter().map(|&(_, builtin)| Callee::Builtin(builtin)).collect();
-        let (units, modules, shared, pointees, hook_variables) = Default::default();
-        Program { units, modules, functions, shared, pointees, hook_variables, reserved_shared_bytes }
+        Program { functions, reserved_shared_bytes, ..Program::default() }
     }
 
     /// Links units of PTX, of which the first few are hook libraries, and returns the module's number.
@@ -129,50 +155,25 @@ impl Program {
         library_directories: &[PathBuf],
     ) -> Result<usize> {
         let module = self.modules.len();
-        self.modules.push(
-            BUILTINS
-                .iter()
-                .enumerate()
-                .map(|(id, (name, _))| (name.to_string(), Symbol::Function(id)))
-                .collect(),
-        );
+        let builtins =
+            BUILTINS.iter().enumerate().map(|(id, (name, _))| (name.to_string(), Symbol::Function(id)));
+        self.modules.push(builtins.collect());
         let mut initialised = Vec::new();
         for (index, text) in texts.iter().enumerate() {
             let syntax = ptx::parse_module(text)?;
-            let describe = |path: &str| {
-                let path = path_clean::clean(Path::new(path));
-                (
-                    path.to_string_lossy().into(),
-                    !library_directories.iter().any(|directory| path.starts_with(directory)),
-                )
-            };
-            let (unit, files) = (
-                self.units.len(),
-                syntax.files.iter().map(|(&number, path)| (number, describe(path))).collect(),
-            );
+            let unit = self.units.len();
+            let files =
+                syntax.files.iter().map(|(&number, path)| (number, describe_file(path, library_directories)));
             self.units.push(Unit {
                 module,
                 target: syntax.target,
                 is_hook_library: index < libraries,
                 symbols: FxHashMap::default(),
-                files,
+                files: files.collect(),
             });
-            // A variable that one function alone uses is declared inside it, under a name unique in the unit.
-            let inner = syntax.functions.iter().flat_map(|function| &function.body).filter_map(|statement| {
-                match statement {
-                    Statement::Declare(variable)
-                        if matches!(
-                            variable.space,
-                            StateSpace::Shared | StateSpace::Global | StateSpace::Constant
-                        ) =>
-                    {
-                        Some(variable.clone())
-                    }
-                    _ => None,
-                }
-            });
-            for variable in inner.collect::<Vec<_>>().into_iter().chain(syntax.variables) {
-                if self.add_variable(unit, &variable, memory)? && variable.space != StateSpace::Shared {
+            for variable in variables_inside(&syntax.functions).into_iter().chain(syntax.variables) {
+                let is_defined_here = self.add_variable(unit, &variable, memory)?;
+                if is_defined_here && variable.space != StateSpace::Shared {
                     initialised.push((unit, variable));
                 }
             }
@@ -181,11 +182,12 @@ impl Program {
                 self.functions.push(Callee::Defined { unit, syntax: function, code: OnceCell::new() });
             }
             for (alias, target) in syntax.aliases {
-                self.symbol(unit, &target)
-                    .into_iter()
-                    .for_each(|symbol| self.define(unit, &alias, Linkage::Visible, symbol));
+                if let Some(symbol) = self.symbol(unit, &target) {
+                    self.define(unit, &alias, Linkage::Visible, symbol);
+                }
             }
         }
+        // Only now has every name that an initial value may hold an address.
         for (unit, variable) in initialised {
             self.initialise(unit, &variable, memory)
                 .with_context(|| format!("cannot work out the initial value of {}", variable.name))?;
@@ -204,20 +206,18 @@ impl Program {
             self.shared.push(variable.clone());
             Symbol::Shared(self.shared.len() - 1)
         } else {
-            let (part, window) = (
-                if variable.space == StateSpace::Constant {
-                    Part::Constant
-                } else if variable.is_managed {
-                    Part::HostVisible
-                } else {
-                    Part::Device
-                },
-                window_of(variable.space),
-            );
+            let part = match variable.space {
+                StateSpace::Constant => Part::Constant,
+                _ if variable.is_managed => Part::HostVisible,
+                _ => Part::Device,
+            };
+            let window = window_of(variable.space);
             let generic = memory
                 .allocate(variable.bytes(), part)
                 .with_context(|| format!("there is no room for {}", variable.name))?;
-            self.hook_variables.extend(variable.name.starts_with("__cudainstr").then_some(generic));
+            if variable.name.starts_with("__cudainstr") {
+                self.hook_variables.insert(generic);
+            }
             Symbol::Variable { address: generic - window, window, bytes: variable.bytes() }
         };
         self.define(unit, &variable.name, variable.linkage, symbol);
@@ -235,13 +235,12 @@ impl Program {
         let symbol @ Symbol::Variable { address, window, bytes } = self.symbol(unit, &variable.name)? else {
             return None;
         };
-        let (width, mut contents, mut pointees) = (variable.element_bytes as usize, Vec::new(), Vec::new());
+        let width = variable.element_bytes as usize;
+        let mut contents = Vec::new();
+        let mut pointees = Vec::new();
         for value in &variable.initial {
-            contents.extend(
-                self.evaluate(unit, value, Type::new(Kind::Unsigned, width as u32 * 8))?
-                    .to_le_bytes()
-                    .get(..width)?,
-            );
+            let bits = self.evaluate(unit, value, Type::new(Kind::Unsigned, width as u32 * 8))?;
+            contents.extend(bits.to_le_bytes().get(..width)?);
             value.each_name(&mut |name| pointees.extend(self.symbol(unit, name)));
         }
         self.pointees.insert(symbol, pointees);
@@ -311,15 +310,17 @@ impl Program {
             .shared_reached_from(id)
             .into_iter()
             .partition(|&variable| self.shared[variable].bytes() == 0);
-        let (mut shared_offsets, mut end) = (FxHashMap::default(), self.reserved_shared_bytes);
+        let mut shared_offsets = FxHashMap::default();
+        let mut end = self.reserved_shared_bytes;
         for variable in fixed {
             let offset = end.next_multiple_of(self.shared[variable].alignment);
             shared_offsets.insert(variable, offset);
             end = offset + self.shared[variable].bytes();
         }
-        end = dynamic
-            .iter()
-            .fold(end, |end, &variable| end.next_multiple_of(self.shared[variable].alignment.max(16)));
+        // All dynamic arrays start at one place, which suits the strictest.
+        for &variable in &dynamic {
+            end = end.next_multiple_of(self.shared[variable].alignment.max(DYNAMIC_SHARED_ALIGNMENT));
+        }
         shared_offsets.extend(dynamic.into_iter().map(|variable| (variable, end)));
         let parameters = parameter_offsets(&syntax.parameters)
             .zip(&syntax.parameters)
@@ -335,21 +336,26 @@ impl Program {
         })
     }
 
-    fn shared_reached_from(&self, kernel: FunctionId) -> std::collections::BTreeSet<usize> {
-        let (mut pending, mut seen, mut shared) =
-            (vec![Symbol::Function(kernel)], FxHashSet::default(), std::collections::BTreeSet::new());
+    fn shared_reached_from(&self, kernel: FunctionId) -> BTreeSet<usize> {
+        let mut pending = vec![Symbol::Function(kernel)];
+        let mut seen = FxHashSet::default();
+        let mut shared = BTreeSet::new();
         while let Some(symbol) = pending.pop() {
+            if !seen.insert(symbol) {
+                continue;
+            }
             match symbol {
-                _ if !seen.insert(symbol) => {}
-                Symbol::Shared(variable) => _ = shared.insert(variable),
+                Symbol::Shared(variable) => {
+                    shared.insert(variable);
+                }
                 Symbol::Variable { .. } => pending.extend(self.pointees.get(&symbol).into_iter().flatten()),
                 Symbol::Function(id) => {
                     let Callee::Defined { unit, syntax, .. } = &self.functions[id] else { continue };
                     for statement in &syntax.body {
                         let Statement::Instruction(instruction) = statement else { continue };
-                        instruction.operands.iter().for_each(|operand| {
-                            operand.each_name(&mut |name| pending.extend(self.symbol(*unit, name)))
-                        });
+                        for operand in &instruction.operands {
+                            operand.each_name(&mut |name| pending.extend(self.symbol(*unit, name)));
+                        }
                     }
                 }
             }

@@ -11,7 +11,8 @@ fn ones(count: u64) -> u64 {
 }
 
 pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
-    let (int, bits) = (Int::of(ty), u64::from(ty.bits));
+    let int = Int::of(ty);
+    let bits = u64::from(ty.bits);
     let clamping = instruction.has("clamp");
     let limited = move |amount: u64| if clamping { (amount as u32).min(32).into() } else { amount & 31 };
     Some(match instruction.opcode() {
@@ -20,14 +21,7 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
         "xor" => lanewise(|[a, b, ..]| a ^ b),
         "not" => lanewise(|[a, ..]| !a),
         "cnot" => lanewise(move |[a, ..]| (int.truncate(a) == 0).into()),
-        "lop3" => lanewise(|[a, b, c, table]| {
-            let term = |row: u64| {
-                [(a, 4), (b, 2), (c, 1)]
-                    .iter()
-                    .fold(!0, |all, &(source, bit)| all & if row & bit != 0 { source } else { !source })
-            };
-            (0..8).filter(|row| table >> row & 1 != 0).fold(0, |any, row| any | term(row))
-        }),
+        "lop3" => lanewise(by_truth_table),
         "shl" => lanewise(|[a, amount, ..]| a.checked_shl(amount as u32).unwrap_or(0)),
         "shr" if int.signed => {
             lanewise(move |[a, amount, ..]| (int.extend(a) as i64 >> (amount as u32).min(63)) as u64)
@@ -62,22 +56,44 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
             0 => 0,
             length => Int { bits: length as u32, ..int }.extend(a),
         }),
-        "fns" => lanewise(|[mask, base, offset, _]| {
-            let (base, offset) = (base as u32 as i64, offset as i32 as i64);
-            let walk = (0..if offset == 0 { 1 } else { 32 })
-                .map(|step| base + step * offset.signum())
-                .take_while(|bit| (0..32).contains(bit));
-            walk.filter(|bit| mask >> bit & 1 != 0)
-                .nth(offset.unsigned_abs().max(1) as usize - 1)
-                .map_or(NOT_FOUND, |bit| bit as u64)
-        }),
-        "prmt" if instruction.modifiers().count() == 1 => lanewise(move |[low, high, selectors, _]| {
-            let pick = |selector: u64| {
-                let byte = ((high << 32 | int.truncate(low)) >> (8 * (selector & 7))) as u8;
-                u64::from(if selector & 8 != 0 { (byte as i8 >> 7) as u8 } else { byte })
-            };
-            (0..4).map(|index| pick(selectors >> (4 * index)) << (8 * index)).sum()
-        }),
+        "fns" => lanewise(find_nth_set),
+        "prmt" if instruction.modifiers().count() == 1 => {
+            lanewise(move |[low, high, selectors, _]| permute(high << 32 | int.truncate(low), selectors))
+        }
         _ => return None,
     })
+}
+
+/// `lop3`. Each row of the table is one combination of the three sources' bits, with the first source highest.
+#[inline(always)]
+fn by_truth_table([a, b, c, table]: [u64; 4]) -> u64 {
+    let mut result = 0;
+    for row in (0..8).filter(|row| table >> row & 1 != 0) {
+        let matching = |source: u64, bit: u32| if row & bit != 0 { source } else { !source };
+        result |= matching(a, 4) & matching(b, 2) & matching(c, 1);
+    }
+    result
+}
+
+/// `fns`: the place of the `offset`th set bit from `base` on, downwards if that is negative. Zero tests `base` alone.
+fn find_nth_set([mask, base, offset, _]: [u64; 4]) -> u64 {
+    let base = i64::from(base as u32);
+    let offset = i64::from(offset as i32);
+    let steps = if offset == 0 { 1 } else { 32 };
+    let places = (0..steps).map(|step| base + step * offset.signum()).take_while(|bit| (0..32).contains(bit));
+    let skipped = offset.unsigned_abs().max(1) as usize - 1;
+    places.filter(|bit| mask >> bit & 1 != 0).nth(skipped).map_or(NOT_FOUND, |bit| bit as u64)
+}
+
+/// `prmt`. Each four bits of `selectors` pick one of eight bytes, and their highest asks for its sign instead.
+#[inline(always)]
+fn permute(bytes: u64, selectors: u64) -> u64 {
+    let mut result = 0;
+    for index in 0..4 {
+        let selector = selectors >> (4 * index);
+        let byte = (bytes >> (8 * (selector & 7))) as u8;
+        let picked = if selector & 8 != 0 { (byte as i8 >> 7) as u8 } else { byte };
+        result |= u64::from(picked) << (8 * index);
+    }
+    result
 }

@@ -30,14 +30,21 @@ pub fn accepted_orders(instruction: &Instruction) -> Option<u8> {
 }
 
 pub fn is_accepted(accepted: u8, order: Option<Ordering>) -> bool {
-    accepted >> order.map_or(3, |order| order as i8 + 1) & 1 != 0
+    let outcome = match order {
+        Some(Ordering::Less) => LESS,
+        Some(Ordering::Equal) => EQUAL,
+        Some(Ordering::Greater) => GREATER,
+        None => UNORDERED,
+    };
+    accepted & outcome != 0
 }
 
 /// A comparison of sources 0 and 1, combined with source 2 as the instruction says.
 fn test(instruction: &Instruction, ty: Type, inverted: bool) -> Option<impl Fn([u64; 4]) -> bool + use<>> {
-    let accepted = accepted_orders(instruction)? ^ if inverted { 0xf } else { 0 };
-    let (int, float) =
-        (Int::of(ty), Format::of(ty).map(|format| (format, Modifiers::of(instruction, format))));
+    let accepted =
+        accepted_orders(instruction)? ^ if inverted { LESS | EQUAL | GREATER | UNORDERED } else { 0 };
+    let int = Int::of(ty);
+    let float = Format::of(ty).map(|format| (format, Modifiers::of(instruction, format)));
     // A truth table, indexed by the comparison's outcome and the third source. A missing one reads as false.
     let table = match instruction.which(&["and", "xor"]) {
         Some("and") => 0b1000,
@@ -60,20 +67,22 @@ pub fn comparison(instruction: &Instruction, second: bool) -> Option<Compute> {
     let ty = instruction.types().last()?;
     // Nearly every comparison is a plain one of integers. Shifted to the top, any width orders as 64 bits do.
     if !ty.is_float() && !second && instruction.operands.len() == 3 {
-        let (accepted, int) = (u64::from(accepted_orders(instruction)?), Int::of(ty));
+        let accepted = u64::from(accepted_orders(instruction)?);
+        let int = Int::of(ty);
         let key = move |value: u64| value << (64 - int.bits) ^ u64::from(int.signed) << 63;
         return Some(lanewise(move |[a, b, ..]| {
             accepted >> (u32::from(key(a) >= key(b)) + u32::from(key(a) > key(b))) & 1
         }));
     }
-    let (test, shift) =
-        (test(instruction, ty, second && !ty.paired)?, if second && ty.paired { 16 } else { 0 });
+    let test = test(instruction, ty, second && !ty.paired)?;
+    let shift = if second && ty.paired { 16 } else { 0 };
     Some(lanewise(move |[a, b, c, d]| test([a >> shift, b >> shift, c, d]).into()))
 }
 
 /// `set` and `slct`.
 pub fn build(instruction: &Instruction) -> Option<Compute> {
-    let (result, source) = (instruction.types().next()?, instruction.types().last()?);
+    let result = instruction.types().next()?;
+    let source = instruction.types().last()?;
     if instruction.opcode() == "slct" {
         let float = Format::of(source).map(|format| (format, Modifiers::of(instruction, format)));
         let is_positive = move |c| {
@@ -84,9 +93,7 @@ pub fn build(instruction: &Instruction) -> Option<Compute> {
     if source.paired && instruction.operands.len() > 3 {
         return None;
     }
-    let (test, truth) = (
-        test(instruction, source, false)?,
-        Format::of(result).map_or(u64::MAX, |format| format.nearest(1.0)),
-    );
+    let test = test(instruction, source, false)?;
+    let truth = Format::of(result).map_or(u64::MAX, |format| format.nearest(1.0));
     Some(each_half(source, move |sources| if test(sources) { truth } else { 0 }))
 }

@@ -18,7 +18,9 @@ pub fn build(instruction: &Instruction) -> Option<Compute> {
     let (&[to, from], None) = (&types[..], instruction.which(&["pack", "satfinite", "rs"])) else {
         return None;
     };
-    let (round, into, out_of) = (rounding(instruction), Int::of(to), Int::of(from));
+    let round = rounding(instruction);
+    let into = Int::of(to);
+    let out_of = Int::of(from);
     let float = |ty| Format::of(ty).map(|format| (format, Modifiers::of(instruction, format)));
     Some(match (float(to), float(from)) {
         (None, None) if instruction.has("sat") => lanewise(move |[a, ..]| into.saturate(out_of.value(a))),

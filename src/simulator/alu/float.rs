@@ -227,7 +227,9 @@ impl Modifiers {
 }
 
 pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
-    let (format, round, opcode) = (Format::of(ty)?, rounding(instruction), instruction.opcode());
+    let format = Format::of(ty)?;
+    let round = rounding(instruction);
+    let opcode = instruction.opcode();
     let modifiers = Modifiers::of(instruction, format);
     macro_rules! finished {
         ($function:expr) => {
@@ -264,30 +266,31 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
             Some(lanewise(move |[sign, magnitude, ..]| sign & format.sign() | magnitude & !format.sign()))
         }
         "min" | "max" if instruction.operands.len() == 3 && !instruction.has("abs") => {
-            let (greater, nan_wins) = (opcode == "max", instruction.has("NaN"));
+            let greater = opcode == "max";
+            let nan_wins = instruction.has("NaN");
             finished!(|[a, b, _]: [u64; 3]| [a, b]
                 .into_iter()
                 .find(|&source| nan_wins && format.is_nan(source))
                 .unwrap_or(format.extreme(a, b, greater)))
         }
-        "testp" => {
-            let class = ["finite", "infinite", "number", "notanumber", "normal", "subnormal"]
-                .iter()
-                .position(|class| instruction.has(class))?;
-            Some(lanewise(move |[a, ..]| {
-                let (value, subnormal) =
-                    (format.decode(a), format.own_bits(format.flush(a)) != format.own_bits(a));
-                [
-                    value.is_finite(),
-                    value.is_infinite(),
-                    !value.is_nan(),
-                    value.is_nan(),
-                    value.is_finite() && !subnormal,
-                    subnormal,
-                ][class]
-                    .into()
-            }))
-        }
+        "testp" => test_class(instruction, format),
         _ => None,
     }
+}
+
+/// `testp`.
+fn test_class(instruction: &Instruction, format: Format) -> Option<Compute> {
+    let class = instruction.which(&["finite", "infinite", "number", "notanumber", "normal", "subnormal"])?;
+    let holds: fn(f64, bool) -> bool = match class {
+        "finite" => |value, _| value.is_finite(),
+        "infinite" => |value, _| value.is_infinite(),
+        "number" => |value, _| !value.is_nan(),
+        "notanumber" => |value, _| value.is_nan(),
+        "normal" => |value, is_subnormal| value.is_finite() && !is_subnormal,
+        _ => |_, is_subnormal| is_subnormal,
+    };
+    Some(lanewise(move |[a, ..]| {
+        let is_subnormal = format.own_bits(format.flush(a)) != format.own_bits(a);
+        holds(format.decode(a), is_subnormal).into()
+    }))
 }

@@ -4,7 +4,8 @@ use super::{Compute, Int, each_half, lanewise};
 use crate::ptx::{Instruction, Type};
 
 pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
-    let (int, saturating) = (Int::of(ty), instruction.has("sat"));
+    let int = Int::of(ty);
+    let saturating = instruction.has("sat");
     let part = instruction.which(&["lo", "hi", "wide"]).unwrap_or("lo");
     let floor = if instruction.has("relu") { 0 } else { i128::MIN };
     let high = move |a, b| int.value(a).wrapping_mul(int.value(b)) >> int.bits;
@@ -21,7 +22,8 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
         }
         ("mul" | "mad", _) => lanewise(move |[a, b, c, _]| (high(a, b) as u64).wrapping_add(c)),
         ("mul24" | "mad24", _) if !saturating => {
-            let (narrow, shift) = (Int { bits: 24, ..int }, if part == "hi" { 16 } else { 0 });
+            let narrow = Int { bits: 24, ..int };
+            let shift = if part == "hi" { 16 } else { 0 };
             lanewise(move |[a, b, c, _]| {
                 (((narrow.value(a) * narrow.value(b)) >> shift) as u64).wrapping_add(c)
             })
@@ -39,8 +41,8 @@ pub fn build(instruction: &Instruction, ty: Type) -> Option<Compute> {
         ("dp4a" | "dp2a", _) => {
             let (a_bits, skipped) =
                 if instruction.opcode() == "dp4a" { (8, 0) } else { (16, if part == "hi" { 16 } else { 0 }) };
-            let (left, right) =
-                (Int { bits: a_bits, ..Int::of(instruction.types().next()?) }, Int { bits: 8, ..int });
+            let left = Int { bits: a_bits, ..Int::of(instruction.types().next()?) };
+            let right = Int { bits: 8, ..int };
             let product = move |a: u64, b: u64, index| {
                 left.value(a >> (index * a_bits)) * right.value(b >> (skipped + index * 8))
             };
@@ -58,7 +60,8 @@ fn packed_video(instruction: &Instruction) -> Option<Compute> {
     let (name, bits) =
         name.strip_suffix('2').map(|name| (name, 16)).or(name.strip_suffix('4').map(|name| (name, 8)))?;
     let types: Vec<_> = instruction.types().map(|ty| Int { bits, ..Int::of(ty) }).collect();
-    let (result, &[left, right]) = (types.first().copied()?, types.last_chunk()?);
+    let result = types.first().copied()?;
+    let &[left, right] = types.last_chunk()?;
     let function: Box<dyn Fn(i128, i128) -> i128> = match name {
         "add" => Box::new(|a, b| a + b),
         "sub" => Box::new(|a, b| a - b),
@@ -72,7 +75,8 @@ fn packed_video(instruction: &Instruction) -> Option<Compute> {
         }
         _ => return None,
     };
-    let (saturating, summing) = (instruction.has("sat"), instruction.has("add"));
+    let saturating = instruction.has("sat");
+    let summing = instruction.has("add");
     Some(lanewise(move |[a, b, c, _]| {
         let parts = (0..32)
             .step_by(bits as usize)
@@ -91,9 +95,11 @@ fn packed_video(instruction: &Instruction) -> Option<Compute> {
 /// For the instructions of multi-word arithmetic: the result and the carry out. The carry in is source 3.
 pub fn with_carry(instruction: &Instruction) -> Option<[Compute; 2]> {
     let int = Int::of(instruction.types().last()?);
-    let (opcode, high) = (instruction.opcode(), instruction.has("hi"));
-    let (subtracts, multiplies, takes_carry) =
-        (opcode.starts_with("sub"), opcode.starts_with("mad"), opcode.ends_with('c'));
+    let opcode = instruction.opcode();
+    let high = instruction.has("hi");
+    let subtracts = opcode.starts_with("sub");
+    let multiplies = opcode.starts_with("mad");
+    let takes_carry = opcode.ends_with('c');
     let sum = move |[a, b, c, carry]: [u64; 4]| {
         let product = || (int.value(a).wrapping_mul(int.value(b)) >> if high { int.bits } else { 0 }) as u64;
         let [left, right] =

@@ -33,6 +33,7 @@ pub fn lanewise(function: impl Fn([u64; 4]) -> u64 + 'static) -> Compute {
                 d[lane % 32].get(),
             ]))
         };
+        // A loop of fixed length over the whole warp can be unrolled.
         if mask == u32::MAX { (0..32).for_each(one) } else { lanes(mask).for_each(one) }
     })
 }

@@ -2,7 +2,7 @@
 
 use super::super::code::{Address, MemoryAccess, Source};
 use super::super::memory::{WINDOW_BYTES, window_of};
-use super::warp::Frame;
+use super::warp::{Frame, lanes_where};
 use super::{Fault, Runner};
 use crate::ptx::StateSpace;
 use citrace::model::{Op, Space, lanes};
@@ -43,7 +43,9 @@ impl Runner<'_> {
                     .ok_or(Fault::IllegalAddress);
             }
         };
-        Ok(into.copy_from_slice(&memory[within(memory, address, into.len()).ok_or(Fault::IllegalAddress)?]))
+        let range = within(memory, address, into.len()).ok_or(Fault::IllegalAddress)?;
+        into.copy_from_slice(&memory[range]);
+        Ok(())
     }
 
     #[inline(always)]
@@ -57,13 +59,15 @@ impl Runner<'_> {
             _ => return Err(Fault::IllegalAddress),
         };
         let range = within(memory, address, from.len()).ok_or(Fault::IllegalAddress)?;
-        Ok(memory[range].copy_from_slice(from))
+        memory[range].copy_from_slice(from);
+        Ok(())
     }
 
     /// Each lane's place, checked for alignment.
     fn places(&self, frame: &Frame, mask: u32, address: Address, bytes: usize) -> Result<[Place; 32], Fault> {
         let base = frame.read(&self.warp.registers, address.base);
-        let (mut places, mut misaligned) = ([(StateSpace::Global, 0); 32], false);
+        let mut places = [(StateSpace::Global, 0); 32];
+        let mut misaligned = false;
         for lane in lanes(mask) {
             places[lane] = resolve(address.space, base[lane].get().wrapping_add_signed(address.offset));
             misaligned |= places[lane].1 & (bytes as u64 - 1) != 0;
@@ -80,12 +84,15 @@ impl Runner<'_> {
         if !access.is_argument {
             self.audit(frame, mask, access.op, elements * access.element_bytes, &places);
         }
-        (0..elements).try_for_each(|element| match access.element_bytes {
-            1 => self.access_element::<1>(frame, mask, access, &places, element),
-            2 => self.access_element::<2>(frame, mask, access, &places, element),
-            4 => self.access_element::<4>(frame, mask, access, &places, element),
-            _ => self.access_element::<8>(frame, mask, access, &places, element),
-        })
+        for element in 0..elements {
+            match access.element_bytes {
+                1 => self.access_element::<1>(frame, mask, access, &places, element),
+                2 => self.access_element::<2>(frame, mask, access, &places, element),
+                4 => self.access_element::<4>(frame, mask, access, &places, element),
+                _ => self.access_element::<8>(frame, mask, access, &places, element),
+            }?;
+        }
+        Ok(())
     }
 
     /// Reads once if every lane loads the same scalar, as they do for arguments and the hooks' state.
@@ -94,7 +101,8 @@ impl Runner<'_> {
         else {
             return None;
         };
-        let (base, bytes) = (frame.read(&self.warp.registers, access.address.base), access.element_bytes);
+        let base = frame.read(&self.warp.registers, access.address.base);
+        let bytes = access.element_bytes;
         let first = base[mask.trailing_zeros() as usize].get();
         let place = resolve(access.address.space, first.wrapping_add_signed(access.address.offset));
         if place.0 == StateSpace::Local
@@ -103,11 +111,16 @@ impl Runner<'_> {
         {
             return None;
         }
-        let (mut value, to) = ([0; 8], frame.read(&self.warp.registers, Source::Register(to)));
-        Some(self.read(0, place, &mut value[..bytes]).map(|()| {
-            let value = access.extend.extend(u64::from_le_bytes(value));
-            lanes(mask).for_each(|lane| to[lane % 32].set(value));
-        }))
+        let mut value = [0; 8];
+        let to = frame.read(&self.warp.registers, Source::Register(to));
+        if let Err(fault) = self.read(0, place, &mut value[..bytes]) {
+            return Some(Err(fault));
+        }
+        let value = access.extend.extend(u64::from_le_bytes(value));
+        for lane in lanes(mask) {
+            to[lane % 32].set(value);
+        }
+        Some(Ok(()))
     }
 
     fn access_element<const BYTES: usize>(
@@ -171,9 +184,9 @@ impl Runner<'_> {
             .read(&self.warp.registers, present)
             .each_ref()
             .map(|count| (count.get() as u32 as usize).min(bytes));
-        let reading =
-            lanes(mask).filter(|&lane| present[lane] > 0).fold(0, |reading, lane| reading | 1 << lane);
-        let (to, from) = (self.places(frame, mask, to, bytes)?, self.places(frame, reading, from, bytes)?);
+        let reading = lanes_where(mask, |lane| present[lane] > 0);
+        let to = self.places(frame, mask, to, bytes)?;
+        let from = self.places(frame, reading, from, bytes)?;
         self.audit(frame, reading, Op::Load, bytes, &from);
         self.audit(frame, mask, Op::Store, bytes, &to);
         for lane in lanes(mask) {
@@ -197,9 +210,7 @@ impl Runner<'_> {
             (StateSpace::Constant, Space::Constant),
         ];
         for (state_space, space) in spaces {
-            let mask = lanes(mask)
-                .filter(|&lane| places[lane].0 == state_space)
-                .fold(0, |mask, lane| mask | 1 << lane);
+            let mask = lanes_where(mask, |lane| places[lane].0 == state_space);
             let addresses: Vec<_> = lanes(mask).map(|lane| places[lane].1).collect();
             if mask != 0 && !(space == Space::Global && self.machine.belongs_to_hooks(addresses[0])) {
                 let request = super::super::audit::Executed {

@@ -1,8 +1,8 @@
 //! Shuffles, votes and the other operations for which lanes of a warp wait for each other.
 
-use super::super::alu::Lanes;
+use super::super::alu::{Int, Lanes};
 use super::super::code::{Action, Collective, CollectiveKind, Source};
-use super::warp::{Path, State, Warp};
+use super::warp::{Path, State, Warp, lanes_where};
 use citrace::model::lanes;
 
 /// Runs the operation at once if `path` holds all the lanes that it names, which is the usual case.
@@ -18,10 +18,9 @@ pub fn try_alone(warp: &Warp, path: &Path, mask: u32, operation: &Collective) ->
     }
     if !matches!(operation.kind, CollectiveKind::Sync) {
         let mut values = [0; 32];
-        values
-            .iter_mut()
-            .zip(path.frame.read(&warp.registers, operation.from[0]))
-            .for_each(|(value, cell)| *value = cell.get());
+        for (value, cell) in values.iter_mut().zip(path.frame.read(&warp.registers, operation.from[0])) {
+            *value = cell.get();
+        }
         finish(path, mask, operation, &warp.registers, &values, warp.alive);
     }
     true
@@ -29,7 +28,9 @@ pub fn try_alone(warp: &Warp, path: &Path, mask: u32, operation: &Collective) ->
 
 /// Completes the operations that lanes on different paths wait at, as far as all their members have come.
 pub fn release_waiting(warp: &mut Warp) {
-    let (mut waiting, mut members, mut values) = (0, [0; 32], [0; 32]);
+    let mut waiting = 0;
+    let mut members = [0; 32];
+    let mut values = [0; 32];
     for path in warp.paths.iter().filter(|path| path.state == State::AtCollective) {
         let Action::Collective(operation) = path.action() else { continue };
         waiting |= path.mask;
@@ -39,16 +40,16 @@ pub fn release_waiting(warp: &mut Warp) {
             values[lane] = path.frame.read(&warp.registers, operation.from[0])[lane].get();
         }
     }
-    let is_complete = |&lane: &usize| {
+    let is_complete = |lane: usize| {
         members[lane] & !waiting == 0 && lanes(members[lane]).all(|other| members[other] == members[lane])
     };
-    let complete = lanes(waiting).filter(is_complete).fold(0, |mask, lane| mask | 1 << lane);
+    let complete = lanes_where(waiting, is_complete);
     for mut path in warp.paths.extract_if(.., |path| path.mask & complete != 0).collect::<Vec<_>>() {
         let mut done = path.split_off(path.mask & complete);
         if let Action::Collective(operation) = done.action() {
             finish(&done, done.mask, operation, &warp.registers, &values, warp.alive);
         }
-        (done.state, done.frame.position) = (State::Ready, done.frame.position + 1);
+        done.resume();
         warp.park(path);
         warp.park(done);
     }
@@ -63,12 +64,11 @@ fn finish(
     alive: u32,
 ) {
     let read = |source| path.frame.read(registers, source);
-    let (members, selector, bounds) =
-        (read(operation.members), read(operation.from[1]), read(operation.from[2]));
+    let members = read(operation.members);
+    let selector = read(operation.from[1]);
+    let bounds = read(operation.from[2]);
     let [result, predicate] = operation.to.map(|register| read(Source::Register(register)));
-    let lanes_where = |test: &dyn Fn(u64) -> bool| {
-        values.iter().enumerate().fold(0, |found, (lane, &value)| found | u32::from(test(value)) << lane)
-    };
+
     let yes = if matches!(operation.kind, CollectiveKind::Vote(_)) {
         (0..32).fold(0, |yes, lane| yes | (values[lane] as u32 & 1) << lane)
     } else {
@@ -80,13 +80,15 @@ fn finish(
     {
         let members = members[0].get() as u32 & alive;
         let value = verdict(yes & members, members).into();
-        return lanes(mask).for_each(|lane| result[lane % 32].set(value));
+        for lane in lanes(mask) {
+            result[lane % 32].set(value);
+        }
+        return;
     }
     for lane in lanes(mask) {
         let members = members[lane].get() as u32 & alive;
-        let matching = |int: super::super::alu::Int| {
-            lanes_where(&|value| int.truncate(value ^ values[lane]) == 0) & members
-        };
+        let matching =
+            |int: Int| lanes_where(members, |other| int.truncate(values[other] ^ values[lane]) == 0);
         let (value, flag) = match operation.kind {
             CollectiveKind::Sync => continue,
             CollectiveKind::Vote(verdict) => (verdict(yes & members, members).into(), false),

@@ -8,13 +8,17 @@ use super::super::machine::Machine;
 use super::super::program::Kernel;
 use super::shuffle::SHUFFLED_BLOCKS;
 use super::warp::{Frame, Path, State, Warp, true_lanes};
-use super::{Runner, SLICE_TURNS, Stop, coordinates};
+use super::{Arrivals, BARRIERS, Runner, SLICE_TURNS, Stop, coordinates};
 use citrace::model::lanes;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// As many as an H100 holds at once. Blocks that wait for later ones than these would hang there too.
 const MAX_RESIDENT_WARPS: usize = 132 * 64;
+/// A multiprocessor holds half as many blocks as warps, so even the smallest takes the room of two.
+const FEWEST_WARPS_PER_BLOCK: usize = 2;
+/// A block's shared memory is a multiple of this, and an access within the rest does not fault.
+const SHARED_GRANULE: u64 = 128;
 
 pub struct Launch {
     pub id: u64,
@@ -34,7 +38,7 @@ pub struct Launch {
 struct Block {
     index: u64,
     shared: Vec<u8>,
-    arrivals: [[u64; 2]; 16],
+    arrivals: [Arrivals; BARRIERS],
     warps: Vec<Warp>,
 }
 
@@ -65,13 +69,15 @@ impl Grid {
 
     /// Gives each resident warp a slice.
     pub fn run_round(&mut self, machine: &mut Machine) -> Result<Progress, Stop> {
-        let (mut progress, mut wants_company) = (Progress::Finished, false);
+        let mut progress = Progress::Finished;
+        let mut wants_company = false;
         for block in &mut self.resident {
             for warp in block.warps.iter_mut().filter(|warp| warp.alive != 0) {
-                let (shared, arrivals) = (&mut block.shared[..], &mut block.arrivals);
+                let shared = &mut block.shared[..];
+                let arrivals = &mut block.arrivals;
                 // A deadlock shows only in whole slices.
                 let shuffle = machine.shuffle.as_mut().filter(|_| !warp.spin.has_polled_long());
-                wants_company |= Runner {
+                let mut runner = Runner {
                     turns_left: SLICE_TURNS - std::mem::take(&mut warp.turns_taken),
                     accesses_left: shuffle.map_or(u64::MAX, |shuffle| shuffle.burst()),
                     machine,
@@ -80,8 +86,8 @@ impl Grid {
                     shared,
                     arrivals,
                     warp,
-                }
-                .run_slice()?;
+                };
+                wants_company |= runner.run_slice()?;
             }
             block.open_barriers();
             progress = block.warps.iter().map(progress_of).fold(progress, Progress::max);
@@ -91,8 +97,12 @@ impl Grid {
         let fewest = if machine.shuffle.is_some() { SHUFFLED_BLOCKS } else { 1 };
         let wanted =
             if wants_company { self.resident.len() } else { fewest.saturating_sub(self.resident.len()) };
-        let started = (0..wanted).filter(|_| self.start_block()).count();
-        Ok(if started > 0 { Progress::Working } else { progress })
+        for _ in 0..wanted {
+            if self.start_block() {
+                progress = Progress::Working;
+            }
+        }
+        Ok(progress)
     }
 
     pub fn waits_for_host(&self) -> bool {
@@ -117,9 +127,9 @@ impl Grid {
     fn start_block(&mut self) -> bool {
         let launch = &self.launch;
         let threads = launch.thread_indices.len();
-        if self.next_block == launch.grid.iter().product::<u64>()
-            || (self.resident.len() + 1) * threads.div_ceil(32).max(2) > MAX_RESIDENT_WARPS
-        {
+        let are_all_started = self.next_block == launch.grid.iter().product::<u64>();
+        let warps_then = (self.resident.len() + 1) * threads.div_ceil(32).max(FEWEST_WARPS_PER_BLOCK);
+        if are_all_started || warps_then > MAX_RESIDENT_WARPS {
             return false;
         }
         let mut block = Block {
@@ -129,15 +139,18 @@ impl Grid {
         };
         block.shared.clear();
         block.shared.resize(
-            (launch.kernel.static_shared_end + launch.dynamic_shared_bytes).next_multiple_of(128) as usize,
+            (launch.kernel.static_shared_end + launch.dynamic_shared_bytes).next_multiple_of(SHARED_GRANULE)
+                as usize,
             0,
         );
         block.warps.resize_with(threads.div_ceil(32), Warp::default);
         for (index, warp) in block.warps.iter_mut().enumerate() {
             let frame =
                 Frame { code: launch.kernel.code.clone(), position: 0, first_register: 0, first_local: 0 };
-            (warp.index, warp.alive, warp.spin) =
-                (index as u32, u32::MAX >> (32 - (threads - index * 32).min(32)), Default::default());
+            let lane_count = (threads - index * 32).min(32);
+            warp.index = index as u32;
+            warp.alive = u32::MAX >> (32 - lane_count);
+            warp.spin = Default::default();
             warp.turns_taken = 0;
             warp.make_room(&frame);
             warp.paths.push(Path { mask: warp.alive, frame, callers: Vec::new(), state: State::Ready });
@@ -172,20 +185,16 @@ impl Block {
             }
             _ => None,
         };
-        let (mut arrivals, living) =
-            (self.arrivals, self.warps.iter().filter(|warp| warp.alive != 0).count() as u64);
+        let mut arrivals = self.arrivals;
+        let living = self.warps.iter().filter(|warp| warp.alive != 0).count() as u64;
         for (number, threads) in self.warps.iter().filter_map(barrier_of) {
-            arrivals[number] = [arrivals[number][0] + 32, threads];
+            arrivals[number].add_warp(threads);
         }
-        for (number, [arrived, threads]) in arrivals.into_iter().enumerate() {
-            if arrived > 0 && arrived >= if threads == 0 { living * 32 } else { threads } {
-                self.arrivals[number] = [0, 0];
-                open(
-                    self.warps
-                        .iter_mut()
-                        .filter(|warp| barrier_of(warp).is_some_and(|(own, _)| own == number))
-                        .collect(),
-                );
+        for (number, arrived) in arrivals.into_iter().enumerate() {
+            if arrived.is_complete(living) {
+                self.arrivals[number] = Arrivals::default();
+                let waits_here = |warp: &&mut Warp| barrier_of(warp).is_some_and(|(own, _)| own == number);
+                open(self.warps.iter_mut().filter(waits_here).collect());
             }
         }
     }
@@ -194,7 +203,8 @@ impl Block {
 fn open(warps: Vec<&mut Warp>) {
     let reduction_of =
         |path: &Path| if let Action::Barrier(barrier) = path.action() { barrier.reduction } else { None };
-    let (mut yes, mut all) = (0, 0);
+    let mut yes = 0;
+    let mut all = 0;
     for (warp, path) in warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path))) {
         yes += reduction_of(path).map_or(0, |reduction| {
             (true_lanes(path.frame.read(&warp.registers, reduction.vote)) & path.mask).count_ones()
@@ -204,10 +214,10 @@ fn open(warps: Vec<&mut Warp>) {
     for warp in warps {
         warp.release(|path, registers| {
             let Some(reduction) = reduction_of(path) else { return };
-            lanes(path.mask).for_each(|lane| {
-                path.frame.read(registers, Source::Register(reduction.to))[lane]
-                    .set((reduction.result)(yes, all).into())
-            });
+            let result = path.frame.read(registers, Source::Register(reduction.to));
+            for lane in lanes(path.mask) {
+                result[lane].set((reduction.result)(yes, all).into());
+            }
         });
     }
 }

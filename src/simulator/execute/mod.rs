@@ -1,6 +1,11 @@
 //! Runs warps.
+//!
+//! A warp's lanes are on paths, and the path that is furthest behind runs until it meets another, which it then joins.
+//! A warp keeps the processor for a slice of some loop turns. This gives the masks of a GPU for structured code. It
+//! gives one order of warps out of many, unless `shuffle` is on.
 
 mod access;
+mod builtins;
 mod calls;
 mod collective;
 mod grid;
@@ -22,10 +27,15 @@ use warp::{Path, State, Warp, true_lanes};
 /// Backward jumps in a warp's slice. A multiple of small numbers, so that a loop that polls several places
 /// in turn looks the same in each slice.
 const SLICE_TURNS: u32 = 24;
+/// In each block.
+const BARRIERS: usize = 16;
 /// Time passes only when it is read.
 const CLOCK_STEP: u64 = 4096;
 /// A hook reads the clock only while it waits for the collector, which then needs the core.
 const HOOK_PAUSE: Duration = Duration::from_micros(20);
+
+const UNPLACED_SHARED_VARIABLE: &str =
+    "a __shared__ variable in a function that the kernel reaches only through a pointer from elsewhere";
 
 /// Why a kernel cannot go on.
 pub enum Fault {
@@ -42,14 +52,35 @@ pub struct Stop {
     pub line: Option<Line>,
 }
 
+/// How far one of a block's barriers is from opening.
+#[derive(Clone, Copy, Default)]
+struct Arrivals {
+    threads: u64,
+    /// Zero for all that have not exited.
+    expected: u64,
+}
+
+impl Arrivals {
+    /// A warp counts as whole, however many of its lanes are left.
+    fn add_warp(&mut self, expected: u64) {
+        self.threads += 32;
+        self.expected = expected;
+    }
+
+    fn is_complete(self, living_warps: u64) -> bool {
+        let expected = if self.expected == 0 { living_warps * 32 } else { self.expected };
+        self.threads > 0 && self.threads >= expected
+    }
+}
+
 /// A warp, with all that it can reach.
 struct Runner<'r> {
     machine: &'r mut Machine,
     launch: &'r Launch,
     block: u64,
     shared: &'r mut [u8],
-    /// For each barrier: the threads that have arrived without waiting, and how many it expects.
-    arrivals: &'r mut [[u64; 2]; 16],
+    /// Of the warps that did not wait.
+    arrivals: &'r mut [Arrivals; BARRIERS],
     warp: &'r mut Warp,
     turns_left: u32,
     /// Before it is interrupted, in a shuffled run.
@@ -64,11 +95,9 @@ impl Runner<'_> {
     /// Runs until the warp has ended, waits, or has used its slice. Returns whether it wants others to run.
     fn run_slice(&mut self) -> Result<bool, Stop> {
         if self.warp.paths.iter().all(|path| path.state != State::Ready) {
-            self.warp
-                .paths
-                .iter_mut()
-                .filter(|path| path.state == State::Yielded)
-                .for_each(|path| path.state = State::Ready);
+            for path in self.warp.paths.iter_mut().filter(|path| path.state == State::Yielded) {
+                path.state = State::Ready;
+            }
         }
         while let Some(mut path) = self.warp.take_ready() {
             self.warp.spin.is_spinning = false;
@@ -94,11 +123,14 @@ impl Runner<'_> {
 
     /// Runs a path for as long as it is sure to be the one furthest behind.
     fn advance(&mut self, path: &mut Path) -> Result<(), Fault> {
-        let (code, others) = (path.frame.code.clone(), self.warp.paths.len());
+        let code = path.frame.code.clone();
+        let others = self.warp.paths.len();
         let meeting_point = if others == 0 { usize::MAX } else { self.warp.meeting_point(path) };
         loop {
-            let (frame, position) = (&path.frame, path.frame.position);
-            let (step, registers) = (&code.steps[position], &self.warp.registers[..]);
+            let frame = &path.frame;
+            let position = path.frame.position;
+            let step = &code.steps[position];
+            let registers = &self.warp.registers[..];
             let mask = step.guard.map_or(path.mask, |guard| {
                 path.mask & true_lanes(frame.read(registers, Source::Register(guard)))
             });
@@ -157,11 +189,12 @@ impl Runner<'_> {
                 }
             }
             Action::Barrier(barrier) => {
-                let (number, threads) = (value(barrier.number, first) % 16, value(barrier.threads, first));
+                let number = value(barrier.number, first) % BARRIERS as u64;
+                let threads = value(barrier.threads, first);
                 if barrier.waits {
                     path.state = State::AtBarrier { number, threads };
                 } else {
-                    self.arrivals[number as usize] = [self.arrivals[number as usize][0] + 32, threads];
+                    self.arrivals[number as usize].add_warp(threads);
                     path.frame.position += 1;
                 }
             }
@@ -192,8 +225,14 @@ impl Runner<'_> {
     }
 
     fn read_special(&mut self, path: &Path, mask: u32, what: Special, to: Source) -> Result<(), Fault> {
-        let (launch, to) = (self.launch, path.frame.read(&self.warp.registers, to));
-        let each = |value: &dyn Fn(usize) -> u64| Ok(lanes(mask).for_each(|lane| to[lane].set(value(lane))));
+        let launch = self.launch;
+        let to = path.frame.read(&self.warp.registers, to);
+        let each = |value: &dyn Fn(usize) -> u64| {
+            for lane in lanes(mask) {
+                to[lane].set(value(lane));
+            }
+            Ok(())
+        };
         let uniform = match what {
             Special::Thread(axis) => return each(&|lane| self.thread_index(lane)[axis]),
             Special::Lane => return each(&|lane| lane as u64),
@@ -206,12 +245,15 @@ impl Runner<'_> {
             Special::Multiprocessor => self.block % MULTIPROCESSORS,
             Special::Grid => launch.id,
             Special::DynamicSharedBytes => launch.dynamic_shared_bytes,
-            Special::TotalSharedBytes => self.shared.len() as u64 - self.machine.program.reserved_shared_bytes,
+            Special::TotalSharedBytes => {
+                self.shared.len() as u64 - self.machine.program.reserved_shared_bytes
+            }
             Special::Workspace(shift) => launch.workspace >> shift,
             Special::LocalAddress(offset) => path.frame.first_local + offset,
-            Special::SharedAddress(variable) => *launch.kernel.shared_offsets.get(&variable).ok_or_else(|| {
-                Fault::Unsupported("a __shared__ variable in a function that the kernel reaches only through a pointer from elsewhere".into())
-            })?,
+            Special::SharedAddress(variable) => {
+                let offset = launch.kernel.shared_offsets.get(&variable);
+                *offset.ok_or_else(|| Fault::Unsupported(UNPLACED_SHARED_VARIABLE.into()))?
+            }
             Special::Clock => {
                 let is_hook = path.frame.code.is_hook;
                 if is_hook {
@@ -221,6 +263,9 @@ impl Runner<'_> {
                 self.machine.clocks[usize::from(is_hook)]
             }
         };
-        Ok(lanes(mask).for_each(|lane| to[lane].set(uniform)))
+        for lane in lanes(mask) {
+            to[lane].set(uniform);
+        }
+        Ok(())
     }
 }

@@ -4,6 +4,10 @@ use super::Fault;
 use std::ffi::CString;
 
 const MAX_CONVERSION_BYTES: usize = 2 << 20;
+/// What may stand between a `%` and its letter.
+const MODIFIERS: &[u8] = b"-+ #0123456789.*hlzjt";
+/// Those that ask for a 64-bit integer.
+const LONG_MODIFIERS: &[u8] = b"lzjt";
 
 pub trait Arguments {
     fn take(&mut self, bytes: usize) -> Result<u64, Fault>;
@@ -12,18 +16,20 @@ pub trait Arguments {
 
 /// The text, and the number of arguments that it took.
 pub fn format(mut rest: &[u8], arguments: &mut impl Arguments) -> Result<(Vec<u8>, u64), Fault> {
-    let (mut text, mut count) = (Vec::new(), 0);
+    let mut text = Vec::new();
+    let mut count = 0;
     while let Some(start) = rest.iter().position(|&byte| byte == b'%') {
         text.extend(&rest[..start]);
         rest = &rest[start..];
-        let Some(end) = rest.iter().skip(1).position(|byte| !b"-+ #0123456789.*hlzjt".contains(byte)) else {
+        let Some(end) = rest.iter().skip(1).position(|byte| !MODIFIERS.contains(byte)) else {
             break;
         };
-        let (whole, letter) = (&rest[..end + 2], rest[end + 1]);
+        let whole = &rest[..end + 2];
+        let letter = rest[end + 1];
         rest = &rest[end + 2..];
-        let is_long = whole.iter().any(|byte| b"lzjt".contains(byte));
+        let is_long = whole.iter().any(|byte| LONG_MODIFIERS.contains(byte));
         let mut specification = Vec::new();
-        for &byte in whole[..=end].iter().filter(|byte| !b"lzjt".contains(byte)) {
+        for &byte in whole[..=end].iter().filter(|byte| !LONG_MODIFIERS.contains(byte)) {
             match byte {
                 b'*' => specification.extend((arguments.take(4)? as i32).to_string().bytes()),
                 _ => specification.push(byte),

@@ -35,7 +35,8 @@ impl Detector {
 
     /// Returns whether others should now have their turn.
     pub fn end_slice(&mut self) -> bool {
-        let (polled, wrote) = (std::mem::take(&mut self.polled), std::mem::take(&mut self.wrote));
+        let polled = std::mem::take(&mut self.polled);
+        let wrote = std::mem::take(&mut self.wrote);
         self.is_spinning = polled != 0 && !wrote && polled == self.polled_before;
         self.polled_before = polled;
         self.polling_slices += u32::from(polled != 0);

@@ -2,6 +2,7 @@
 
 use super::super::alu::Lanes;
 use super::super::code::{Action, Code, Line, Source};
+use citrace::model::lanes;
 use std::cmp::Ordering;
 use std::rc::Rc;
 
@@ -75,6 +76,12 @@ impl Path {
         lines().find(|line| line.is_users).or(lines().next()).cloned()
     }
 
+    /// Moves on from the step that it waited at.
+    pub fn resume(&mut self) {
+        self.state = State::Ready;
+        self.frame.position += 1;
+    }
+
     /// Takes some lanes away, as a path of their own.
     pub fn split_off(&mut self, mask: u32) -> Path {
         self.mask &= !mask;
@@ -97,18 +104,23 @@ pub fn true_lanes(predicate: &Lanes) -> u32 {
     predicate.iter().enumerate().fold(0, |mask, (lane, value)| mask | (value.get() as u32 & 1) << lane)
 }
 
+#[inline(always)]
+pub fn lanes_where(mask: u32, test: impl Fn(usize) -> bool) -> u32 {
+    lanes(mask).filter(|&lane| test(lane)).fold(0, |found, lane| found | 1 << lane)
+}
+
 impl Warp {
     /// Makes room for a frame's registers and local memory.
     pub fn make_room(&mut self, frame: &Frame) {
-        let (registers, local) = (
-            frame.first_register + frame.code.registers,
-            (frame.first_local + frame.code.local_bytes) as usize,
-        );
+        let registers = frame.first_register + frame.code.registers;
+        let local = (frame.first_local + frame.code.local_bytes) as usize;
         if self.registers.len() < registers {
             self.registers.resize_with(registers, Lanes::default);
         }
         if self.local[0].len() < local {
-            self.local.iter_mut().for_each(|stack| stack.resize(local, 0));
+            for stack in &mut self.local {
+                stack.resize(local, 0);
+            }
         }
     }
 
@@ -122,12 +134,13 @@ impl Warp {
             (other.state == path.state || is_running(other.state) && is_running(path.state))
                 && other.compare_progress(&path).is_eq()
         };
-        match self.paths.iter_mut().find(joins) {
-            Some(other) => (other.mask, other.state) = (other.mask | path.mask, path.state),
-            None => self
-                .paths
-                .insert(self.paths.partition_point(|other| other.compare_progress(&path).is_gt()), path),
+        if let Some(other) = self.paths.iter_mut().find(joins) {
+            other.mask |= path.mask;
+            other.state = path.state;
+            return;
         }
+        let place = self.paths.partition_point(|other| other.compare_progress(&path).is_gt());
+        self.paths.insert(place, path);
     }
 
     /// Takes out the ready path that is furthest behind.
@@ -156,7 +169,7 @@ impl Warp {
     pub fn release(&mut self, finish: impl Fn(&Path, &[Lanes])) {
         for mut path in std::mem::take(&mut self.paths) {
             finish(&path, &self.registers);
-            (path.state, path.frame.position) = (State::Ready, path.frame.position + 1);
+            path.resume();
             self.park(path);
         }
     }

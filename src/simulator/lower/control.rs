@@ -30,8 +30,7 @@ impl<'f> Lowering<'f> {
             "bar" | "barrier" if !instruction.has("warp") => Action::Barrier(self.barrier(operands)?),
             _ => Action::Collective(self.collective(operands)?),
         };
-        let ends_block =
-            matches!(action, Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit);
+        let ends_block = action.ends_block();
         self.emit(action);
         if ends_block {
             let next = self.new_block();
@@ -57,10 +56,8 @@ impl<'f> Lowering<'f> {
             Operand::Name(name, 0) => self.slot_named(name),
             literal => Some(Slot::Value(self.source(literal, None, &mut operands.temporaries)?)),
         };
-        let (results, arguments) = (
-            results.iter().map(&mut slot).collect::<Option<_>>()?,
-            arguments.iter().map(&mut slot).collect::<Option<_>>()?,
-        );
+        let results = results.iter().map(&mut slot).collect::<Option<_>>()?;
+        let arguments = arguments.iter().map(&mut slot).collect::<Option<_>>()?;
         Some(match (self.source(target, None, &mut operands.temporaries), target) {
             (Some(target), _) => Action::Call(Call { target, arguments, results }.into()),
             (None, Operand::Name(name, _)) => {

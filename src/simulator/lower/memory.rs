@@ -26,8 +26,8 @@ impl<'f> Lowering<'f> {
     fn access(&mut self, operands: &mut Operands<'f>, op: Op, position: usize) -> Option<()> {
         let instruction = operands.instruction;
         let ty = instruction.types().last().filter(|ty| ty.bits <= 64)?;
-        let (length, extend) =
-            (instruction.vector_length() as usize, Int { bits: ty.bytes() * 8, ..Int::of(ty) });
+        let length = instruction.vector_length() as usize;
+        let extend = Int { bits: ty.bytes() * 8, ..Int::of(ty) };
         let mut to: Vec<_> = instruction
             .operands
             .get(..position)?
@@ -41,7 +41,8 @@ impl<'f> Lowering<'f> {
         from = from.get(..inputs)?.to_vec();
         to.resize(if op == Op::Store { 0 } else { length }, SINK);
 
-        let (place, space) = (&instruction.operands.get(position)?, instruction.spaces().next());
+        let place = &instruction.operands.get(position)?;
+        let space = instruction.spaces().next();
         let is_argument = space == Some(StateSpace::Parameter);
         if let (true, Some((register, offset))) = (is_argument, self.scalar_parameter(place)) {
             return self.access_scalar_parameter(register, u32::try_from(offset).ok()?, extend, &to, &from);
@@ -62,7 +63,8 @@ impl<'f> Lowering<'f> {
             polls,
             is_argument,
         };
-        Some(self.emit(Action::Memory(access.into())))
+        self.emit(Action::Memory(access.into()));
+        Some(())
     }
 
     /// Loads or stores any part of it. The back end writes a constant that was a vector element by element.
@@ -131,7 +133,8 @@ impl<'f> Lowering<'f> {
 
     fn address_conversion(&mut self, operands: &mut Operands<'f>) -> Option<()> {
         let instruction = operands.instruction;
-        let (to, from) = (self.destination(instruction.operands.first()?)?, self.sources(operands, 1)?);
+        let to = self.destination(instruction.operands.first()?)?;
+        let from = self.sources(operands, 1)?;
         let space = instruction.spaces().next()?;
         let space = if instruction.opcode() == "cvta" { self.actual(space) } else { space };
         let start = window_of(space);
@@ -151,7 +154,8 @@ impl<'f> Lowering<'f> {
             _ if instruction.has("to") => lanewise(move |[address, ..]| address.wrapping_sub(start)),
             _ => lanewise(move |[address, ..]| start + address % WINDOW_BYTES),
         };
-        Some(self.compute(function, to, &from))
+        self.compute(function, to, &from);
+        Some(())
     }
 
     fn async_copy(&mut self, operands: &mut Operands<'f>) -> Option<()> {
@@ -164,14 +168,15 @@ impl<'f> Lowering<'f> {
         else {
             return instruction.which(&["commit_group", "wait_group", "wait_all"]).map(drop);
         };
-        let present =
-            rest[..rest.len().checked_sub(instruction.has("L2::cache_hint").into())?].first().unwrap_or(size);
+        let cache_policies = usize::from(instruction.has("L2::cache_hint"));
+        let present = rest[..rest.len().checked_sub(cache_policies)?].first().unwrap_or(size);
         let is_predicate =
             matches!(present, Operand::Name(name, _) if name.trim_start_matches('%').starts_with('p'));
         let mut present = self.source(present, None, &mut operands.temporaries)?;
         if is_predicate {
             // It says whether to ignore the source.
-            let (count, bytes) = (operands.temporaries.next()?, *bytes);
+            let count = operands.temporaries.next()?;
+            let bytes = *bytes;
             self.compute(
                 lanewise(move |[ignores, ..]| if ignores & 1 != 0 { 0 } else { bytes }),
                 count,
@@ -179,19 +184,17 @@ impl<'f> Lowering<'f> {
             );
             present = Source::Register(count);
         }
-        let (to, from) = (
-            self.address(to, Some(StateSpace::Shared), operands)?,
-            self.address(from, Some(StateSpace::Global), operands)?,
-        );
-        Some(self.emit(Action::AsyncCopy { to, from, bytes: *bytes as u32, present }))
+        let to = self.address(to, Some(StateSpace::Shared), operands)?;
+        let from = self.address(from, Some(StateSpace::Global), operands)?;
+        self.emit(Action::AsyncCopy { to, from, bytes: *bytes as u32, present });
+        Some(())
     }
 }
 
 fn atomic_update(instruction: &Instruction, ty: Type) -> Option<Update> {
-    let (int, operation) = (
-        Int::of(ty),
-        instruction.which(&["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"])?,
-    );
+    let int = Int::of(ty);
+    let operation =
+        instruction.which(&["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"])?;
     if let Some(format) = Format::of(ty) {
         // Global memory flushes single-precision subnormals, and shared memory does not.
         let flushes = format == Format::Single && instruction.spaces().next() != Some(StateSpace::Shared);

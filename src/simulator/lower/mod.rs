@@ -1,4 +1,8 @@
 //! Turns a function's PTX into steps.
+//!
+//! Statements are read once, into blocks that end in jumps, which `order` then lays out. Names become registers,
+//! constants or offsets, and each computing instruction becomes a closure, so nothing is decoded while a warp runs. An
+//! instruction that is not known becomes a step that fails, and so matters only if it is reached.
 
 mod control;
 mod memory;
@@ -50,32 +54,33 @@ const SINK: Register = 0;
 const CARRY: Register = 1;
 /// These hold values between the steps of one instruction.
 const TEMPORARIES: std::ops::Range<Register> = 2..26;
+/// Suits any variable in the frame of a callee.
+const FRAME_ALIGNMENT: u64 = 128;
 
 pub fn lower(program: &Program, unit: UnitId, function: &ptx::Function) -> Code {
-    let (scopes, blocks) = (vec![Scope::default()], vec![Vec::new()]);
-    let (constants, constant_indices) = (vec![0], [(0, 0)].into_iter().collect());
     let mut lowering = Lowering {
         program,
         unit,
         function,
-        scopes,
-        blocks,
+        scopes: vec![Scope::default()],
+        blocks: vec![Vec::new()],
         current: 0,
-        constants,
-        constant_indices,
+        // The first constant is `ZERO`.
+        constants: vec![0],
+        constant_indices: FxHashMap::from_iter([(0, 0)]),
         registers: TEMPORARIES.end,
         local_bytes: 0,
         guard: None,
         line: None,
     };
-    let mut slots = |declarations| lowering.declare_parameters(declarations);
-    let (results, parameters) = (slots(&function.results), slots(&function.parameters));
+    let results = lowering.declare_parameters(&function.results);
+    let parameters = lowering.declare_parameters(&function.parameters);
     lowering.body();
     Code {
         steps: order::lay_out(lowering.blocks),
         constants: lowering.constants.iter().map(|&value| std::array::from_fn(|_| value.into())).collect(),
         registers: lowering.registers as usize,
-        local_bytes: lowering.local_bytes.next_multiple_of(128),
+        local_bytes: lowering.local_bytes.next_multiple_of(FRAME_ALIGNMENT),
         parameters,
         results,
         is_hook: program.is_hook_library(unit),
@@ -92,7 +97,9 @@ impl<'f> Lowering<'f> {
             }
             return Vec::new();
         }
-        declarations.iter().for_each(|declaration| self.declare(declaration));
+        for declaration in declarations {
+            self.declare(declaration);
+        }
         declarations.iter().filter_map(|declaration| self.slot_named(&declaration.name)).collect()
     }
 
@@ -104,7 +111,9 @@ impl<'f> Lowering<'f> {
             self.guard = None;
             match statement {
                 Statement::Open => self.scopes.extend(labels.next()),
-                Statement::Close => _ = self.scopes.pop(),
+                Statement::Close => {
+                    self.scopes.pop();
+                }
                 Statement::Declare(declaration) => self.declare(declaration),
                 Statement::BranchTargets(..) => {}
                 Statement::Label(name) => {
@@ -112,15 +121,7 @@ impl<'f> Lowering<'f> {
                         self.continue_in(block);
                     }
                 }
-                Statement::Location { file, line } => {
-                    // Code inlined from a library keeps the user's line that came before it.
-                    let next = self.program.line(self.unit, *file, *line);
-                    if next.as_ref().is_some_and(|next| {
-                        next.is_users || !self.line.as_ref().is_some_and(|line| line.is_users)
-                    }) {
-                        self.line = next;
-                    }
-                }
+                Statement::Location { file, line } => self.move_to_line(*file, *line),
                 Statement::Instruction(_) if self.function.is_clustered => {
                     self.emit(Action::Unsupported("clusters of blocks".into()))
                 }
@@ -135,9 +136,19 @@ impl<'f> Lowering<'f> {
         self.emit(Action::Return);
     }
 
+    fn move_to_line(&mut self, file: u32, number: u32) {
+        let Some(next) = self.program.line(self.unit, file, number) else { return };
+        // Code inlined from a library keeps the user's line that came before it.
+        let is_at_users_line = self.line.as_ref().is_some_and(|line| line.is_users);
+        if next.is_users || !is_at_users_line {
+            self.line = Some(next);
+        }
+    }
+
     /// A label can be used before it appears, so each scope starts out with its own, in the order of opening.
     fn labels_by_scope(&mut self) -> Vec<Scope<'f>> {
-        let (mut scopes, mut open) = (vec![Scope::default()], vec![0]);
+        let mut scopes = vec![Scope::default()];
+        let mut open = vec![0];
         for statement in &self.function.body {
             let innermost = open.last().copied().unwrap_or(0);
             match statement {
@@ -145,12 +156,14 @@ impl<'f> Lowering<'f> {
                     open.push(scopes.len());
                     scopes.push(Scope::default());
                 }
-                Statement::Close => _ = open.pop(),
+                Statement::Close => {
+                    open.pop();
+                }
                 Statement::Label(name) => {
-                    _ = scopes[innermost].names.insert(name, Binding::Block(self.new_block()))
+                    scopes[innermost].names.insert(name, Binding::Block(self.new_block()));
                 }
                 Statement::BranchTargets(name, targets) => {
-                    _ = scopes[innermost].names.insert(name, Binding::Targets(targets))
+                    scopes[innermost].names.insert(name, Binding::Targets(targets));
                 }
                 _ => {}
             }
@@ -159,19 +172,18 @@ impl<'f> Lowering<'f> {
     }
 
     fn declare(&mut self, declaration: &'f Declaration) {
-        let binding = match declaration.space {
-            _ if declaration.is_family => {
-                return self
-                    .scopes
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|scope| scope.families.push(&declaration.name));
+        if declaration.is_family {
+            if let Some(scope) = self.scopes.last_mut() {
+                scope.families.push(&declaration.name);
             }
+            return;
+        }
+        let binding = match declaration.space {
             StateSpace::Register => Binding::Register(self.new_register()),
             StateSpace::Parameter if declaration.elements.is_none() => Binding::Register(self.new_register()),
             StateSpace::Parameter | StateSpace::Local => {
-                let (offset, length) =
-                    (self.local_bytes.next_multiple_of(declaration.alignment), declaration.bytes());
+                let offset = self.local_bytes.next_multiple_of(declaration.alignment);
+                let length = declaration.bytes();
                 self.local_bytes = offset + length;
                 Binding::Local { offset, length }
             }
@@ -181,7 +193,9 @@ impl<'f> Lowering<'f> {
     }
 
     fn bind(&mut self, name: &'f str, binding: Binding<'f>) {
-        self.scopes.last_mut().map(|scope| scope.names.insert(name, binding));
+        if let Some(scope) = self.scopes.last_mut() {
+            scope.names.insert(name, binding);
+        }
     }
 
     fn new_register(&mut self) -> Register {
@@ -196,13 +210,7 @@ impl<'f> Lowering<'f> {
 
     /// Ends the current block, which falls through to `block` unless it cannot.
     fn continue_in(&mut self, block: usize) {
-        let leaves = |last: &Step| {
-            last.guard.is_none()
-                && matches!(
-                    last.action,
-                    Action::Jump(_) | Action::JumpIndexed(..) | Action::Return | Action::Exit
-                )
-        };
+        let leaves = |last: &Step| last.guard.is_none() && last.action.ends_block();
         if !self.blocks[self.current].last().is_some_and(leaves) {
             self.guard = None;
             self.emit(Action::Jump(block));
@@ -239,9 +247,13 @@ impl<'f> Lowering<'f> {
             _ if instruction.has("cc") => self.carrying(&mut operands),
             _ => match alu::build(instruction) {
                 Some(function) => {
-                    let (to, from) =
-                        (self.destination(instruction.operands.first()?)?, self.sources(&mut operands, 1)?);
-                    (from.len() <= 4).then(|| self.compute(function, to, &from))
+                    let to = self.destination(instruction.operands.first()?)?;
+                    let from = self.sources(&mut operands, 1)?;
+                    if from.len() > 4 {
+                        return None;
+                    }
+                    self.compute(function, to, &from);
+                    Some(())
                 }
                 None => self.control(&mut operands),
             },
@@ -250,13 +262,10 @@ impl<'f> Lowering<'f> {
 
     /// `mov` also packs values into a register and unpacks them.
     fn move_value(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
-        let ([to, from], ty) = (
-            &operands.instruction.operands[..],
-            operands.instruction.types().last().filter(|ty| ty.bits <= 64)?,
-        ) else {
-            return None;
-        };
-        let (parts, pieces) = (to.items(), from.items());
+        let [to, from] = &operands.instruction.operands[..] else { return None };
+        let ty = operands.instruction.types().last().filter(|ty| ty.bits <= 64)?;
+        let parts = to.items();
+        let pieces = from.items();
         let sources: Vec<_> = pieces
             .iter()
             .map(|piece| self.source(piece, Some(ty), &mut operands.temporaries))
@@ -280,31 +289,35 @@ impl<'f> Lowering<'f> {
     }
 
     fn set_predicates(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
-        let (instruction, from) = (operands.instruction, self.sources(operands, 1)?);
+        let instruction = operands.instruction;
+        let from = self.sources(operands, 1)?;
         let results = instruction.operands.first()?.items();
         let first = self.destination(results.first()?)?;
         let Some(second) = results.get(1) else {
-            return Some(self.compute(alu::comparison(instruction, false)?, first, &from));
+            self.compute(alu::comparison(instruction, false)?, first, &from);
+            return Some(());
         };
-        let (second, held) = (self.destination(second)?, operands.temporaries.next()?);
+        let second = self.destination(second)?;
+        let held = operands.temporaries.next()?;
         self.compute(alu::comparison(instruction, false)?, held, &from);
         self.compute(alu::comparison(instruction, true)?, second, &from);
-        Some(self.copy(first, Source::Register(held)))
+        self.copy(first, Source::Register(held));
+        Some(())
     }
 
     fn carrying(&mut self, operands: &mut operands::Operands<'f>) -> Option<()> {
-        let (instruction, mut from) = (operands.instruction, self.sources(operands, 1)?);
-        let ([result, carry], to, held) = (
-            alu::with_carry(instruction)?,
-            self.destination(instruction.operands.first()?)?,
-            operands.temporaries.next()?,
-        );
+        let instruction = operands.instruction;
+        let mut from = self.sources(operands, 1)?;
+        let [result, carry] = alu::with_carry(instruction)?;
+        let to = self.destination(instruction.operands.first()?)?;
+        let held = operands.temporaries.next()?;
         from.resize(3, ZERO);
         from.push(Source::Register(CARRY));
         self.compute(result, held, &from);
         if instruction.has("cc") {
             self.compute(carry, CARRY, &from);
         }
-        Some(self.copy(to, Source::Register(held)))
+        self.copy(to, Source::Register(held));
+        Some(())
     }
 }

@@ -27,18 +27,24 @@ pub fn literal_bits(literal: &Operand, ty: Option<Type>) -> Option<u64> {
     })
 }
 
-/// A special register: one that is read at run time, or one whose value is fixed.
-fn special(name: &str) -> Option<Result<Special, u64>> {
+/// What a name that is no register stands for.
+enum Value {
+    /// At run time.
+    Read(Special),
+    Fixed(u64),
+}
+
+fn special(name: &str) -> Option<Value> {
     let (name, axis) = name.split_once('.').unwrap_or((name, "x"));
     let axis = "xyz".find(axis)?;
-    Some(Ok(match name {
+    Some(Value::Read(match name {
         "%tid" => Special::Thread(axis),
         "%ntid" => Special::BlockSize(axis),
         // Without a cluster launch, each block is a cluster of its own.
         "%ctaid" | "%clusterid" => Special::Block(axis),
         "%nctaid" | "%nclusterid" => Special::GridSize(axis),
-        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" => return Some(Err(0)),
-        "%cluster_nctaid" | "%cluster_nctarank" => return Some(Err(1)),
+        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" => return Some(Value::Fixed(0)),
+        "%cluster_nctaid" | "%cluster_nctarank" => return Some(Value::Fixed(1)),
         "%laneid" => Special::Lane,
         "%lanemask_eq" => Special::LaneMask(|bit| bit),
         "%lanemask_lt" => Special::LaneMask(|bit| bit - 1),
@@ -54,10 +60,10 @@ fn special(name: &str) -> Option<Result<Special, u64>> {
         "%envreg1" => Special::Workspace(32),
         "%envreg2" => Special::Workspace(0),
         // Cooperative groups keeps the state of tiles wider than a warp in the reserved shared memory.
-        "%reserved_smem_offset_1" => return Some(Err(256)),
-        "%nsmid" => return Some(Err(MULTIPROCESSORS)),
-        "%nwarpid" => return Some(Err(64)),
-        "WARP_SZ" => return Some(Err(32)),
+        "%reserved_smem_offset_1" => return Some(Value::Fixed(256)),
+        "%nsmid" => return Some(Value::Fixed(MULTIPROCESSORS)),
+        "%nwarpid" => return Some(Value::Fixed(64)),
+        "WARP_SZ" => return Some(Value::Fixed(32)),
         _ => return None,
     }))
 }
@@ -83,10 +89,12 @@ impl<'f> Lowering<'f> {
     }
 
     pub(super) fn constant(&mut self, value: u64) -> Source {
-        Source::Constant(*self.constant_indices.entry(value).or_insert_with(|| {
+        let next = self.constants.len() as u32;
+        let index = *self.constant_indices.entry(value).or_insert(next);
+        if index == next {
             self.constants.push(value);
-            self.constants.len() as u32 - 1
-        }))
+        }
+        Source::Constant(index)
     }
 
     pub(super) fn destination(&mut self, operand: &'f Operand) -> Option<Register> {
@@ -110,7 +118,8 @@ impl<'f> Lowering<'f> {
 
     /// The operands from `first` on, as sources of the instruction's last type.
     pub(super) fn sources(&mut self, operands: &mut Operands<'f>, first: usize) -> Option<Vec<Source>> {
-        let (ty, listed) = (operands.instruction.types().last(), operands.instruction.operands.get(first..)?);
+        let ty = operands.instruction.types().last();
+        let listed = operands.instruction.operands.get(first..)?;
         listed
             .iter()
             .flat_map(Operand::items)
@@ -144,15 +153,17 @@ impl<'f> Lowering<'f> {
     pub(super) fn value_named(&mut self, name: &'f str, temporaries: &mut Range<Register>) -> Option<Source> {
         let value = match self.look_up(name) {
             Some(Binding::Register(register)) => return Some(Source::Register(register)),
-            Some(Binding::Local { offset, .. }) => Ok(Special::LocalAddress(offset)),
-            Some(Binding::Shared(variable)) => Ok(Special::SharedAddress(variable)),
-            Some(Binding::KernelParameter(offset)) => Err(offset),
+            Some(Binding::Local { offset, .. }) => Value::Read(Special::LocalAddress(offset)),
+            Some(Binding::Shared(variable)) => Value::Read(Special::SharedAddress(variable)),
+            Some(Binding::KernelParameter(offset)) => Value::Fixed(offset),
             Some(Binding::Block(_) | Binding::Targets(_)) => return None,
-            None => special(name).or_else(|| self.program.symbol(self.unit, name)?.address().map(Err))?,
+            None => {
+                special(name).or_else(|| self.program.symbol(self.unit, name)?.address().map(Value::Fixed))?
+            }
         };
         match value {
-            Err(fixed) => Some(self.constant(fixed)),
-            Ok(what) => {
+            Value::Fixed(fixed) => Some(self.constant(fixed)),
+            Value::Read(what) => {
                 let to = temporaries.next()?;
                 self.emit(Action::Read { what, to });
                 Some(Source::Register(to))

@@ -3,6 +3,9 @@
 //! A warp always runs its path that is furthest behind, and merges paths that stand at the same step. That
 //! reconverges structured code as a GPU does, `break` and early `return` included, provided that every jump
 //! leads forward, except for one at the end of each loop that all its back edges go through.
+//!
+//! So the blocks are sorted by their strongly connected components. Each loop gets a latch at its end, which takes over
+//! its back edges, and its body is then sorted in the same way. A GPU may reconverge a loop with several entries elsewhere.
 
 use super::super::code::{Action, Step};
 use rustc_hash::FxHashMap;
@@ -53,7 +56,9 @@ pub fn lay_out(mut blocks: Vec<Vec<Step>>) -> Vec<Step> {
                     blocks.push(Vec::new());
                     for &block in &component {
                         let jumps = blocks[block].iter_mut().flat_map(|step| targets(&mut step.action));
-                        jumps.filter(|target| **target == header).for_each(|target| *target = latch);
+                        for target in jumps.filter(|target| **target == header) {
+                            *target = latch;
+                        }
                     }
                     tasks.extend([Task::CloseLoop { header, latch }, Task::Region(component)]);
                 }
@@ -66,7 +71,9 @@ pub fn lay_out(mut blocks: Vec<Vec<Step>>) -> Vec<Step> {
 /// Tarjan's strongly connected components, without recursion. Each starts with the block it was entered at.
 fn components(root: usize, edges: &FxHashMap<usize, Vec<usize>>) -> Vec<Vec<usize>> {
     const DONE: usize = usize::MAX;
-    let (mut found, mut open, mut lowest) = (Vec::new(), Vec::new(), FxHashMap::default());
+    let mut found = Vec::new();
+    let mut open = Vec::new();
+    let mut lowest = FxHashMap::default();
     // Each block on the way down, with its place in `open` and its successors yet to visit.
     let mut way: Vec<(usize, usize, std::slice::Iter<usize>)> = Vec::new();
     let mut next = Some(root);
@@ -99,7 +106,8 @@ fn components(root: usize, edges: &FxHashMap<usize, Vec<usize>>) -> Vec<Vec<usiz
 }
 
 fn flatten(mut blocks: Vec<Vec<Step>>, order: &[usize]) -> Vec<Step> {
-    let (mut steps, mut starts) = (Vec::<Step>::new(), vec![0; blocks.len()]);
+    let mut steps = Vec::<Step>::new();
+    let mut starts = vec![0; blocks.len()];
     for &block in order {
         steps.pop_if(|last| {
             last.guard.is_none() && matches!(last.action, Action::Jump(target) if target == block)
@@ -107,6 +115,8 @@ fn flatten(mut blocks: Vec<Vec<Step>>, order: &[usize]) -> Vec<Step> {
         starts[block] = steps.len();
         steps.append(&mut blocks[block]);
     }
-    steps.iter_mut().flat_map(|step| targets(&mut step.action)).for_each(|target| *target = starts[*target]);
+    for target in steps.iter_mut().flat_map(|step| targets(&mut step.action)) {
+        *target = starts[*target];
+    }
     steps
 }
