@@ -1,12 +1,12 @@
 // The runtime's functions in which the shim has no interest unless they fail.
 //
-// src/build/shim.rs writes a source with a FORWARD for each function of the toolkit at hand. The definitions are
+// src/build/host_libraries/shim.rs writes a source with a FORWARD for each function of the toolkit at hand. The definitions are
 // weak, so they count only where the shim has none of its own.
 #pragma once
 
 #include "failures.h"
 
-#pragma clang diagnostic ignored "-Wdeprecated-declarations"
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 namespace cudainstr {
 
