@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import gdb
 
-# The kind of a debugger's message, from runtime/shim/protocol.h.
+# The kind of a debugger's message, from src/abi/message.rs.
 DEBUGGER_MESSAGE = 13
 HOOK_PREFIX = "__cudainstr_"
 DEEPEST_HOOK = 24

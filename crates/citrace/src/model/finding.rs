@@ -162,7 +162,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// Reads `kFailure` of `runtime/shim/protocol.h`.
+    /// Reads `kFailure` of `src/abi/message.rs`.
     pub fn from_message(verdict: u64, text: &str) -> Option<Failure> {
         let [call, error, symbol, cause] = Vec::from_iter(text.splitn(4, '\n')).try_into().ok()?;
         Some(Failure {

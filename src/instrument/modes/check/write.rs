@@ -142,7 +142,7 @@ impl<W: Writer> Checking<'_, '_, W> {
     }
 
     fn add_table(&mut self, sites: &[CheckedSite]) -> W::Value {
-        let words: Vec<u64> = sites.iter().flat_map(CheckedSite::words).collect();
+        let words: Vec<u64> = sites.iter().flat_map(|site| site.words()).collect();
         self.emitter.code.add_table("__cudainstr_sites", &words)
     }
 
