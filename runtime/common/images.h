@@ -5,19 +5,25 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <link.h>
 #include <optional>
 #include <string>
 
 namespace cudainstr {
 
-// What host code passes to __cudaRegisterFatBinary. Only src/image looks inside the fat binary.
+// What host code passes to __cudaRegisterFatBinary, and the runtime passes on to the driver.
 struct FatbinWrapper {
+  static constexpr u32 kMagic = 0x466243b1;
   u32 magic, version;
   const void *fatbin;
 };
 
-inline u64 fatbin_in(const void *wrapper) { return u64(((const FatbinWrapper *)wrapper)->fatbin); }
+// The fat binary, cubin or PTX text that a program means when it gives this to the driver.
+inline const void *unwrapped(const void *code) {
+  bool is_wrapper = !strncmp((const char *)code, (const char *)&FatbinWrapper::kMagic, sizeof(u32));
+  return is_wrapper ? ((const FatbinWrapper *)code)->fatbin : code;
+}
 
 struct LoadedImage {
   explicit LoadedImage(const dl_phdr_info &info) : bias(info.dlpi_addr), name(info.dlpi_name) {

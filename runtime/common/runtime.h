@@ -1,10 +1,7 @@
-// Reaching the CUDA runtime from behind the shim's own definitions of its functions.
+// The CUDA runtime's interface, with the part that has no header.
 #pragma once
 
-#include "../../abi/framing.h"
-
 #include <cuda_runtime_api.h>
-#include <dlfcn.h>
 
 // The runtime's private entry points, which compiled host code calls.
 extern "C" {
@@ -23,23 +20,3 @@ cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub);
 cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
                                cudaStream_t stream);
 }
-
-namespace cudainstr {
-
-// The status with which cudainstr says that it has failed itself.
-constexpr int kOwnFailure = 125;
-
-void *find_in_runtime(const char *name);
-
-inline Dimensions dimensions_of(dim3 size) { return {size.x, size.y, size.z}; }
-
-} // namespace cudainstr
-
-// The runtime's own definition of a function.
-#define REAL(name)                                                                                           \
-  ([] {                                                                                                      \
-    static auto function = (decltype(&name))cudainstr::find_in_runtime(#name);                               \
-    return function;                                                                                         \
-  }())
-
-#define EXPORT extern "C" __attribute__((visibility("default")))

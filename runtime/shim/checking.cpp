@@ -11,22 +11,13 @@ constexpr size_t kPadding = 256, kQuarantineBytes = 256 << 20, kQuarantineCount 
 constexpr u64 kWordBytes = 4, kVectorBytes = 16;
 // The shape of the launch that marks a range as written.
 constexpr u32 kMarkingThreads = 256, kMostMarkingBlocks = 1024;
+// Each row of a copy takes a launch. With more rows than this, what lies between them counts as written too.
+constexpr size_t kMostMarkedRows = 4096;
 
 static Checker *checker_of(const Context &context) {
   return &((CheckingRecorder *)context.recorder)->checker;
 }
 static u32 checks() { return Session::get().collector.settings.checks; }
-
-// Makes a context's device the current one for a while.
-class OnDevice {
-public:
-  explicit OnDevice(const Context &context) { REAL(cudaSetDevice)(context.device); }
-  ~OnDevice() { REAL(cudaSetDevice)(before_); }
-
-private:
-  Unnoticed unnoticed_;
-  int before_ = current_device();
-};
 
 bool Checking::is_on() const {
   Collector &collector = Session::get().collector;
@@ -44,19 +35,19 @@ bool Checking::prepare(Context &context) {
   } head = {checks(), context.ring_count, nullptr, nullptr, 0};
   static_assert(offsetof(Checker, reserved_shared) == offsetof(decltype(head), reserved_shared));
   // Code for an older architecture runs on this one too, so the hooks cannot know it when they are compiled.
-  REAL(cudaDeviceGetAttribute)(&head.reserved_shared, cudaDevAttrReservedSharedMemoryPerBlock,
+  REAL(cuDeviceGetAttribute)(&head.reserved_shared, CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK,
                                context.device);
-  auto take = [&](void *place, size_t bytes) {
-    return session.check(REAL(cudaMalloc)((void **)place, bytes), "allocate shadow memory");
+  auto take = [&](auto *place, size_t bytes) {
+    return session.check(allocate_own(place, bytes), "allocate shadow memory");
   };
   size_t segment_bytes = sizeof(Segment) * kShards * kSegmentsPerShard;
   if (!take(&head.arenas, size_t(head.arena_count) * kChunksPerArena * chunk_bytes(checks()))) return false;
   if (checks() & kRace) {
     if (!take(&head.segments, segment_bytes)) return false;
-    if (REAL(cudaMemsetAsync)(head.segments, 0, segment_bytes, context.stream) != cudaSuccess) return false;
+    if (fill(head.segments, 0, segment_bytes, context.stream) != CUDA_SUCCESS) return false;
   }
-  REAL(cudaMemsetAsync)(checker_of(context), 0, sizeof(Checker), context.stream);
-  return session.check(copy_now(context, checker_of(context), &head, sizeof head), "set up the checks");
+  fill(checker_of(context), 0, sizeof(Checker), context.stream);
+  return session.check(write_now(context, checker_of(context), &head, sizeof head), "set up the checks");
 }
 
 size_t Checking::padding_for(size_t bytes, AllocationKind kind) const {
@@ -71,26 +62,27 @@ u64 Checking::note(std::string_view symbol) {
   return kHostNote | notes_;
 }
 
-void Checking::apply(Context &context, Change::Action action, const Object &object,
-                     const cudaStream_t *stream) {
+CUresult Checking::start_change(Context &context, Change change, CUstream stream) {
   if (!context.tracker) {
-    context.untold.push_back({action, object});
-    return;
+    context.untold.push_back(change);
+    return CUDA_SUCCESS;
   }
-  OnDevice on_device(context);
-  Change change = {action, object};
-  void *arguments[] = {&change};
-  dim3 grid(1), block(1);
-  bool marks_cells = action == Change::kInitialise && !object.is_initialised;
+  u32 blocks = 1, threads = 1;
+  bool marks_cells = change.action == Change::kInitialise && !change.object.is_initialised;
   if (marks_cells) {
-    block.x = kMarkingThreads;
-    grid.x = std::min<u64>(object.size / (kMarkingThreads * kWordBytes) + 1, kMostMarkingBlocks);
+    u64 words = change.object.size / kWordBytes + 1;
+    threads = std::min<u64>(words, kMarkingThreads);
+    blocks = std::min<u64>((words + threads - 1) / threads, kMostMarkingBlocks);
   }
-  cudaError_t status =
-      REAL(cudaLaunchKernel)(context.tracker, grid, block, arguments, 0, stream ? *stream : context.stream);
-  if (!status && !stream) status = REAL(cudaStreamSynchronize)(context.stream);
+  return launch_own(context.tracker, blocks, threads, &change, stream);
+}
+
+void Checking::apply(Context &context, Change::Action action, const Object &object, const CUstream *stream) {
+  InContext in_context(context.handle);
+  CUresult status = start_change(context, {action, object}, stream ? *stream : context.stream);
+  if (!status && !stream) status = REAL(cuStreamSynchronize)(context.stream);
   // After a fault every call fails, and the fault is reported by itself.
-  if (status && !REAL(cudaStreamQuery)(context.stream)) Session::get().check(status, "track an allocation");
+  if (status && !REAL(cuStreamQuery)(context.stream)) Session::get().check(status, "track an allocation");
 }
 
 void Checking::catch_up(Context &context) {
@@ -98,7 +90,7 @@ void Checking::catch_up(Context &context) {
 }
 
 void Checking::add(Context &context, const void *start, size_t bytes, AllocationKind kind,
-                   cudaStream_t stream, std::string_view symbol) {
+                   CUstream stream, std::string_view symbol) {
   if (!is_on() || !context.recorder || !start || !bytes) return;
   Unnoticed unnoticed;
   remove_stale(start, bytes);
@@ -116,9 +108,9 @@ void Checking::add(Context &context, const void *start, size_t bytes, Allocation
 
   bool needs_shadow = checks() & kRace || is_fresh;
   if (needs_shadow && give_shadow(allocation)) {
-    cudaStream_t first_user = kind == message::kStreamOrdered ? stream : context.stream;
-    if (is_fresh) REAL(cudaMemsetAsync)((void *)start, kPoison, bytes + object.padding, first_user);
-    REAL(cudaStreamSynchronize)(context.stream);
+    CUstream first_user = kind == message::kStreamOrdered ? stream : context.stream;
+    if (is_fresh) fill(start, kPoison, bytes + object.padding, first_user);
+    REAL(cuStreamSynchronize)(context.stream);
   }
   apply(context, Change::kAdd, allocation.object);
   allocations_[object.start] = allocation;
@@ -136,12 +128,12 @@ bool Checking::give_shadow(Allocation &allocation) {
   u64 first_word = object.start / kVectorBytes * kVectorBytes / kWordBytes;
   u64 end_word = (object.start + object.size + kVectorBytes - 1) / kVectorBytes * kVectorBytes / kWordBytes;
   u64 bytes = (end_word - first_word) * cell_bytes(checks());
-  cudaError_t status = REAL(cudaMalloc)(&allocation.shadow, bytes);
-  if (status != cudaSuccess && shrink_quarantine(0)) status = REAL(cudaMalloc)(&allocation.shadow, bytes);
+  CUresult status = allocate_own(&allocation.shadow, bytes);
+  if (status != CUDA_SUCCESS && shrink_quarantine(0)) status = allocate_own(&allocation.shadow, bytes);
   if (!Session::get().check(status, "allocate shadow memory, so an allocation is not checked for races or "
                                     "initialisation; use a smaller input or fewer --checks"))
     return false;
-  REAL(cudaMemsetAsync)(allocation.shadow, 0, bytes, allocation.context->stream);
+  fill(allocation.shadow, 0, bytes, allocation.context->stream);
   object.shadow = u64(allocation.shadow) - first_word * cell_bytes(checks());
   return true;
 }
@@ -156,8 +148,8 @@ Checking::Allocation *Checking::near(const void *address) {
 void Checking::remove(u64 start) {
   Allocation allocation = allocations_.extract(start).mapped();
   apply(*allocation.context, Change::kRemove, allocation.object);
-  Unnoticed unnoticed;
-  if (allocation.shadow) REAL(cudaFree)(allocation.shadow);
+  InContext in_context(allocation.context->handle);
+  if (allocation.shadow) REAL(cuMemFree)(CUdeviceptr(allocation.shadow));
 }
 
 void Checking::report(Verdict verdict, const void *address, size_t bytes, const Allocation *allocation) {
@@ -171,15 +163,15 @@ void Checking::report(Verdict verdict, const void *address, size_t bytes, const 
                                                                  .object_size = object.size,
                                                                  .made = object.made,
                                                                  .freed = object.freed});
-  call_has_finding = true;
+  if (Call::current) Call::current->has_finding = true;
 }
 
-cudaError_t Checking::free(void *start, bool is_host, const cudaStream_t *stream,
-                           std::function<cudaError_t()> release) {
+CUresult Checking::free(void *start, bool is_host, const CUstream *stream,
+                           std::function<CUresult()> release) {
   Allocation *allocation = near(start);
   if (!allocation) {
-    cudaError_t status = release();
-    if (status == cudaErrorInvalidValue) report(kInvalidFree, start, 0, nullptr);
+    CUresult status = release();
+    if (status == CUDA_ERROR_INVALID_VALUE) report(kInvalidFree, start, 0, nullptr);
     return status;
   }
   Object &object = allocation->object;
@@ -187,7 +179,7 @@ cudaError_t Checking::free(void *start, bool is_host, const cudaStream_t *stream
                         (allocation->kind == message::kPinned) == is_host;
   if (object.start != u64(start) || object.state != Object::kLive || !is_of_its_kind) {
     report(kInvalidFree, start, 0, allocation);
-    return refuse();
+    return CUDA_ERROR_INVALID_VALUE;
   }
   object.state = Object::kFreed;
   object.freed = note();
@@ -197,7 +189,7 @@ cudaError_t Checking::free(void *start, bool is_host, const cudaStream_t *stream
   // The newest stays whatever its size. Letting go waits for the device, so it is done in batches.
   if (quarantined_bytes_ - object.size > kQuarantineBytes || quarantine_.size() > kQuarantineCount)
     shrink_quarantine(std::max<size_t>(object.size, std::min(quarantined_bytes_, kQuarantineBytes) / 2));
-  return cudaSuccess;
+  return CUDA_SUCCESS;
 }
 
 bool Checking::shrink_quarantine(size_t most_bytes) {
@@ -206,21 +198,28 @@ bool Checking::shrink_quarantine(size_t most_bytes) {
     Allocation oldest = allocations_[quarantine_.front()];
     quarantine_.pop_front();
     quarantined_bytes_ -= oldest.object.size;
-    OnDevice on_device(*oldest.context);
-    REAL(cudaDeviceSynchronize)();
+    InContext in_context(oldest.context->handle);
+    REAL(cuCtxSynchronize)();
     remove(oldest.object.start);
     if (oldest.kind == message::kPinned)
-      REAL(cudaFreeHost)((void *)oldest.object.start);
+      REAL(cuMemFreeHost)((void *)oldest.object.start);
     else
-      REAL(cudaFree)((void *)oldest.object.start);
+      REAL(cuMemFree)(oldest.object.start);
     has_freed = true;
   }
   return has_freed;
 }
 
-void Checking::unregister(void *start) {
-  if (Allocation *allocation = near(start); allocation && allocation->kind == message::kRegistered)
+void Checking::drop(const void *address, AllocationKind kind) {
+  if (Allocation *allocation = near(address); allocation && allocation->kind == kind)
     remove(allocation->object.start);
+}
+
+size_t Checking::unpadded_size(const void *start) {
+  const Allocation *allocation = near(start);
+  if (!allocation) return 0;
+  const Object &object = allocation->object;
+  return object.start == u64(start) && object.state == Object::kLive && object.padding ? object.size : 0;
 }
 
 bool Checking::may_copy(const void *start, size_t bytes) {
@@ -234,18 +233,29 @@ bool Checking::may_copy(const void *start, size_t bytes) {
   return false;
 }
 
-void Checking::written(const void *start, size_t bytes, const void *source) {
-  Allocation *to = bytes ? near(start) : nullptr;
+void Checking::written(const Region &region, Extent extent, const void *source) {
+  Allocation *to = extent.bytes() ? near(region.start) : nullptr;
   if (!to || to->object.is_initialised || !to->shadow) return;
   Allocation *from = near(source);
   // What is copied from memory that is not all written carries its poison along, which then decides.
   if (from && !from->object.is_initialised) return;
-  Object range = to->object;
-  range.start = u64(start);
-  range.size = bytes;
-  range.is_initialised = bytes == to->object.size;
-  to->object.is_initialised = range.is_initialised;
-  apply(*to->context, Change::kInitialise, range);
+  size_t span = extent.span_in(region);
+  if (span == extent.bytes() || extent.height * extent.depth > kMostMarkedRows) extent = {span};
+
+  Object row = to->object;
+  row.size = extent.width;
+  row.is_initialised = row.size == to->object.size;
+  to->object.is_initialised = row.is_initialised;
+  Context &context = *to->context;
+  InContext in_context(context.handle);
+  for (size_t index = extent.height * extent.depth - 1; index > 0; index--) {
+    size_t offset = index / extent.height * region.slice_pitch + index % extent.height * region.pitch;
+    row.start = u64(region.start) + offset;
+    start_change(context, {Change::kInitialise, row}, context.stream);
+  }
+  // This waits for the other rows too.
+  row.start = u64(region.start);
+  apply(context, Change::kInitialise, row);
 }
 
 void Checking::change_part(const void *start, size_t bytes, bool is_freed) {
@@ -262,8 +272,8 @@ void Checking::change_part(const void *start, size_t bytes, bool is_freed) {
     part.made = note();
   // Kernels that were launched before may still use the part.
   if (is_freed) {
-    OnDevice on_device(*pool->context);
-    REAL(cudaDeviceSynchronize)();
+    InContext in_context(pool->context->handle);
+    REAL(cuCtxSynchronize)();
   }
   apply(*pool->context, is_freed ? Change::kFreePart : Change::kAddPart, part);
 }
@@ -274,9 +284,9 @@ void Checking::collect(const Context &context) {
   Unnoticed unnoticed;
   std::vector<Checker::Count> findings(kMaxFindings);
   u32 shortages = 0;
-  session.check(copy_now(context, findings.data(), checker_of(context)->findings, sizeof(Checker::findings)),
+  session.check(read_now(context, findings.data(), checker_of(context)->findings, sizeof(Checker::findings)),
                 "read the counts of findings");
-  session.check(copy_now(context, &shortages, &checker_of(context)->shortages, sizeof shortages),
+  session.check(read_now(context, &shortages, &checker_of(context)->shortages, sizeof shortages),
                 "read the counts of findings");
   for (u32 index = 0; index < kMaxFindings; index++)
     if (findings[index].key)
@@ -304,10 +314,10 @@ void Checking::forget(const Context &context) {
 
 EXPORT void __cudainstr_pool_allocated(const void *part, size_t bytes) {
   cudainstr::on_success(
-      cudaSuccess, [&](cudainstr::Session &session) { session.checking.change_part(part, bytes, false); });
+      CUDA_SUCCESS, [&](cudainstr::Session &session) { session.checking.change_part(part, bytes, false); });
 }
 
 EXPORT void __cudainstr_pool_freed(const void *part) {
-  cudainstr::on_success(cudaSuccess,
+  cudainstr::on_success(CUDA_SUCCESS,
                         [&](cudainstr::Session &session) { session.checking.change_part(part, 0, true); });
 }

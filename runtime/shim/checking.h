@@ -9,7 +9,7 @@
 #pragma once
 #include "../../abi/message.h"
 #include "../../hooks/check/checks.h"
-#include "../common/runtime.h"
+#include "driver.h"
 
 #include <deque>
 #include <functional>
@@ -21,24 +21,44 @@ namespace cudainstr {
 struct Context;
 using message::AllocationKind;
 
+// The memory at one end of a copy or a fill: rows, in slices.
+struct Region {
+  const void *start = nullptr; // null if it has no address
+  size_t pitch = 0, slice_pitch = 0;
+};
+
+// The width is in bytes.
+struct Extent {
+  size_t width, height = 1, depth = 1;
+
+  size_t bytes() const { return width * height * depth; }
+  // From the first byte to the last, with all that lies between the rows.
+  size_t span_in(const Region &region) const {
+    return bytes() ? (depth - 1) * region.slice_pitch + (height - 1) * region.pitch + width : 0;
+  }
+};
+
 class Checking {
 public:
   bool is_on() const;
   // Fills in what follows the recorder on the device.
   bool prepare(Context &);
-  // What to ask the runtime for beyond the program's own bytes, so that an overrun meets no neighbour.
+  // What to ask the driver for beyond the program's own bytes, so that an overrun meets no neighbour.
   size_t padding_for(size_t bytes, AllocationKind) const;
-  void add(Context &, const void *start, size_t bytes, AllocationKind, cudaStream_t = nullptr,
+  void add(Context &, const void *start, size_t bytes, AllocationKind, CUstream = nullptr,
            std::string_view symbol = {});
   // `release` frees it for real. `stream` is given if the free is in that stream's order.
-  cudaError_t free(void *start, bool is_host, const cudaStream_t *stream,
-                   std::function<cudaError_t()> release);
-  void unregister(void *start);
+  CUresult free(void *start, bool is_host, const CUstream *stream,
+                   std::function<CUresult()> release);
+  // Stops tracking what holds the address, if it is of this kind.
+  void drop(const void *address, AllocationKind);
+  // The size that the program asked for, if a live allocation starts here and has padding. Else zero.
+  size_t unpadded_size(const void *start);
   // Frees what is held back, oldest first, until so few bytes are left. Returns whether it freed any.
   bool shrink_quarantine(size_t most_bytes);
   // False, with a finding, if the range leaves its allocation or that is freed.
   bool may_copy(const void *start, size_t bytes);
-  void written(const void *start, size_t bytes, const void *source);
+  void written(const Region &, Extent, const void *source);
   void change_part(const void *start, size_t bytes, bool is_freed);
   // Hands over the counts of findings. The device must be idle.
   void collect(const Context &);
@@ -61,7 +81,8 @@ private:
   bool give_shadow(Allocation &);
   // Tells the collector of the current call, and returns the number by which findings name it.
   u64 note(std::string_view symbol = {});
-  void apply(Context &, Change::Action, const Object &, const cudaStream_t *stream = nullptr);
+  void apply(Context &, Change::Action, const Object &, const CUstream *stream = nullptr);
+  CUresult start_change(Context &, Change, CUstream);
   void remove(u64 start);
   void report(Verdict, const void *address, size_t bytes, const Allocation *);
 

@@ -12,8 +12,8 @@
 
 namespace cudainstr {
 
-// Deep enough to get from a Thrust algorithm's launch back to the user's call, unoptimised.
-constexpr int kMaxFrames = 48;
+// Deep enough to get from a Thrust algorithm's launch back to the user's call, unoptimised, through the runtime.
+constexpr int kMaxFrames = 64;
 
 static u64 mpi_rank() {
   for (const char *name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"})
@@ -106,8 +106,8 @@ void Collector::report_new_images() {
 
 } // namespace cudainstr
 
-// The CPU device's runtime calls this before it ends the program. Another thread may hold the session's lock
-// while it waits for that runtime, so the lock is not waited for.
+// The CPU device calls this before it ends the program. Another thread may hold the session's lock
+// while it waits for that device, so the lock is not waited for.
 EXPORT bool __cudainstr_fatal(const char *reason, bool name_the_caller) {
   using namespace cudainstr;
   Session &session = Session::get();

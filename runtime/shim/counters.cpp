@@ -8,8 +8,8 @@ namespace cudainstr {
 Counters *Session::allocate_counters(const Context &context) {
   Counters *counters = nullptr;
   bool ready =
-      check(REAL(cudaMalloc)((void **)&counters, sizeof(Counters)), "allocate the counters") &&
-      check(REAL(cudaMemsetAsync)(counters, 0, sizeof(Counters), context.stream), "clear the counters");
+      check(allocate_own(&counters, sizeof(Counters)), "allocate the counters") &&
+      check(fill(counters, 0, sizeof(Counters), context.stream), "clear the counters");
   return ready ? counters : nullptr;
 }
 
@@ -34,11 +34,11 @@ void Session::collect_counters(const Context &context) {
   if (!context.counters) return;
   Unnoticed unnoticed;
   u64 used = 0;
-  if (!check(copy_now(context, &used, &context.counters->pool_used, sizeof used), "read the counters"))
+  if (!check(read_now(context, &used, &context.counters->pool_used, sizeof used), "read the counters"))
     return;
   std::vector<char> bytes(offsetof(Counters, pool) + std::min(used, kPoolBytes) + kMostCopies);
   auto *counters = (Counters *)bytes.data();
-  if (!check(copy_now(context, counters, context.counters, bytes.size()), "read the counters")) return;
+  if (!check(read_now(context, counters, context.counters, bytes.size()), "read the counters")) return;
   if (counters->is_full)
     collector.tell_gap(
         "some functions are not counted, for lack of room; select fewer kernels with --kernel");

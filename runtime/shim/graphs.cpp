@@ -4,36 +4,42 @@
 
 using namespace cudainstr;
 
-static LaunchShape shape_of(const cudaKernelNodeParams &node) {
-  return {node.func, node.gridDim, node.blockDim, node.sharedMemBytes};
+static LaunchShape shape_of(const CUDA_KERNEL_NODE_PARAMS &node) {
+  return {node.func ? (const void *)node.func : node.kern,
+          {node.gridDimX, node.gridDimY, node.gridDimZ},
+          {node.blockDimX, node.blockDimY, node.blockDimZ},
+          node.sharedMemBytes};
 }
 
-static void list_kernels(cudaGraph_t graph, std::vector<cudaKernelNodeParams> &kernels) {
+static void list_kernels(CUgraph graph, std::vector<LaunchShape> &kernels) {
   size_t count = 0;
-  REAL(cudaGraphGetNodes)(graph, nullptr, &count);
-  std::vector<cudaGraphNode_t> nodes(count);
-  if (count) REAL(cudaGraphGetNodes)(graph, nodes.data(), &count);
-  for (cudaGraphNode_t node : nodes) {
-    cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
-    cudaGraph_t child;
-    REAL(cudaGraphNodeGetType)(node, &type);
-    // This fails for a kernel of another runtime, such as cuBLAS's, which then stays nameless.
-    if (type == cudaGraphNodeTypeKernel) REAL(cudaGraphKernelNodeGetParams)(node, &kernels.emplace_back());
-    if (type == cudaGraphNodeTypeGraph && !REAL(cudaGraphChildGraphNodeGetGraph)(node, &child))
+  REAL(cuGraphGetNodes)(graph, nullptr, &count);
+  std::vector<CUgraphNode> nodes(count);
+  if (count) REAL(cuGraphGetNodes)(graph, nodes.data(), &count);
+  for (CUgraphNode node : nodes) {
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+    REAL(cuGraphNodeGetType)(node, &type);
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
+      CUDA_KERNEL_NODE_PARAMS kernel = {};
+      REAL(cuGraphKernelNodeGetParams)(node, &kernel);
+      kernels.push_back(shape_of(kernel));
+    }
+    CUgraph child;
+    if (type == CU_GRAPH_NODE_TYPE_GRAPH && !REAL(cuGraphChildGraphNodeGetGraph)(node, &child))
       list_kernels(child, kernels);
   }
 }
 
-template <class Call>
-static cudaError_t instantiate(cudaGraphExec_t *executable, cudaGraph_t graph, Call call) {
+template <class Make>
+static CUresult instantiate(CUgraphExec *executable, CUgraph graph, Make call) {
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   if (!session.collector.is_listening()) return call();
   Context &context = session.attach();
   Graph made = {};
   made.first_grid = session.next_grid(context);
-  cudaError_t status = call();
-  if (status != cudaSuccess) return status;
+  CUresult status = call();
+  if (status != CUDA_SUCCESS) return status;
   made.grid_count = session.next_grid(context) - made.first_grid;
   Unnoticed unnoticed;
   list_kernels(graph, made.kernels);
@@ -41,7 +47,7 @@ static cudaError_t instantiate(cudaGraphExec_t *executable, cudaGraph_t graph, C
   return status;
 }
 
-template <class Call> static cudaError_t replay(cudaGraphExec_t executable, cudaStream_t stream, Call call) {
+template <class Make> static CUresult replay(CUgraphExec executable, CUstream stream, Make call) {
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   if (!session.collector.is_listening() || is_capturing(stream)) return call();
@@ -57,34 +63,34 @@ template <class Call> static cudaError_t replay(cudaGraphExec_t executable, cuda
     stop->last_grid = context.next_replay_key - 1;
   }
   // The recorder describes one replay at a time, so each waits for the one before, which CUDA always may do.
-  if (!context.replayed) REAL(cudaEventCreateWithFlags)(&context.replayed, cudaEventDisableTiming);
-  REAL(cudaStreamWaitEvent)(stream, context.replayed, 0);
-  REAL(cudaMemcpyAsync)(&context.recorder->replay, &keys, sizeof keys, cudaMemcpyHostToDevice, stream);
-  cudaError_t status = call();
-  if (status != cudaSuccess) return status;
-  REAL(cudaEventRecord)(context.replayed, stream);
-  for (const cudaKernelNodeParams &kernel : graph.kernels)
-    session.after_launch(context, shape_of(kernel), stream_identity(stream), keys);
+  if (!context.replayed) REAL(cuEventCreate)(&context.replayed, CU_EVENT_DISABLE_TIMING);
+  REAL(cuStreamWaitEvent)(stream, context.replayed, 0);
+  REAL(cuMemcpyHtoDAsync)(CUdeviceptr(&context.recorder->replay), &keys, sizeof keys, stream);
+  CUresult status = call();
+  if (status != CUDA_SUCCESS) return status;
+  REAL(cuEventRecord)(context.replayed, stream);
+  for (const LaunchShape &kernel : graph.kernels)
+    session.after_launch(context, kernel, stream_identity(stream), keys);
   return status;
 }
 
 // A kernel that is refused as a node never runs, though the rest of its graph may.
-static cudaError_t watch_node(const char *called, cudaError_t status, const cudaKernelNodeParams *node) {
+static CUresult explain_node(CUresult status, const CUDA_KERNEL_NODE_PARAMS *node) {
   if (!node) return status;
   LaunchShape shape = shape_of(*node);
-  return watch_launch(called, status, &shape);
+  return explain_launch(status, &shape);
 }
 
 // clang-format off
-INTERPOSE(cudaGraphAddKernelNode,
-          (cudaGraphNode_t *out, cudaGraph_t graph, const cudaGraphNode_t *after, size_t count, const cudaKernelNodeParams *node),
-          watch_node(called, real(out, graph, after, count, node), node))
-INTERPOSE(cudaGraphInstantiate, (cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags),
+INTERPOSE(cuGraphAddKernelNode_v2,
+          (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *node),
+          explain_node(real(out, graph, after, count, node), node))
+INTERPOSE(cuGraphInstantiate_v2, (CUgraphExec *out, CUgraph graph, CUgraphNode *culprit, char *log, size_t log_bytes),
+          instantiate(out, graph, [&] { return real(out, graph, culprit, log, log_bytes); }))
+INTERPOSE(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned long long flags),
           instantiate(out, graph, [&] { return real(out, graph, flags); }))
-INTERPOSE(cudaGraphInstantiateWithFlags, (cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags),
-          instantiate(out, graph, [&] { return real(out, graph, flags); }))
-INTERPOSE_STREAMED(cudaGraphInstantiateWithParams, _ptsz, (cudaGraphExec_t *out, cudaGraph_t graph, cudaGraphInstantiateParams *how),
+INTERPOSE_STREAMED(cuGraphInstantiateWithParams, _ptsz, (CUgraphExec *out, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *how),
                    instantiate(out, graph, [&] { return real(out, graph, how); }))
-INTERPOSE_STREAMED(cudaGraphLaunch, _ptsz, (cudaGraphExec_t graph, cudaStream_t stream),
-                   watch_launch(called, replay(graph, resolve(stream), [&] { return real(graph, stream); }), nullptr))
+INTERPOSE_STREAMED(cuGraphLaunch, _ptsz, (CUgraphExec graph, CUstream stream),
+                   explain_launch(replay(graph, resolve(stream), [&] { return real(graph, stream); }), nullptr))
 // clang-format on

@@ -1,9 +1,9 @@
-// Sets up recording on each device that the program uses.
+// Sets up recording in each context that the program uses.
 //
-// A device is attached when the program first allocates or launches on it: it gets a recorder and rings, and each
+// A context is attached when the program first allocates or launches in it: it gets a recorder and rings, and each
 // instrumented module is pointed at that recorder. Kernels know themselves only by their grid numbers, so where
 // --launch or a debugger names a launch, a marking kernel runs just before or after it and notes its own number.
-// Launches that bypass the runtime's functions are not counted.
+// Launches that bypass the driver's public functions are not counted.
 #include "session.h"
 #include "../../abi/symbols.h"
 
@@ -13,6 +13,7 @@
 #include <cstring>
 #include <future>
 #include <memory>
+#include <sstream>
 #include <sys/mman.h>
 #include <thread>
 #include <unistd.h>
@@ -25,30 +26,18 @@ constexpr std::chrono::seconds kWaitAtExit(10);
 // A record holds its block in 32 bits.
 constexpr u64 kMostRecordedBlocks = 1ull << 32;
 
-void *find_in_runtime(const char *name) {
-  if (void *function = dlsym(RTLD_NEXT, name)) return function;
-  // A library that was opened with RTLD_LOCAL keeps its runtime out of the global scope.
-  std::string library = "libcudart.so." + std::to_string(CUDART_VERSION / 1000);
-  if (void *runtime = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD))
-    if (void *function = dlsym(runtime, name)) return function;
-  fprintf(stderr, "cudainstr: %s lacks %s; run with the toolkit that built the program\n", library.c_str(),
-          name);
-  _exit(kOwnFailure);
+CUresult read_now(const Context &context, void *to, const void *from, size_t bytes) {
+  CUresult status = REAL(cuMemcpyDtoHAsync)(to, CUdeviceptr(from), bytes, context.stream);
+  return status ? status : REAL(cuStreamSynchronize)(context.stream);
 }
 
-int current_device() {
-  int device = 0;
-  REAL(cudaGetDevice)(&device);
-  return device;
+CUresult write_now(const Context &context, void *to, const void *from, size_t bytes) {
+  CUresult status = REAL(cuMemcpyHtoDAsync)(CUdeviceptr(to), from, bytes, context.stream);
+  return status ? status : REAL(cuStreamSynchronize)(context.stream);
 }
 
-cudaError_t copy_now(const Context &context, void *to, const void *from, size_t bytes) {
-  cudaError_t status = REAL(cudaMemcpyAsync)(to, from, bytes, cudaMemcpyDefault, context.stream);
-  return status ? status : REAL(cudaStreamSynchronize)(context.stream);
-}
-
-static std::string describe_fault(cudaError_t status) {
-  return std::string("the GPU stopped with a fault (") + REAL(cudaGetErrorString)(status) +
+static std::string describe_fault(CUresult status) {
+  return std::string("the GPU stopped with a fault (") + error_text(status) +
          (Session::get().collector.settings.mode == message::kProfile
               ? "), so its counters are lost; `cudainstr check` finds the cause"
               : "), so its last kernel was cut short");
@@ -59,55 +48,47 @@ Session &Session::get() {
   return *session;
 }
 
-static void register_kernel(void **handle, char *stub, const char *symbol) {
-  constexpr int kNoThreadLimit = -1;
-  REAL(__cudaRegisterFunction)(handle, stub, (char *)symbol, symbol, kNoThreadLimit, 0, 0, 0, 0, 0);
-}
-
-void Session::add_module(void **handle, const void *wrapper) {
-  auto *code = new DeviceCode;
-  modules[handle] = code;
-  code->wrapper = wrapper;
-  for (const message::FoundUnit &unit : unit_finder_.units_in(wrapper)) {
-    code->units.push_back(unit.id);
-    code->can_track = unit.can_track;
-  }
-  if (code->units.empty()) return;
-  // The program's host code does not know of what the hooks add, so the runtime has to be told.
-  REAL(__cudaRegisterVar)(handle, (char *)&code->shadow, (char *)kModuleVariable, kModuleVariable, 0,
-                          sizeof(Module), 0, 0);
-  register_kernel(handle, &code->mark_grid_stub, kMarkingKernel);
-  if (code->can_track) register_kernel(handle, &code->track_stub, kTrackingKernel);
-}
-
-// The DeviceCode stays allocated, so that its address never stands for another module.
-void Session::remove_module(void **handle) {
-  unit_finder_.forget();
-  auto removed = modules.extract(handle);
-  if (!removed) return;
-  for (auto &[device, context] : contexts_) {
-    if (context.tracker != &removed.mapped()->track_stub) continue;
-    context.tracker = nullptr;
-    for (auto [other, code] : modules)
-      if (code->can_track && context.has_attached(code)) context.tracker = &code->track_stub;
-  }
-}
-
-bool Session::check(cudaError_t status, const char *doing) {
-  if (status) collector.tell_gap(std::string("cannot ") + doing + ": " + REAL(cudaGetErrorString)(status));
-  return status == cudaSuccess;
+bool Session::check(CUresult status, const char *doing) {
+  if (status) collector.tell_gap(std::string("cannot ") + doing + ": " + error_text(status));
+  return status == CUDA_SUCCESS;
 }
 
 Context &Session::attach() {
-  auto [entry, is_new] = contexts_.try_emplace(current_device());
+  CUcontext handle = current_context();
+  if (!handle) return no_context_;
+  auto [entry, is_new] = contexts_.try_emplace(handle);
   Context &context = entry->second;
+  context.handle = handle;
   if (is_new) open(context);
-  for (const std::string &problem : std::exchange(unit_finder_.problems, {}))
+  for (const std::string &problem : std::exchange(code.problems, {}))
     collector.tell_gap("cannot look for instrumented code: " + problem);
-  for (auto [handle, code] : modules)
-    if (context.recorder && !code->units.empty() && !context.has_attached(code))
-      attach_module(context, *code);
+  if (!context.recorder) return context;
+  for (const DeviceCode *loaded : code.instrumented())
+    if (loaded->can_run_in(handle) && !context.has_attached(loaded)) attach_module(context, *loaded);
   return context;
+}
+
+// The hooks' own kernels are alike in every module, so any will do.
+static void choose_own_kernels(Context &context) {
+  context.marker = nullptr;
+  context.tracker = nullptr;
+  for (const Attachment &attachment : context.attached) {
+    if (attachment.marker) context.marker = attachment.marker;
+    if (attachment.tracker) context.tracker = attachment.tracker;
+  }
+}
+
+void Session::unload(const void *handle) {
+  const DeviceCode *unloaded = code.remove(handle);
+  for (auto &[context_handle, context] : contexts_) {
+    auto is_it = [&](const Attachment &attachment) { return attachment.code == unloaded; };
+    auto attachment = std::find_if(context.attached.begin(), context.attached.end(), is_it);
+    if (attachment == context.attached.end()) continue;
+    if (!has_finished_)
+      for (const void *variable : attachment->variables) checking.drop(variable, message::kSymbol);
+    context.attached.erase(attachment);
+    choose_own_kernels(context);
+  }
 }
 
 void Session::open(Context &context) {
@@ -115,11 +96,11 @@ void Session::open(Context &context) {
   context.id = next_context_++;
   context.device = current_device();
   int processors = 0;
-  if (!check(REAL(cudaDeviceGetAttribute)(&processors, cudaDevAttrMultiProcessorCount, current_device()),
+  if (!check(REAL(cuDeviceGetAttribute)(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context.device),
              "use the GPU") ||
-      !check(REAL(cudaStreamCreateWithFlags)(&context.stream, cudaStreamNonBlocking), "use the GPU"))
+      !check(REAL(cuStreamCreate)(&context.stream, CU_STREAM_NON_BLOCKING), "use the GPU"))
     return;
-  // Exit handlers run last to first, so this one runs while the runtime, which is up by now, still works.
+  // Exit handlers run last to first, so this one runs while the driver, which is up by now, still works.
   if (context.id == 0) atexit([] { Session::get().finish(); });
 
   context.ring_count = std::min<u32>(processors, kMaxRings);
@@ -127,12 +108,12 @@ void Session::open(Context &context) {
   if (!rings_on_device) return;
   Recorder *on_device = nullptr;
   size_t bytes = checking.is_on() ? sizeof(CheckingRecorder) : sizeof(Recorder);
-  if (!check(REAL(cudaMalloc)((void **)&on_device, bytes), "allocate the recorder")) return;
+  if (!check(allocate_own(&on_device, bytes), "allocate the recorder")) return;
 
   auto recorder = std::make_unique<Recorder>();
   describe(*recorder, context, rings_on_device);
   context.settings.assign((const char *)recorder.get(), offsetof(Recorder, first_grid));
-  if (!check(copy_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder")) return;
+  if (!check(write_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder")) return;
   context.recorder = on_device;
   if (checking.is_on() && !checking.prepare(context)) context.recorder = nullptr;
 }
@@ -152,9 +133,9 @@ char *Session::share_rings(Context &context) {
   collector.stop_on_hangup(context.control);
 
   char *mapped = nullptr;
-  if (!check(REAL(cudaHostRegister)(shared, bytes, cudaHostRegisterMapped), "pin the trace buffer"))
+  if (!check(REAL(cuMemHostRegister)(shared, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pin the trace buffer"))
     return nullptr;
-  if (!check(REAL(cudaHostGetDevicePointer)((void **)&mapped, shared, 0), "map the trace buffer"))
+  if (!check(REAL(cuMemHostGetDevicePointer)((CUdeviceptr *)&mapped, shared, 0), "map the trace buffer"))
     return nullptr;
   return mapped;
 }
@@ -185,12 +166,34 @@ void Session::describe(Recorder &recorder, Context &context, char *rings_on_devi
   recorder.counters = context.counters;
 }
 
-void Session::attach_module(Context &context, const DeviceCode &code) {
+void Session::attach_module(Context &context, const DeviceCode &loaded) {
   Unnoticed unnoticed;
-  context.attached.push_back(&code);
-  Message answer = collector.ask(message::Module{.address = u64(code.wrapper)}, bytes_of(code.units));
+  Attachment &attachment = context.attached.emplace_back(Attachment{&loaded});
+  CUmodule module = CUmodule(loaded.handle);
+  if (loaded.is_library()) {
+    if (!check(REAL(cuLibraryGetModule)(&module, CUlibrary(loaded.handle)), "load the instrumented code"))
+      return;
+    code.add_module_of(loaded.handle, module);
+  }
+  REAL(cuModuleGetFunction)(&attachment.marker, module, kMarkingKernel);
+  bool is_on = switch_hooks_on(context, loaded, module);
+  if (is_on && checking.is_on() && loaded.can_track)
+    check(REAL(cuModuleGetFunction)(&attachment.tracker, module, kTrackingKernel), "load the checks");
+  choose_own_kernels(context);
+  if (!attachment.tracker) return;
+  checking.catch_up(context);
+  track_variables(context, attachment, module);
+}
+
+bool Session::switch_hooks_on(Context &context, const DeviceCode &loaded, CUmodule handle) {
+  u64 address = u64(loaded.image.data());
+  // The loader knows nothing of a substitute, so it is not among the images that the collector has heard of.
+  if (!loaded.substitute_path.empty())
+    collector.tell(message::Image{.bias = address, .start = address, .end = address + loaded.image.size()},
+                   loaded.substitute_path);
+  Message answer = collector.ask(message::Module{.address = address}, bytes_of(loaded.units));
   auto selection = answer.as<message::Selection>();
-  if (!selection || selection->is_left_out) return;
+  if (!selection || selection->is_left_out) return false;
   std::vector<u64> selected = list_in<u64>(answer.text);
   Module module = {.recorder = context.recorder,
                    .kernels = nullptr,
@@ -201,50 +204,46 @@ void Session::attach_module(Context &context, const DeviceCode &code) {
     selected.push_back(0);
     size_t bytes = selected.size() * sizeof(u64);
     u64 *list = nullptr;
-    if (!check(REAL(cudaMalloc)((void **)&list, bytes), "allocate the kernel filter")) return;
-    if (!check(copy_now(context, list, selected.data(), bytes), "set the kernel filter")) return;
+    if (!check(allocate_own(&list, bytes), "allocate the kernel filter")) return false;
+    if (!check(write_now(context, list, selected.data(), bytes), "set the kernel filter")) return false;
     module.kernels = list;
   }
   Module before = {};
   void *variable = nullptr;
-  if (!check(REAL(cudaGetSymbolAddress)(&variable, &code.shadow), "load the instrumented code")) return;
-  check(copy_now(context, &before, variable, sizeof before), "read the hooks' state");
-  check(copy_now(context, variable, &module, sizeof module), "switch the hooks on");
-  if (checking.is_on() && code.can_track) track_variables(context, code);
+  CUresult status = REAL(cuModuleGetGlobal)((CUdeviceptr *)&variable, nullptr, handle, kModuleVariable);
+  if (!check(status, "load the instrumented code")) return false;
+  check(read_now(context, &before, variable, sizeof before), "read the hooks' state");
+  check(write_now(context, variable, &module, sizeof module), "switch the hooks on");
   if (before.missed_grids)
     collector.tell_gap(std::to_string(before.missed_grids) +
                        " launches ran before cudainstr saw any CUDA call");
+  return true;
 }
 
-void Session::track_variables(Context &context, const DeviceCode &code) {
-  context.tracker = &code.track_stub;
-  checking.catch_up(context);
-  for (auto [shadow, symbol, size, managed_in] : code.variables) {
-    void *address = nullptr;
-    if (managed_in) {
-      REAL(__cudaInitModule)(managed_in);
-      address = *(void **)shadow;
-    } else {
-      REAL(cudaGetSymbolAddress)(&address, shadow);
-    }
-    checking.add(context, address, size, message::kSymbol, nullptr, symbol);
+// The driver cannot list a module's variables, so the collector reads their names from the image.
+void Session::track_variables(Context &context, Attachment &attachment, CUmodule module) {
+  std::istringstream symbols(collector.ask(message::FindVariables{}, attachment.code->image).text);
+  for (std::string symbol; std::getline(symbols, symbol);) {
+    CUdeviceptr address = 0;
+    size_t size = 0;
+    if (REAL(cuModuleGetGlobal)(&address, &size, module, symbol.c_str())) continue;
+    checking.add(context, (const void *)address, size, message::kSymbol, nullptr, symbol);
+    attachment.variables.push_back((const void *)address);
   }
 }
 
 void Session::mark_grid(Context &context, long long *bound) {
   Unnoticed unnoticed;
-  void *arguments[] = {&bound};
-  const char *stub = &context.attached.back()->mark_grid_stub;
-  check(REAL(cudaLaunchKernel)(stub, dim3(1), dim3(1), arguments, 0, context.stream), "number the launches");
-  REAL(cudaStreamSynchronize)(context.stream);
+  check(launch_own(context.marker, 1, 1, &bound, context.stream), "number the launches");
+  REAL(cuStreamSynchronize)(context.stream);
 }
 
 u32 Session::next_grid(Context &context) {
   long long grid = 0;
-  if (context.attached.empty()) return grid;
+  if (!context.marker) return grid;
   mark_grid(context, &context.recorder->marked_grid);
   Unnoticed unnoticed;
-  copy_now(context, &grid, &context.recorder->marked_grid, sizeof grid);
+  read_now(context, &grid, &context.recorder->marked_grid, sizeof grid);
   return grid;
 }
 
@@ -261,7 +260,7 @@ std::vector<Stop *> Session::stops_in_next(const Context &context, u64 count) co
 }
 
 void Session::before_launch(Context &context) {
-  if (context.attached.empty()) return;
+  if (!context.marker) return;
   if (!context.window_opened && launches_ >= collector.settings.first_launch) {
     context.window_opened = true;
     mark_grid(context, &context.recorder->first_grid);
@@ -274,25 +273,25 @@ void Session::before_launch(Context &context) {
 
 void Session::after_launch(const Context &context, const LaunchShape &shape, u64 stream, Replay replay) {
   launches_++;
-  auto kernel = kernels.find(shape.kernel);
-  bool is_known = kernel != kernels.end();
-  bool is_instrumented = is_known && !kernel->second.code->units.empty();
+  if (!context.handle) collector.tell_gap("a kernel was launched by a thread that has no current context");
+  const Kernel &kernel = code.launched_kernel(shape.kernel);
+  bool is_instrumented = kernel.code->is_instrumented();
   // A profile's size must not grow with the launches. The device counts them, and a foreign kernel is named once.
   if (collector.settings.mode == message::kProfile) {
     if (is_instrumented) return;
-    bool is_new = foreign_kernels_told_.insert(shape.kernel).second;
+    bool is_new = foreign_kernels_told_.insert(kernel.symbol).second;
     if (!is_new) return;
   }
   message::Launch launch = {.context = context.id,
-                            .device = u32(current_device()),
-                            .grid = dimensions_of(shape.grid),
-                            .block = dimensions_of(shape.block),
+                            .device = u32(context.device),
+                            .grid = shape.grid,
+                            .block = shape.block,
                             .shared_bytes = shape.shared_bytes,
                             .stream = stream,
                             .first_key = replay.first_key,
                             .key_count = replay.grid_count,
                             .is_instrumented = is_instrumented};
-  collector.tell_with_caller(launch, is_known ? kernel->second.symbol.c_str() : "<loaded at run time>");
+  collector.tell_with_caller(launch, is_instrumented ? kernel.symbol : kernel.symbol + '\n' + kernel.code->reason);
   if (u64(shape.grid.x) * shape.grid.y * shape.grid.z > kMostRecordedBlocks)
     collector.tell_gap("a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
 }
@@ -313,7 +312,7 @@ static bool wait_until_drained(volatile Control &control, u32 ring, u32 head) {
 static bool is_intact(const Context &context) {
   Unnoticed unnoticed;
   auto recorder = std::make_unique<Recorder>();
-  if (!context.recorder || copy_now(context, recorder.get(), context.recorder, sizeof(Recorder))) return true;
+  if (!context.recorder || read_now(context, recorder.get(), context.recorder, sizeof(Recorder))) return true;
   volatile Control *control = context.control;
   for (u32 ring = 0; ring < context.ring_count; ring++)
     if (!wait_until_drained(*control, ring, recorder->cursors[ring].head)) return false;
@@ -327,27 +326,32 @@ void Session::collect(const Context &context) {
     collector.tell_gap("records are lost, because a stray store by the program hit the trace buffer");
 }
 
-Context Session::detach_for_reset() {
-  int device = current_device();
-  auto entry = contexts_.extract(device);
-  if (!entry) return {};
-  if (cudaError_t status = REAL(cudaDeviceSynchronize)())
-    collector.tell_gap(describe_fault(status));
-  else
-    collect(entry.mapped());
-  checking.forget(entry.mapped());
-  collector.forget(entry.mapped().control);
-  collector.tell(message::Close{.context = entry.mapped().id, .device = u32(device)});
-  return entry.mapped();
+Context Session::detach(CUcontext handle) {
+  code.forget_context(handle);
+  auto entry = contexts_.find(handle);
+  if (entry == contexts_.end()) return {};
+  // Once the session has finished, all is collected already.
+  if (!has_finished_) {
+    InContext in_context(handle);
+    if (CUresult status = REAL(cuCtxSynchronize)())
+      collector.tell_gap(describe_fault(status));
+    else
+      collect(entry->second);
+    collector.tell(message::Close{.context = entry->second.id, .device = u32(entry->second.device)});
+  }
+  checking.forget(entry->second);
+  collector.forget(entry->second.control);
+  faults_told.clear();
+  return std::move(contexts_.extract(entry).mapped());
 }
 
-// Waits on another thread, which can be left behind. Empty if the device is still busy after kWaitAtExit.
-static std::optional<cudaError_t> wait_at_exit(int device) {
-  std::packaged_task<cudaError_t()> synchronize([device] {
-    cudaError_t status = REAL(cudaSetDevice)(device);
-    return status ? status : REAL(cudaDeviceSynchronize)();
+// Waits on another thread, which can be left behind. Empty if the context is still busy after kWaitAtExit.
+static std::optional<CUresult> wait_at_exit(CUcontext context) {
+  std::packaged_task<CUresult()> synchronize([context] {
+    CUresult status = REAL(cuCtxSetCurrent)(context);
+    return status ? status : REAL(cuCtxSynchronize)();
   });
-  std::future<cudaError_t> status = synchronize.get_future();
+  std::future<CUresult> status = synchronize.get_future();
   std::thread(std::move(synchronize)).detach();
   if (status.wait_for(kWaitAtExit) != std::future_status::ready) return {};
   return status.get();
@@ -355,16 +359,21 @@ static std::optional<cudaError_t> wait_at_exit(int device) {
 
 void Session::finish() {
   std::lock_guard lock(mutex);
+  has_finished_ = true;
   if (!collector.is_listening()) return;
-  for (auto &[device, context] : contexts_) {
+  for (auto &[handle, context] : contexts_) {
     if (!context.recorder) continue;
-    std::optional<cudaError_t> status = wait_at_exit(device);
-    if (!status)
+    std::optional<CUresult> status = wait_at_exit(handle);
+    if (!status) {
       collector.tell_gap("the program exited while a kernel was still running; synchronise before exiting");
-    else if (*status != cudaSuccess && *status != cudaErrorCudartUnloading)
-      collector.tell_gap(describe_fault(*status));
-    else if (REAL(cudaSetDevice)(device) == cudaSuccess)
+    } else if (*status == CUDA_SUCCESS) {
+      InContext in_context(handle);
       collect(context);
+    } else if (*status == CUDA_ERROR_DEINITIALIZED) {
+      collector.tell_gap("the driver shut down before the last results were read");
+    } else {
+      collector.tell_gap(describe_fault(*status));
+    }
   }
   collector.tell(message::Goodbye{});
 }

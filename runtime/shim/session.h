@@ -1,13 +1,13 @@
-// The shim's state: its link to the collector, the program's modules, and a recorder per device.
+// The shim's state: its link to the collector, the program's code, and a recorder per context.
 //
-// `cudainstr run` preloads the shim, which stands between the program and the CUDA runtime. It makes no
+// `cudainstr run` preloads the shim, which stands between the program and the CUDA driver. It makes no
 // CUDA call of its own until the program needs a context, and none at all without a collector.
 #pragma once
 
 #include "checking.h"
+#include "code.h"
 #include "collector.h"
 #include "failures.h"
-#include "units.h"
 
 #include <algorithm>
 #include <map>
@@ -20,54 +20,26 @@
 
 namespace cudainstr {
 
-// A fat binary that the program registered.
-struct DeviceCode {
-  const void *wrapper = nullptr;
-  std::vector<u64> units; // empty if cudainstr did not build it
-  Module shadow = {};     // the host address by which the runtime knows __cudainstr_module
-  char mark_grid_stub = 0, track_stub = 0;
-  bool can_track = false;
-  // Those in global memory, each by the host's name for it or by the pointer to a managed one.
-  struct Variable {
-    const void *shadow;
-    const char *symbol;
-    size_t size;
-    void **managed_in;
-  };
-  std::vector<Variable> variables;
-};
-
-struct Kernel {
-  DeviceCode *code;
-  std::string symbol;
-  const void *stub;
-};
-
-// Lets the shim call CUDA while another stream is being captured, and hides its errors from the program.
-class Unnoticed {
-public:
-  Unnoticed() { REAL(cudaThreadExchangeStreamCaptureMode)(&mode_); }
-  ~Unnoticed() {
-    REAL(cudaThreadExchangeStreamCaptureMode)(&mode_);
-    if (error_before_ == cudaSuccess) REAL(cudaGetLastError)();
-  }
-
-private:
-  cudaError_t error_before_ = REAL(cudaPeekAtLastError)();
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
 struct Graph {
   u32 first_grid, grid_count;
-  std::vector<cudaKernelNodeParams> kernels;
+  std::vector<LaunchShape> kernels;
+};
+
+// Instrumented code, as one context has loaded it.
+struct Attachment {
+  const DeviceCode *code;
+  CUfunction marker = nullptr, tracker = nullptr;
+  std::vector<const void *> variables; // those that `check` tracks
 };
 
 // A CUDA context that is being recorded.
 struct Context {
   bool has_attached(const DeviceCode *code) const {
-    return std::find(attached.begin(), attached.end(), code) != attached.end();
+    auto is_it = [&](const Attachment &attachment) { return attachment.code == code; };
+    return std::any_of(attached.begin(), attached.end(), is_it);
   }
 
+  CUcontext handle = nullptr;
   u32 id = 0, ring_count = 0;
   int device = 0;
   Recorder *recorder = nullptr; // null if attaching failed
@@ -75,14 +47,15 @@ struct Context {
   Counters *counters = nullptr;
   Control *control = nullptr;
   size_t shared_bytes = 0;
-  cudaStream_t stream = nullptr; // the shim's own, so that it never waits for the program's work
-  std::vector<const DeviceCode *> attached;
-  const void *tracker = nullptr; // the kernel that changes the table of allocations
+  CUstream stream = nullptr; // the shim's own, so that it never waits for the program's work
+  std::vector<Attachment> attached;
+  CUfunction marker = nullptr;  // the kernel that notes its own grid's number
+  CUfunction tracker = nullptr; // the kernel that changes the table of allocations
   std::vector<Change> untold;
-  std::unordered_set<const void *> known_variables;
-  std::unordered_map<cudaGraphExec_t, Graph> graphs;
+  std::unordered_set<u64> known_variables;
+  std::unordered_map<CUgraphExec, Graph> graphs;
   u32 next_replay_key = kFirstReplayKey;
-  cudaEvent_t replayed = nullptr;
+  CUevent replayed = nullptr;
   bool window_opened = false, window_closed = false;
 };
 
@@ -94,16 +67,13 @@ public:
   std::recursive_mutex mutex;
   Collector collector;
   Checking checking;
-  std::map<void **, DeviceCode *> modules;
-  std::unordered_map<const void *, Kernel> kernels;
-  std::unordered_map<const void *, std::string> variables;
-  std::unordered_set<cudaError_t> faults_told; // since the last reset
+  LoadedCode code;
+  std::unordered_set<int> faults_told; // since the last reset
 
-  void add_module(void **handle, const void *wrapper);
-  void remove_module(void **handle);
-
-  // Makes the current device ready to record, and returns its context.
+  // Makes the current context ready to record. Without one, the result has no recorder.
   Context &attach();
+  // Call before the program unloads a module or a library.
+  void unload(const void *handle);
   void before_launch(Context &);
   void after_launch(const Context &, const LaunchShape &, u64 stream, Replay = {});
   // A number above those of all the grids that exist, and below those of all to come.
@@ -111,11 +81,11 @@ public:
   bool selects_any_of_next(u64 launches) const;
   // The debugger's stops that name one of the next launches.
   std::vector<Stop *> stops_in_next(const Context &, u64 launches) const;
-  // Call before the current device is reset. Returns what to unmap afterwards.
-  Context detach_for_reset();
+  // Call before a context is reset or destroyed. Returns what to unmap afterwards.
+  Context detach(CUcontext);
   void finish();
   // Notes a gap in the recording if the call failed.
-  bool check(cudaError_t, const char *doing);
+  bool check(CUresult, const char *doing);
 
 private:
   void open(Context &);
@@ -123,22 +93,38 @@ private:
   char *share_rings(Context &);
   void describe(Recorder &, Context &, char *rings_on_device);
   void attach_module(Context &, const DeviceCode &);
+  // Points a module's hooks at the recorder. False if they stay off.
+  bool switch_hooks_on(Context &, const DeviceCode &, CUmodule);
   void mark_grid(Context &, long long *bound);
   Counters *allocate_counters(const Context &);
   // What is read back from an idle device, at its end.
   void collect(const Context &);
   void collect_counters(const Context &);
-  void track_variables(Context &, const DeviceCode &);
+  void track_variables(Context &, Attachment &, CUmodule);
 
-  UnitFinder unit_finder_;
-  std::map<int, Context> contexts_;
+  std::map<CUcontext, Context> contexts_;
+  Context no_context_;
+  bool has_finished_ = false;
   u32 next_context_ = 0;
   u64 launches_ = 0;
-  std::unordered_set<const void *> foreign_kernels_told_;
+  std::unordered_set<std::string> foreign_kernels_told_;
 };
 
-int current_device();
-// Copies on the shim's own stream, and waits.
-cudaError_t copy_now(const Context &, void *to, const void *from, size_t bytes);
+// These copy from and to the device on the shim's own stream, and wait.
+CUresult read_now(const Context &, void *to, const void *from, size_t bytes);
+CUresult write_now(const Context &, void *to, const void *from, size_t bytes);
+
+template <class Item> CUresult allocate_own(Item **place, size_t bytes) {
+  return REAL(cuMemAlloc)((CUdeviceptr *)place, bytes);
+}
+
+inline CUresult fill(const void *start, unsigned char value, size_t bytes, CUstream stream) {
+  return REAL(cuMemsetD8Async)(CUdeviceptr(start), value, bytes, stream);
+}
+
+// Launches one of the hooks' kernels, which each take one argument.
+inline CUresult launch_own(CUfunction kernel, u32 blocks, u32 threads, void *argument, CUstream stream) {
+  return REAL(cuLaunchKernel)(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &argument, nullptr);
+}
 
 } // namespace cudainstr

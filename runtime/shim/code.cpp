@@ -1,0 +1,83 @@
+#include "code.h"
+
+#include <algorithm>
+
+namespace cudainstr {
+
+template <class Map, class Test> static void erase_values_if(Map &map, Test test) {
+  for (auto entry = map.begin(); entry != map.end();)
+    entry = test(entry->second) ? map.erase(entry) : std::next(entry);
+}
+
+void LoadedCode::add(DeviceCode loaded) {
+  auto code = std::make_shared<const DeviceCode>(std::move(loaded));
+  by_handle_[code->handle] = code;
+  if (code->is_instrumented()) instrumented_.push_back(code.get());
+}
+
+void LoadedCode::add_module_of(const void *library, CUmodule module) {
+  auto known = by_handle_.find(library);
+  if (known == by_handle_.end()) return;
+  std::shared_ptr<const DeviceCode> code = known->second;
+  by_handle_[module] = code;
+}
+
+const DeviceCode *LoadedCode::remove(const void *handle) {
+  auto known = by_handle_.find(handle);
+  if (known == by_handle_.end() || known->second->handle != handle) return nullptr;
+  std::shared_ptr<const DeviceCode> code = known->second;
+  instrumented_.erase(std::remove(instrumented_.begin(), instrumented_.end(), code.get()),
+                      instrumented_.end());
+  erase_values_if(kernels_, [&](const Kernel &kernel) { return kernel.code == code; });
+  erase_values_if(by_handle_, [&](const auto &other) { return other == code; });
+  return code.get();
+}
+
+void LoadedCode::forget_context(CUcontext context) {
+  std::vector<const void *> modules;
+  for (const auto &[handle, code] : by_handle_)
+    if (code->context == context) modules.push_back(handle);
+  for (const void *module : modules) remove(module);
+  erase_values_if(kernels_, [&](const Kernel &kernel) { return kernel.context == context; });
+}
+
+void LoadedCode::add_kernel(const void *handle, const void *owner, const char *symbol, CUcontext context) {
+  auto known = by_handle_.find(owner);
+  std::shared_ptr<const DeviceCode> code;
+  if (known != by_handle_.end())
+    code = known->second;
+  else
+    code.reset(new DeviceCode{.reason = "it was loaded in a way that cudainstr does not see"});
+  kernels_.insert_or_assign(handle, Kernel{code, symbol, context});
+}
+
+void LoadedCode::add_function_of(CUkernel kernel, CUfunction function) {
+  if (const Kernel *known = known_kernel(kernel))
+    kernels_.insert_or_assign(function, Kernel{known->code, known->symbol, current_context()});
+}
+
+const Kernel *LoadedCode::known_kernel(const void *handle) const {
+  auto known = kernels_.find(handle);
+  return known == kernels_.end() ? nullptr : &known->second;
+}
+
+const Kernel &LoadedCode::launched_kernel(const void *handle) {
+  if (const Kernel *known = known_kernel(handle)) return *known;
+  // The oldest toolkits do not declare these queries.
+  using GetName = CUresult (*)(const char **, const void *);
+  using GetOwner = CUresult (*)(const void **, const void *);
+  const char *symbol = nullptr;
+  const void *owner = nullptr;
+  CUcontext context = nullptr;
+  if (REAL_AS(GetOwner, cuFuncGetModule)(&owner, handle) == CUDA_SUCCESS) {
+    REAL_AS(GetName, cuFuncGetName)(&symbol, handle);
+    context = current_context();
+  } else {
+    REAL_AS(GetOwner, cuKernelGetLibrary)(&owner, handle);
+    REAL_AS(GetName, cuKernelGetName)(&symbol, handle);
+  }
+  add_kernel(handle, owner, symbol ? symbol : "<loaded at run time>", context);
+  return kernels_.at(handle);
+}
+
+} // namespace cudainstr

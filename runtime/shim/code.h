@@ -1,0 +1,66 @@
+// The device code that the program has loaded, and the kernels behind its handles.
+//
+// Every function here needs the session's lock.
+#pragma once
+
+#include "driver.h"
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace cudainstr {
+
+// A module, which belongs to one context, or a library, which any context can load.
+struct DeviceCode {
+  bool is_instrumented() const { return !units.empty(); }
+  bool is_library() const { return !context; }
+  bool can_run_in(CUcontext other) const { return is_library() || context == other; }
+
+  const void *handle = nullptr;
+  CUcontext context = nullptr;
+  std::string reason; // why it is not instrumented
+
+  // The rest is only for instrumented code.
+  std::vector<u64> units;
+  bool can_track = false;
+  std::string_view image;      // its fat binary, which stays mapped
+  std::string substitute_path; // the file of that, if it was instrumented as it was loaded
+};
+
+struct Kernel {
+  std::shared_ptr<const DeviceCode> code;
+  std::string symbol;
+  CUcontext context; // of a CUfunction; a CUkernel has none
+};
+
+class LoadedCode {
+public:
+  void add(DeviceCode);
+  // A library's module in some context is another name for it.
+  void add_module_of(const void *library, CUmodule);
+  // The result is only good for comparing. It is null if the handle is unknown.
+  const DeviceCode *remove(const void *handle);
+  void forget_context(CUcontext);
+  const std::vector<const DeviceCode *> &instrumented() const { return instrumented_; }
+
+  // `owner` is the module or library.
+  void add_kernel(const void *handle, const void *owner, const char *symbol, CUcontext);
+  void add_function_of(CUkernel, CUfunction);
+  // Null for a handle that the shim has not seen, and which may be wild.
+  const Kernel *known_kernel(const void *handle) const;
+  // For a handle that the driver has accepted, and can so be asked about.
+  const Kernel &launched_kernel(const void *handle);
+
+  // Why files could not be read. They wait here until there is a recording.
+  std::vector<std::string> problems;
+
+private:
+  std::unordered_map<const void *, std::shared_ptr<const DeviceCode>> by_handle_;
+  std::vector<const DeviceCode *> instrumented_;
+  std::unordered_map<const void *, Kernel> kernels_;
+};
+
+} // namespace cudainstr

@@ -1,0 +1,18 @@
+// Decides what is loaded in the place of the program's image: itself, or what the collector makes of it.
+//
+// A process that loads code but never uses it must leave no recording, and one that forks first must leave that to
+// its child. So each question has a connection of its own.
+#pragma once
+
+#include "code.h"
+
+namespace cudainstr {
+
+// `image` is what the program gave the driver. If the result has a `substitute_path`, its image is to be loaded.
+DeviceCode examine_image(const void *image);
+DeviceCode examine_file(const char *path);
+
+// Call when code is unloaded, since another library may take the place of the one that held it.
+void forget_files();
+
+} // namespace cudainstr
