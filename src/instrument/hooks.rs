@@ -16,8 +16,7 @@ macro_rules! hooks {
         }
 
         impl Hook {
-            #[cfg(test)]
-            const ALL: &[Hook] = &[$(Hook::$hook),*];
+            pub const ALL: &[Hook] = &[$(Hook::$hook),*];
 
             pub fn signature(self) -> Signature {
                 match self {

@@ -7,7 +7,7 @@
 //! 2. `grouping` finds what accesses have in common, and a mode in `modes` plans its hooks.
 //! 3. The mode writes its plan through the front end's `Writer`, as calls of what `hooks` lists.
 //!
-//! `llvm` is the front end for clang's bitcode.
+//! `llvm` is the front end for clang's bitcode, and `ptx` for any compiler's PTX.
 
 mod emitter;
 mod grouping;
@@ -17,6 +17,7 @@ mod llvm;
 mod merging;
 mod modes;
 mod operation;
+pub mod ptx;
 mod registers;
 mod sites;
 mod term;
@@ -29,7 +30,7 @@ pub use llvm::{
     stored_unit,
 };
 
-use citrace::model::{Checks, Mode};
+use citrace::model::{Checks, ID_BITS, Mode};
 use std::path::{Path, PathBuf};
 
 /// Starts the name of the variable that marks a module as instrumented. The unit's id follows in hex.
@@ -61,4 +62,14 @@ impl Options<'_> {
     fn is_users(&self, path: &Path) -> bool {
         !self.library_directories.iter().any(|directory| path.starts_with(directory))
     }
+}
+
+/// The number from which a unit counts its sites. It is a hash, so that units need no link step to differ.
+fn unit_id(code: &[u8], options: &Options) -> u64 {
+    let hash = blake3::hash(code);
+    let word = hash.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes);
+    // One bit is spare, so that adding a site's index cannot overflow.
+    let of_code = word >> (64 - ID_BITS + 1);
+    // The same code may be instrumented for several modes.
+    of_code ^ (options.mode as u64) << 40 ^ u64::from(options.checks.0) << 35
 }

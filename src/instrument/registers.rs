@@ -26,7 +26,7 @@ pub fn limit<V>(kernel: &Function<V>, options: &Options) -> u32 {
 
 /// What launch bounds leave each thread.
 pub fn within_bounds(threads_per_block: u32, blocks: u32) -> u32 {
-    let threads = threads_per_block.next_multiple_of(32).saturating_mul(blocks);
+    let threads = threads_per_block.div_ceil(32).saturating_mul(32).saturating_mul(blocks);
     PER_MULTIPROCESSOR / threads.max(1) / GRANULE * GRANULE
 }
 

@@ -5,7 +5,7 @@ use super::operation::{Handle, Variable};
 use super::term::Term;
 use citrace::model::Space;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     /// What a comparison gives.
     Flag,

@@ -205,7 +205,7 @@ impl Instruction {
             order,
             scope: if is_within_block { Scope::Block } else { Scope::Device },
             is_exchange: self.has("exch"),
-            is_relaxed_swap: self.opcode() == "atomic" && self.has("cas"),
+            is_relaxed_swap: self.has("cas") && !self.says_any(&["relaxed", "acquire", "release", "acq_rel"]),
             is_collective: self.says_any(&["sync", "ldmatrix", "stmatrix", "wmma", "mbarrier"]),
         }
     }

@@ -4,6 +4,8 @@
 pub struct Lexer<'t> {
     rest: &'t str,
     pub line: u32,
+    /// Of the rest, in the whole text.
+    pub offset: usize,
 }
 
 fn word_length(text: &[u8]) -> usize {
@@ -30,7 +32,7 @@ fn is_before_exponent(word: &[u8]) -> bool {
 
 impl<'t> Lexer<'t> {
     pub fn new(text: &'t str) -> Self {
-        Lexer { rest: text, line: 1 }
+        Lexer { rest: text, line: 1, offset: 0 }
     }
 
     /// The next token, which is empty at the end.
@@ -50,6 +52,12 @@ impl<'t> Lexer<'t> {
         self.skip_blanks();
         let mut ahead = *self;
         ahead.take()
+    }
+
+    /// Where the next token starts.
+    pub fn next_offset(&mut self) -> usize {
+        self.skip_blanks();
+        self.offset
     }
 
     pub fn skip_line(&mut self) {
@@ -77,6 +85,7 @@ impl<'t> Lexer<'t> {
         let (taken, rest) = self.rest.split_at(length);
         self.line += taken.bytes().filter(|&byte| byte == b'\n').count() as u32;
         self.rest = rest;
+        self.offset += length;
         taken
     }
 }

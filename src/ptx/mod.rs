@@ -8,6 +8,7 @@ pub use effects::{Consistency, Memory, Order, Scope, Semantics};
 pub use parser::{parse_module, parse_statements};
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line} of the PTX: {problem}")]
@@ -20,6 +21,17 @@ pub struct SyntaxError {
 pub struct Module {
     /// 90 for `.target sm_90`.
     pub target: u64,
+    /// With any suffix, as in `sm_90a`.
+    pub target_name: String,
+    /// It was compiled with `-G`.
+    pub is_debug: bool,
+    pub version: (u64, u64),
+    /// Spans and positions count bytes of the text.
+    pub version_span: Range<usize>,
+    /// After the directives that must come first.
+    pub head_end: usize,
+    /// The strings of the debug info, by their labels.
+    pub strings: BTreeMap<String, String>,
     pub variables: Vec<Declaration>,
     pub functions: Vec<Function>,
     /// Each `.alias`, and the function that it stands for.
@@ -57,6 +69,7 @@ pub struct Declaration {
     pub elements: Option<u64>,
     /// `%r<8>` declares every register whose name is `%r` and a number.
     pub is_family: bool,
+    pub is_predicate: bool,
     pub is_managed: bool,
     pub initial: Vec<Operand>,
 }
@@ -77,7 +90,29 @@ pub struct Function {
     pub max_threads: Option<u64>,
     /// It runs in clusters of several blocks.
     pub is_clustered: bool,
+    pub min_blocks: Option<u64>,
+    pub max_registers: Option<u64>,
+    /// From `.entry` or `.func` up to the body or the semicolon.
+    pub head: Range<usize>,
     pub body: Vec<Statement>,
+    /// One for each statement.
+    pub spans: Vec<Range<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Position {
+    pub file: u32,
+    pub line: u32,
+    pub column: u32,
+}
+
+/// A `.loc`.
+#[derive(Debug, PartialEq)]
+pub struct Location {
+    pub position: Position,
+    /// In inlined code: the label of its function's symbol, and where that is called.
+    pub function: Option<String>,
+    pub inlined_at: Option<Position>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -88,10 +123,7 @@ pub enum Statement {
     Label(String),
     /// A label, and the labels that `brx.idx` picks from.
     BranchTargets(String, Vec<Operand>),
-    Location {
-        file: u32,
-        line: u32,
-    },
+    Location(Location),
     Instruction(Instruction),
 }
 
@@ -133,6 +165,17 @@ impl Operand {
                 parts.iter().for_each(|part| part.each_name(visit))
             }
             Operand::Integer(_) | Operand::Single(_) | Operand::Double(_) => {}
+        }
+    }
+
+    /// The bits of a literal, as a value of this type.
+    pub fn literal_bits(&self, ty: Type) -> Option<u64> {
+        match *self {
+            Operand::Integer(bits) => Some(bits),
+            Operand::Single(bits) => Some(bits.into()),
+            Operand::Double(number) if ty.bits == 64 => Some(number.to_bits()),
+            Operand::Double(number) => Some((number as f32).to_bits().into()),
+            _ => None,
         }
     }
 

@@ -14,7 +14,8 @@ pub fn parse_module(text: &str) -> Parsed<Module> {
 
 /// Reads the inside of a function, such as inline assembly.
 pub fn parse_statements(text: &str) -> Parsed<Vec<Statement>> {
-    Parser::new(text).statements("")
+    let (statements, _) = Parser::new(text).statements("")?;
+    Ok(statements)
 }
 
 struct Parser<'t> {
@@ -117,15 +118,8 @@ impl<'t> Parser<'t> {
             }
             match self.tokens.peek() {
                 "" => return Ok(module),
-                ".version" | ".address_size" => self.tokens.skip_line(),
-                ".target" => {
-                    self.tokens.take();
-                    let name = self.name()?;
-                    module.target =
-                        name.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
-                    self.tokens.skip_line();
-                }
-                ".section" => self.tokens.skip_past('}'),
+".version" | ".target" | ".address_size" => self.head_directive(&mut module)?,
+".section" => self.section(&mut module),
                 ".pragma" => self.tokens.skip_past(';'),
                 ".file" => {
                     self.tokens.take();
@@ -144,7 +138,73 @@ impl<'t> Parser<'t> {
         }
     }
 
+    fn head_directive(&mut self, module: &mut Module) -> Parsed<()> {
+        match self.tokens.take() {
+            ".version" => {
+                let start = self.tokens.next_offset();
+                let word = self.tokens.take();
+                let numbers = word.split_once('.').and_then(|(major, minor)| integer(major).zip(integer(minor)));
+                module.version = numbers.map_or_else(|| self.unexpected(word, "a version"), Ok)?;
+                module.version_span = start..self.tokens.offset;
+            }
+            ".target" => {
+                module.target_name = self.name()?;
+                module.target = module.target_name.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
+                while self.accept(",") {
+                    module.is_debug |= self.name()? == "debug";
+                }
+            }
+            _ => {
+                self.number()?;
+            }
+        }
+        module.head_end = self.tokens.offset;
+        Ok(())
+    }
+
+    /// Only the strings are kept, which name inlined functions.
+    fn section(&mut self, module: &mut Module) {
+        self.tokens.take();
+        if !self.accept(".debug_str") {
+            return self.tokens.skip_past('}');
+        }
+        let (mut label, mut bytes) = ("", Vec::new());
+        loop {
+            match self.tokens.take() {
+                "}" | "" => return,
+                "0" => {
+                    module.strings.insert(label.into(), String::from_utf8_lossy(&std::mem::take(&mut bytes)).into());
+                }
+                word if self.accept(":") => label = word,
+                word => bytes.extend(word.parse::<u8>()),
+            }
+        }
+    }
+
+    fn position(&mut self) -> Parsed<Position> {
+        let file = self.number()? as u32;
+        let line = self.number()? as u32;
+        Ok(Position { file, line, column: self.number()? as u32 })
+    }
+
+    fn location(&mut self) -> Parsed<Location> {
+        let mut location = Location { position: self.position()?, function: None, inlined_at: None };
+        while self.accept(",") {
+            match self.tokens.take() {
+                "inlined_at" => location.inlined_at = Some(self.position()?),
+                "function_name" => {
+                    if let Operand::Name(label, 0) = self.operand()? {
+                        location.function = Some(label);
+                    }
+                }
+                other => return self.unexpected(other, "`function_name` or `inlined_at`"),
+            }
+        }
+        Ok(location)
+    }
+
     fn function(&mut self, linkage: Linkage) -> Parsed<Function> {
+        let start = self.tokens.next_offset();
         let is_kernel = self.tokens.take() == ".entry";
         let results = self.parameters()?;
         let name = self.name()?;
@@ -162,13 +222,16 @@ impl<'t> Parser<'t> {
             }
             match directive {
                 ".reqnctapercluster" => function.is_clustered = product > 1,
-                ".maxntid" | ".reqntid" => function.max_threads = Some(product),
+".minnctapersm" => function.min_blocks = Some(product),
+".maxnreg" => function.max_registers = Some(product),
+".maxntid" | ".reqntid" => function.max_threads = Some(product),
                 _ => {}
             }
         }
+function.head = start..self.tokens.next_offset();
         if !self.accept(";") {
             self.expect("{")?;
-            function.body = self.statements("}")?;
+            (function.body, function.spans) = self.statements("}")?;
         }
         Ok(function)
     }
@@ -196,7 +259,10 @@ impl<'t> Parser<'t> {
         while let Some(word) = self.tokens.peek().strip_prefix('.') {
             self.tokens.take();
             match (word, Type::named(word)) {
-                (_, Some(ty)) => head.element_bytes = ty.bytes().into(),
+                (_, Some(ty)) => {
+head.element_bytes = ty.bytes().into();
+head.is_predicate = ty.bits == 1;
+}
                 ("align", _) => {
                     let alignment = self.number()?;
                     if !describes_pointee {
@@ -231,11 +297,12 @@ impl<'t> Parser<'t> {
         Ok(declaration)
     }
 
-    /// Statements up to and including the `end` that no `{` among them matches.
-    fn statements(&mut self, end: &str) -> Parsed<Vec<Statement>> {
-        let (mut body, mut depth) = (Vec::new(), 0u32);
+    /// Statements up to and including the `end` that no `{` among them matches, and their spans.
+    fn statements(&mut self, end: &str) -> Parsed<(Vec<Statement>, Vec<Range<usize>>)> {
+        let (mut body, mut spans, mut depth) = (Vec::new(), Vec::new(), 0u32);
         // Inline assembly may open a scope that a later piece closes, or the reverse.
         while depth > 0 && !end.is_empty() || !self.accept(end) {
+let start = self.tokens.next_offset();
             match self.tokens.peek() {
                 ";" => {
                     self.tokens.take();
@@ -253,19 +320,16 @@ impl<'t> Parser<'t> {
                 ".pragma" => self.tokens.skip_past(';'),
                 ".loc" => {
                     self.tokens.take();
-                    body.push(Statement::Location {
-                        file: self.number()? as u32,
-                        line: self.number()? as u32,
-                    });
-                    self.tokens.skip_line();
+body.push(Statement::Location(self.location()?));
                 }
                 directive if directive.starts_with('.') => {
                     body.extend(self.declarations(Linkage::Internal)?.into_iter().map(Statement::Declare))
                 }
                 _ => body.extend(self.label_or_instruction()?),
             }
+spans.resize(body.len(), start..self.tokens.offset);
         }
-        Ok(body)
+        Ok((body, spans))
     }
 
     fn label_or_instruction(&mut self) -> Parsed<Option<Statement>> {

@@ -30,10 +30,10 @@ mod writer;
 
 use super::emitter::Emitter;
 use super::operation::Function;
-use super::{Options, UNIT_MARKER, registers};
+use super::{Options, UNIT_MARKER, registers, unit_id};
 use crate::llvm::{Module, Value};
 use anyhow::{Context, Result, bail};
-use citrace::model::{ID_BITS, Mode, Unit};
+use citrace::model::{Mode, Unit};
 use writer::IrWriter;
 
 const STORED_UNIT: &str = "cudainstr.unit";
@@ -57,8 +57,7 @@ pub fn instrument<'c>(
     options: &Options,
 ) -> Result<Unit> {
     check_input(module)?;
-    // One source may be built for several modes, and each build's sites need numbers of their own.
-    let id = unit_id(module) ^ (options.mode as u64) << 40 ^ u64::from(options.checks.0) << 35;
+    let id = unit_id(&module.bitcode(), options);
     bring_into_shape(module, options)?;
     let functions = module.defined_functions();
     let descriptions: Vec<_> =
@@ -147,7 +146,7 @@ pub fn register_limit(module: &Module) -> u32 {
 
 /// Makes a module known as cudainstr's, and hooks nothing in it.
 pub fn mark_only(module: &Module) -> Unit {
-    let id = unit_id(module);
+    let id = unit_id(&module.bitcode(), &Options::default());
     mark(module, id);
     Unit { id, ..Unit::default() }
 }
@@ -197,11 +196,4 @@ fn check_input(module: &Module) -> Result<()> {
         bail!("this bitcode is instrumented already; give the one that clang wrote");
     }
     module.verify().context("the bitcode is not valid")
-}
-
-fn unit_id(module: &Module) -> u64 {
-    let hash = blake3::hash(&module.bitcode());
-    let word = hash.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes);
-    // One bit is spare, so that adding a site's index cannot overflow.
-    word >> (64 - ID_BITS + 1)
 }

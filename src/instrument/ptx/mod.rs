@@ -1,0 +1,71 @@
+//! The front end for PTX, from any compiler.
+//!
+//! The text is spliced and never printed, so whatever the parser skips passes through as it was. PTX is not SSA: an
+//! access's address is copied just before it, and a pointer's extent travels in registers beside the pointer's own.
+
+mod describe;
+mod flow;
+mod handle;
+mod inlining;
+mod known_bits;
+mod lines;
+mod names;
+mod splice;
+#[cfg(test)]
+mod tests;
+mod uses;
+mod writer;
+
+pub use inlining::InlineHooks;
+
+use super::emitter::Emitter;
+use super::{Options, UNIT_MARKER, registers, unit_id};
+use crate::ptx::{self, Module};
+use anyhow::{Result, bail};
+use citrace::model::Unit;
+use writer::PtxWriter;
+
+/// What sites name as their file where the PTX has no line info. Their lines are then the PTX's own.
+pub const PTX_FILE: &str = "<PTX>";
+
+pub struct Instrumented {
+    pub ptx: String,
+    pub unit: Unit,
+    /// The most that its device functions may use, so that every kernel can call them.
+    pub register_limit: u32,
+}
+
+/// `module` is what `text` parses to. Whether it is optimised is read from it, and not from `options`.
+pub fn instrument(text: &str, module: &Module, hooks: &InlineHooks, options: &Options) -> Result<Instrumented> {
+    if text.contains(UNIT_MARKER) {
+        bail!("it is instrumented already");
+    }
+    let library_directories = [options.library_directories, &lines::toolkit_directories(module)].concat();
+    let options = &Options { optimised: !module.is_debug, library_directories: &library_directories, ..*options };
+    let id = unit_id(text.as_bytes(), options);
+    let line_starts = lines::line_starts(text);
+
+    let mut emitter = Emitter::new(PtxWriter::new(text, module, hooks), id, options);
+    for function in module.functions.iter().filter(|function| !function.body.is_empty()) {
+        emitter.code.begin(function);
+        let sources = lines::Sources::of(module, function, &line_starts);
+        let description = describe::function(&mut emitter.code, &sources, options);
+        emitter.hook_function(&description);
+        let has_own_limit = function.max_threads.is_some() || function.max_registers.is_some();
+        let needs_limit = function.is_kernel && options.limit_registers && !has_own_limit;
+        emitter.code.end(needs_limit.then(|| registers::limit(&description, options)));
+    }
+    let ptx = emitter.code.spliced(&format!(".visible .global .b8 {UNIT_MARKER}{id:011x} = 1;\n"));
+    Ok(Instrumented { ptx, unit: emitter.finish(), register_limit: register_limit(&module.functions) })
+}
+
+fn register_limit(functions: &[ptx::Function]) -> u32 {
+    let narrow = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
+    let mut limit = registers::MOST;
+    for function in functions {
+        let (threads, blocks) = (function.max_threads.map_or(32, narrow), function.min_blocks.map_or(1, narrow));
+        limit = limit.min(registers::within_bounds(threads, blocks));
+        limit = limit.min(function.max_registers.map_or(limit, narrow));
+    }
+    limit.max(registers::FEWEST_THAT_PTXAS_TAKES)
+}

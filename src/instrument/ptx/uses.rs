@@ -1,0 +1,49 @@
+//! What becomes of a value that is read, which tells a poll, a ticket and a copy from other reads.
+//!
+//! Any instruction that reads a register is taken to see every value that the register ever has. The walks are short,
+//! and a use that is further away, or behind a call or a stack slot, is missed.
+
+use super::names::Names;
+use crate::instrument::operation::Uses;
+use crate::ptx::Instruction;
+
+const DEEPEST: u32 = 6;
+/// The readers of each register that a search follows.
+const WIDEST: usize = 4;
+
+const COPIES: [&str; 2] = ["mov", "cvt"];
+const ON_THE_WAY_TO_A_BRANCH: [&str; 10] = ["mov", "cvt", "setp", "selp", "and", "or", "xor", "not", "shr", "vote"];
+
+pub fn of(names: &Names, statement: usize) -> Uses {
+    let is_used = names.written_by(statement).into_iter().any(|id| !names.register(id).readers.is_empty());
+    let is_branch = |reader: &Instruction| matches!(reader.opcode(), "bra" | "brx");
+    let tests_equality = |reader: &Instruction| reader.opcode() == "setp" && reader.which(&["eq", "ne"]).is_some();
+    Uses {
+        is_kept: is_used,
+        is_used,
+        decides_a_branch: reaches(names, statement, &is_branch, &ON_THE_WAY_TO_A_BRANCH, DEEPEST),
+        is_compared: reaches(names, statement, &tests_equality, &COPIES, DEEPEST),
+    }
+}
+
+/// Whether all that a statement loads is only stored again, or never looked at.
+pub fn is_only_moved(names: &Names, statement: usize) -> bool {
+    names.written_by(statement).into_iter().all(|id| {
+        let stores_it = |&reader: &usize| {
+            let store = names.instruction(reader).filter(|reader| reader.opcode() == "st" && !reader.has("param"));
+            store.is_some_and(|store| store.addresses().all(|address| !names.registers_in(reader, address).contains(&id)))
+        };
+        let readers = &names.register(id).readers;
+        readers.len() <= WIDEST && readers.iter().all(stores_it)
+    })
+}
+
+/// Whether what a statement writes gets to such an instruction, by way of those with these opcodes.
+fn reaches(names: &Names, statement: usize, is_sought: &dyn Fn(&Instruction) -> bool, by_way_of: &[&str], depth: u32) -> bool {
+    let leads_there = |&reader: &usize| {
+        let Some(instruction) = names.instruction(reader) else { return false };
+        let goes_on = depth > 0 && by_way_of.contains(&instruction.opcode());
+        is_sought(instruction) || goes_on && reaches(names, reader, is_sought, by_way_of, depth - 1)
+    };
+    names.written_by(statement).into_iter().any(|id| names.register(id).readers.iter().take(WIDEST).any(leads_there))
+}
