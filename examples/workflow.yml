@@ -16,7 +16,7 @@ jobs:
         env:
           SOURCE: ${{ vars.CUDAINSTR_GIT }}
         run: |
-          apt-get update && apt-get install -y clang-22 llvm-22-dev libpolly-22-dev python3-pip
+          apt-get update && apt-get install -y clang-22 python3-pip
           cargo install --locked --git "$SOURCE" cudainstr
           cudainstr setup
       - name: Memory errors and races

@@ -33,9 +33,6 @@ pub use llvm::{
 use citrace::model::{Checks, ID_BITS, Mode};
 use std::path::{Path, PathBuf};
 
-/// Starts the name of the variable that marks a module as instrumented. The unit's id follows in hex.
-pub const UNIT_MARKER: &str = "__cudainstr_unit_";
-
 #[derive(Default)]
 pub struct Options<'a> {
     pub mode: Mode,

@@ -5,7 +5,7 @@ mod lexer;
 mod parser;
 
 pub use effects::{Consistency, Memory, Order, Scope, Semantics};
-pub use parser::{parse_module, parse_statements};
+pub use parser::{parse_module, parse_statements, target_in};
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,8 +21,6 @@ pub struct SyntaxError {
 pub struct Module {
     /// 90 for `.target sm_90`.
     pub target: u64,
-    /// With any suffix, as in `sm_90a`.
-    pub target_name: String,
     /// It was compiled with `-G`.
     pub is_debug: bool,
     pub version: (u64, u64),

@@ -12,6 +12,13 @@ pub fn parse_module(text: &str) -> Parsed<Module> {
     Parser::new(text).module()
 }
 
+/// The name after `.target`, which only `.version` may precede.
+pub fn target_in(text: &str) -> Option<&str> {
+    let mut tokens = Lexer::new(text);
+    let [version, _, target, name] = [(); 4].map(|()| tokens.take());
+    (version == ".version" && target == ".target").then_some(name)
+}
+
 /// Reads the inside of a function, such as inline assembly.
 pub fn parse_statements(text: &str) -> Parsed<Vec<Statement>> {
     let (statements, _) = Parser::new(text).statements("")?;
@@ -118,8 +125,8 @@ impl<'t> Parser<'t> {
             }
             match self.tokens.peek() {
                 "" => return Ok(module),
-".version" | ".target" | ".address_size" => self.head_directive(&mut module)?,
-".section" => self.section(&mut module),
+                ".version" | ".target" | ".address_size" => self.head_directive(&mut module)?,
+                ".section" => self.section(&mut module),
                 ".pragma" => self.tokens.skip_past(';'),
                 ".file" => {
                     self.tokens.take();
@@ -143,13 +150,15 @@ impl<'t> Parser<'t> {
             ".version" => {
                 let start = self.tokens.next_offset();
                 let word = self.tokens.take();
-                let numbers = word.split_once('.').and_then(|(major, minor)| integer(major).zip(integer(minor)));
+                let numbers =
+                    word.split_once('.').and_then(|(major, minor)| integer(major).zip(integer(minor)));
                 module.version = numbers.map_or_else(|| self.unexpected(word, "a version"), Ok)?;
                 module.version_span = start..self.tokens.offset;
             }
             ".target" => {
-                module.target_name = self.name()?;
-                module.target = module.target_name.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
+                let name = self.name()?;
+                module.target =
+                    name.trim_matches(|letter: char| !letter.is_ascii_digit()).parse().unwrap_or(0);
                 while self.accept(",") {
                     module.is_debug |= self.name()? == "debug";
                 }
@@ -173,7 +182,9 @@ impl<'t> Parser<'t> {
             match self.tokens.take() {
                 "}" | "" => return,
                 "0" => {
-                    module.strings.insert(label.into(), String::from_utf8_lossy(&std::mem::take(&mut bytes)).into());
+                    module
+                        .strings
+                        .insert(label.into(), String::from_utf8_lossy(&std::mem::take(&mut bytes)).into());
                 }
                 word if self.accept(":") => label = word,
                 word => bytes.extend(word.parse::<u8>()),
@@ -222,13 +233,13 @@ impl<'t> Parser<'t> {
             }
             match directive {
                 ".reqnctapercluster" => function.is_clustered = product > 1,
-".minnctapersm" => function.min_blocks = Some(product),
-".maxnreg" => function.max_registers = Some(product),
-".maxntid" | ".reqntid" => function.max_threads = Some(product),
+                ".minnctapersm" => function.min_blocks = Some(product),
+                ".maxnreg" => function.max_registers = Some(product),
+                ".maxntid" | ".reqntid" => function.max_threads = Some(product),
                 _ => {}
             }
         }
-function.head = start..self.tokens.next_offset();
+        function.head = start..self.tokens.next_offset();
         if !self.accept(";") {
             self.expect("{")?;
             (function.body, function.spans) = self.statements("}")?;
@@ -260,9 +271,9 @@ function.head = start..self.tokens.next_offset();
             self.tokens.take();
             match (word, Type::named(word)) {
                 (_, Some(ty)) => {
-head.element_bytes = ty.bytes().into();
-head.is_predicate = ty.bits == 1;
-}
+                    head.element_bytes = ty.bytes().into();
+                    head.is_predicate = ty.bits == 1;
+                }
                 ("align", _) => {
                     let alignment = self.number()?;
                     if !describes_pointee {
@@ -302,7 +313,7 @@ head.is_predicate = ty.bits == 1;
         let (mut body, mut spans, mut depth) = (Vec::new(), Vec::new(), 0u32);
         // Inline assembly may open a scope that a later piece closes, or the reverse.
         while depth > 0 && !end.is_empty() || !self.accept(end) {
-let start = self.tokens.next_offset();
+            let start = self.tokens.next_offset();
             match self.tokens.peek() {
                 ";" => {
                     self.tokens.take();
@@ -320,14 +331,14 @@ let start = self.tokens.next_offset();
                 ".pragma" => self.tokens.skip_past(';'),
                 ".loc" => {
                     self.tokens.take();
-body.push(Statement::Location(self.location()?));
+                    body.push(Statement::Location(self.location()?));
                 }
                 directive if directive.starts_with('.') => {
                     body.extend(self.declarations(Linkage::Internal)?.into_iter().map(Statement::Declare))
                 }
                 _ => body.extend(self.label_or_instruction()?),
             }
-spans.resize(body.len(), start..self.tokens.offset);
+            spans.resize(body.len(), start..self.tokens.offset);
         }
         Ok((body, spans))
     }

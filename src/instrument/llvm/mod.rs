@@ -30,7 +30,8 @@ mod writer;
 
 use super::emitter::Emitter;
 use super::operation::Function;
-use super::{Options, UNIT_MARKER, registers, unit_id};
+use super::{Options, registers, unit_id};
+use crate::abi::symbols::UNIT_MARKER;
 use crate::llvm::{Module, Value};
 use anyhow::{Context, Result, bail};
 use citrace::model::{Mode, Unit};

@@ -42,7 +42,9 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
     let syntax = code.function();
     let used = code.names.symbols_used();
     let variables = used.iter().filter(|&&id| code.symbols[id].is_named_in_source());
-    let stacks = used.iter().filter(|&&id| code.symbols[id].space == StateSpace::Local && code.symbols[id].is_always_in_scope);
+    let stacks = used
+        .iter()
+        .filter(|&&id| code.symbols[id].space == StateSpace::Local && code.symbols[id].is_always_in_scope);
     let function = Function {
         symbol: syntax.name.clone(),
         is_kernel: syntax.is_kernel,
@@ -57,7 +59,15 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
         exits: Vec::new(),
     };
     let low_bits = LowBits::of(&code.names, &code.symbols, syntax.is_kernel);
-    let mut walk = Walk { code, sources, options, low_bits, function, distances: FxHashMap::default(), is_in_step: false };
+    let mut walk = Walk {
+        code,
+        sources,
+        options,
+        low_bits,
+        function,
+        distances: FxHashMap::default(),
+        is_in_step: false,
+    };
     for (index, statement) in syntax.body.iter().enumerate() {
         match statement {
             Statement::Label(_) => {
@@ -88,7 +98,9 @@ impl<'p> Walk<'_, 'p> {
                 self.code.branch_on_guard(statement);
                 self.function.exits.push(Handle::Statement(statement));
             }
-            "ld" if instruction.spaces().next() == Some(StateSpace::Parameter) => self.visit_parameter_load(statement, instruction),
+            "ld" if instruction.spaces().next() == Some(StateSpace::Parameter) => {
+                self.visit_parameter_load(statement, instruction)
+            }
             _ if instruction.memory() != Memory::Nothing => {
                 self.visit_access(statement, instruction);
                 self.is_in_step = is_ordinary;
@@ -119,10 +131,13 @@ impl<'p> Walk<'_, 'p> {
 
     fn track_distances(&mut self, statement: usize, instruction: &Instruction) {
         let written = self.code.names.written_by(statement);
-        let is_plain = written.len() == 1 && instruction.guard.is_none() && !instruction.types().any(|ty| ty.is_float());
+        let is_plain =
+            written.len() == 1 && instruction.guard.is_none() && !instruction.types().any(|ty| ty.is_float());
         let added = match (instruction.opcode(), &instruction.operands[..]) {
             ("mov", [Operand::Name(..), source]) if is_plain => Some((source, 0)),
-            ("add", [_, source, Operand::Integer(number)]) if is_plain && !instruction.has("sat") => Some((source, *number as i64)),
+            ("add", [_, source, Operand::Integer(number)]) if is_plain && !instruction.has("sat") => {
+                Some((source, *number as i64))
+            }
             _ => None,
         };
         let distance = added.and_then(|(source, number)| {
@@ -152,7 +167,11 @@ impl<'p> Walk<'_, 'p> {
         let value_of = |name: &str| {
             let value = code.borrow_mut().copy_of(statement, name)?;
             let is_predicate = value.ty() == Type::Flag;
-            Some(if is_predicate { Term::Value(value).is(Comparison::Different, Term::Number(0)) } else { Term::Value(value) })
+            Some(if is_predicate {
+                Term::Value(value).is(Comparison::Different, Term::Number(0))
+            } else {
+                Term::Value(value)
+            })
         };
         let effects = Reader { instruction, value_of: &value_of }.effects();
         let source = self.sources.of_statement(statement);
@@ -169,20 +188,33 @@ impl<'p> Walk<'_, 'p> {
         }
     }
 
-    fn add_facts(&mut self, statement: usize, instruction: &Instruction, address: &Operand, source: &Source, access: &mut Access<Handle>) {
+    fn add_facts(
+        &mut self,
+        statement: usize,
+        instruction: &Instruction,
+        address: &Operand,
+        source: &Source,
+        access: &mut Access<Handle>,
+    ) {
         let Some((named, _)) = self.code.names.base_of(statement, address) else { return };
         let (pointer, fixed_root) = match named {
             Named::Register(id) => (Handle::Register(id), self.code.fixed_root(id)),
-            Named::Symbol(id) => (Handle::Symbol(id), Some(Handle::Symbol(id)).filter(|_| self.code.symbols[id].is_always_in_scope)),
+            Named::Symbol(id) => (
+                Handle::Symbol(id),
+                Some(Handle::Symbol(id)).filter(|_| self.code.symbols[id].is_always_in_scope),
+            ),
         };
         let variable = match fixed_root {
             Some(Handle::Symbol(id)) => Some(id),
             _ => None,
         };
-        let is_in_own_space = |&id: &u32| Some(self.code.symbols[id].model_space()) == access.target.known_space();
+        let is_in_own_space =
+            |&id: &u32| Some(self.code.symbols[id].model_space()) == access.target.known_space();
         let variable_in_own_space = variable.filter(is_in_own_space).map(Handle::Symbol);
         access.origin = Some(Origin { pointer, fixed_root, variable_in_own_space });
-        if self.function.is_kernel && matches!((fixed_root, access.target), (Some(Handle::Parameter(..)), Target::Generic { .. })) {
+        if self.function.is_kernel
+            && matches!((fixed_root, access.target), (Some(Handle::Parameter(..)), Target::Generic { .. }))
+        {
             access.target = Target::Known(Space::Global);
         }
         access.uses = uses::of(&self.code.names, statement);
@@ -197,7 +229,13 @@ impl<'p> Walk<'_, 'p> {
             let name = variable.map(|id| &self.code.symbols[id]).filter(|symbol| symbol.is_named_in_source());
             let base = Base { root, indices: Vec::new() };
             let known_bits = self.known_bits_of_base(statement, address, offset);
-            access.linear = Some(Linear { base, offset, variable: name.map(|symbol| symbol.description().name), struct_bytes: None, known_bits });
+            access.linear = Some(Linear {
+                base,
+                offset,
+                variable: name.map(|symbol| symbol.description().name),
+                struct_bytes: None,
+                known_bits,
+            });
         }
         let is_toolkits = !self.options.is_users(&source.frames[0].path);
         let is_weak_load = access.op == Op::Load && access.semantics.consistency == Consistency::Weak;
@@ -211,7 +249,9 @@ impl<'p> Walk<'_, 'p> {
             }
             access.address = Address::Pointer { pointer: address, offset: 0 };
         }
-        if self.options.mode == Mode::Check && let Named::Register(id) = named {
+        if self.options.mode == Mode::Check
+            && let Named::Register(id) = named
+        {
             self.narrow_if_small_atomic(id, access);
         }
     }
@@ -226,15 +266,22 @@ impl<'p> Walk<'_, 'p> {
     fn narrow_if_small_atomic(&mut self, address: RegisterId, access: &mut Access<Handle>) {
         let names = &self.code.names;
         let &[rounding] = &names.register(address).writers[..] else { return };
-        let Some(Instruction { operands, .. }) = names.instruction(rounding).filter(|writer| writer.opcode() == "and") else { return };
+        let Some(Instruction { operands, .. }) =
+            names.instruction(rounding).filter(|writer| writer.opcode() == "and")
+        else {
+            return;
+        };
         let [_, Operand::Name(pointer, 0), Operand::Integer(mask)] = &operands[..] else { return };
         let source = self.sources.of_statement(rounding);
         if ![-2, -4].contains(&(*mask as i64)) || !source.frames[0].path.ends_with(SMALL_ATOMICS_FILE) {
             return;
         }
         // A mask of the atomic's own width is shifted into place soon after.
-        let mut following = (rounding..names.body.len()).take(CALL_SEQUENCE).filter_map(|statement| names.instruction(statement));
-        let has_two_bytes = *mask as i64 == -4 && following.any(|next| next.operands.contains(&Operand::Integer(0xffff)));
+        let mut following = (rounding..names.body.len())
+            .take(CALL_SEQUENCE)
+            .filter_map(|statement| names.instruction(statement));
+        let has_two_bytes =
+            *mask as i64 == -4 && following.any(|next| next.operands.contains(&Operand::Integer(0xffff)));
         self.code.move_to(Spot::Before(Handle::Statement(rounding)), Line::Declaration);
         if let Some(meant) = self.code.copy_of(rounding, pointer) {
             access.address = Address::Pointer { pointer: meant, offset: 0 };
@@ -248,7 +295,9 @@ impl<'p> Walk<'_, 'p> {
     /// Only a load at a computed offset can leave its parameter.
     fn visit_parameter_load(&mut self, statement: usize, load: &Instruction) {
         let address = load.addresses().next().and_then(|address| self.code.names.base_of(statement, address));
-        let (Mode::Check, Some((Named::Register(id), displacement))) = (self.options.mode, address) else { return };
+        let (Mode::Check, Some((Named::Register(id), displacement))) = (self.options.mode, address) else {
+            return;
+        };
         let Some(Handle::Symbol(parameter)) = self.code.fixed_root(id) else { return };
         self.code.move_to(Spot::Before(Handle::Statement(statement)), Line::Declaration);
         let Some(pointer) = self.code.copy_of(statement, self.code.names.register(id).name) else { return };
@@ -269,7 +318,9 @@ impl<'p> Walk<'_, 'p> {
         let Some(Operand::Name(callee, _)) = call.operands.get(usize::from(has_result)) else { return };
         match (callee.as_str(), arguments, result.map(Operand::items)) {
             ("malloc", [size], Some([result])) => {
-                if let Some((size, (receiver, start))) = self.argument(statement, size).zip(self.result(statement, result)) {
+                if let Some((size, (receiver, start))) =
+                    self.argument(statement, size).zip(self.result(statement, result))
+                {
                     self.add_event(receiver, EventKind::Allocation { start, size });
                 }
             }
@@ -299,9 +350,15 @@ impl<'p> Walk<'_, 'p> {
         Some((statement, Handle::Register(*self.code.names.written_by(statement).first()?)))
     }
 
-    fn passing(&self, parameter: &Operand, statements: impl Iterator<Item = usize>) -> Option<(usize, &'p Instruction)> {
+    fn passing(
+        &self,
+        parameter: &Operand,
+        statements: impl Iterator<Item = usize>,
+    ) -> Option<(usize, &'p Instruction)> {
         let place = Operand::Address(vec![parameter.clone()]);
-        let instructions = statements.take(CALL_SEQUENCE).filter_map(|statement| Some((statement, self.code.names.instruction(statement)?)));
+        let instructions = statements
+            .take(CALL_SEQUENCE)
+            .filter_map(|statement| Some((statement, self.code.names.instruction(statement)?)));
         instructions.into_iter().find(|(_, instruction)| instruction.operands.contains(&place))
     }
 }

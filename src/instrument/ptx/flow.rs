@@ -65,10 +65,12 @@ impl Flow {
         let mut pending: Vec<usize> = (0..names.body.len()).rev().collect();
         while let Some(statement) = pending.pop() {
             let Some(instruction) = names.instruction(statement) else { continue };
-            let (rating, _) = Operands { ratings: &ratings, names, symbols, statement, instruction }.outcome();
+            let (rating, _) =
+                Operands { ratings: &ratings, names, symbols, statement, instruction }.outcome();
             for id in names.written_by(statement) {
                 let register = names.register(id);
-                let rating = if rating == Rating::Either && register.bits != 64 { Rating::Integer } else { rating };
+                let rating =
+                    if rating == Rating::Either && register.bits != 64 { Rating::Integer } else { rating };
                 if rating > ratings[id as usize] {
                     ratings[id as usize] = rating;
                     pending.extend(&register.readers);
@@ -116,7 +118,11 @@ impl Flow {
 /// What is converted to a global address surely is one. An address operand may be a mere offset, in a variable's place.
 fn used_as_pointers(names: &Names, statement: usize) -> Vec<RegisterId> {
     match names.instruction(statement) {
-        Some(instruction) if instruction.opcode() == "cvta" && instruction.has("global") && instruction.operands.len() == 2 => {
+        Some(instruction)
+            if instruction.opcode() == "cvta"
+                && instruction.has("global")
+                && instruction.operands.len() == 2 =>
+        {
             names.registers_in(statement, &instruction.operands[1])
         }
         _ => Vec::new(),
@@ -131,9 +137,13 @@ impl Operands<'_, '_> {
                 Rating::Integer => (Rating::Integer, Trail::NoPointer),
                 rating => (rating, Trail::Register(id)),
             },
-            Some((Named::Symbol(id), _)) if self.symbols[id].is_always_in_scope => (Rating::Pointer, Trail::Fixed(Handle::Symbol(id))),
+            Some((Named::Symbol(id), _)) if self.symbols[id].is_always_in_scope => {
+                (Rating::Pointer, Trail::Fixed(Handle::Symbol(id)))
+            }
             // Two halves that are packed, or a variable of an inner scope.
-            _ if matches!(operand, Some(Operand::List(_) | Operand::Name(..))) && self.has_64_bits() => (Rating::Either, Trail::Unknown),
+            _ if matches!(operand, Some(Operand::List(_) | Operand::Name(..))) && self.has_64_bits() => {
+                (Rating::Either, Trail::Unknown)
+            }
             _ => (Rating::Integer, Trail::NoPointer),
         }
     }
@@ -150,7 +160,9 @@ impl Operands<'_, '_> {
                 let [(first, yes), (second, no)] = [1, 2].map(|index| self.source(index));
                 return (first.max(second), Step::Chooses([yes, no]));
             }
-            "ld" | "ldu" | "atom" if self.has_64_bits() => (Rating::Either, self.parameter().map_or(Trail::Unknown, Trail::Fixed)),
+            "ld" | "ldu" | "atom" if self.has_64_bits() => {
+                (Rating::Either, self.parameter().map_or(Trail::Unknown, Trail::Fixed))
+            }
             _ if !writes_one => (Rating::Integer, Trail::NoPointer),
             "mov" => self.source(1),
             "cvta" => match self.source(1) {
@@ -165,7 +177,9 @@ impl Operands<'_, '_> {
             "sub" => (Rating::Difference, Trail::Unknown),
             "neg" | "not" if self.source(1).0 >= Rating::Pointer => (Rating::Difference, Trail::Unknown),
             "and" if self.rounds_down() => self.source(1),
-            _ if self.has_64_bits() && ["xor", "and", "mapa", "min", "max"].contains(&instruction.opcode()) => {
+            _ if self.has_64_bits()
+                && ["xor", "and", "mapa", "min", "max"].contains(&instruction.opcode()) =>
+            {
                 (self.source(1).0.min(Rating::Either), Trail::Unknown)
             }
             _ => (Rating::Integer, Trail::NoPointer),
@@ -180,10 +194,15 @@ impl Operands<'_, '_> {
 
     /// What it loads, if that is one of the function's own parameters.
     fn parameter(&self) -> Option<Handle> {
-        let (Named::Symbol(id), offset) = self.names.base_of(self.statement, self.instruction.operands.get(1)?)? else { return None };
+        let (Named::Symbol(id), offset) =
+            self.names.base_of(self.statement, self.instruction.operands.get(1)?)?
+        else {
+            return None;
+        };
         let symbol = &self.symbols[id];
         let is_scalar = self.instruction.vector_length() == 1;
-        (symbol.space == StateSpace::Parameter && symbol.is_always_in_scope && is_scalar).then_some(Handle::Parameter(id, offset))
+        (symbol.space == StateSpace::Parameter && symbol.is_always_in_scope && is_scalar)
+            .then_some(Handle::Parameter(id, offset))
     }
 }
 

@@ -29,15 +29,24 @@ impl InlineHooks {
     /// `text` is `hooks/common/inlined.cu`, compiled.
     pub fn read(text: &str) -> Result<InlineHooks> {
         let module = ptx::parse_module(text).context("cannot read the hooks")?;
-        let mut hooks = InlineHooks { bodies: FxHashMap::default(), declarations: String::new(), version: module.version };
+        let mut hooks = InlineHooks {
+            bodies: FxHashMap::default(),
+            declarations: String::new(),
+            version: module.version,
+        };
         for variable in module.variables.iter().filter(|variable| variable.linkage == Linkage::Extern) {
             let (alignment, name, bytes) = (variable.alignment, &variable.name, variable.bytes());
             writeln!(hooks.declarations, ".extern .global .align {alignment} .b8 {name}[{bytes}];")?;
         }
-        let is_in_table = |function: &Function| Hook::ALL.iter().any(|hook| hook.signature().symbol == function.name);
+        let is_in_table =
+            |function: &Function| Hook::ALL.iter().any(|hook| hook.signature().symbol == function.name);
         for function in &module.functions {
             if function.body.is_empty() && !is_in_table(function) {
-                writeln!(hooks.declarations, ".extern {}", &text[function.head.clone()].trim_end_matches(';').trim_end())?;
+                writeln!(
+                    hooks.declarations,
+                    ".extern {}",
+                    &text[function.head.clone()].trim_end_matches(';').trim_end()
+                )?;
                 hooks.declarations.push_str(";\n");
             } else if let Some(body) = inlinable_body(text, function) {
                 hooks.bodies.insert(function.name.clone(), body);
@@ -65,7 +74,11 @@ pub fn parameter_declaration(ty: Type, name: &str) -> String {
 
 fn declaration_of(Signature { symbol, parameters, result }: Signature) -> String {
     let result = result.map_or(String::new(), |ty| format!("({})", parameter_declaration(ty, "result")));
-    let parameters: Vec<_> = parameters.iter().enumerate().map(|(index, &ty)| parameter_declaration(ty, &format!("p{index}"))).collect();
+    let parameters: Vec<_> = parameters
+        .iter()
+        .enumerate()
+        .map(|(index, &ty)| parameter_declaration(ty, &format!("p{index}")))
+        .collect();
     format!(".extern .func {result} {symbol}({});\n", parameters.join(", "))
 }
 
@@ -84,7 +97,9 @@ fn inlinable_body(text: &str, function: &Function) -> Option<String> {
             _ => None,
         });
         let position_in = |declarations: &[ptx::Declaration]| match place? {
-            Operand::Name(name, offset) => Some((declarations.iter().position(|own| own.name == *name)?, *offset as usize)),
+            Operand::Name(name, offset) => {
+                Some((declarations.iter().position(|own| own.name == *name)?, *offset as usize))
+            }
             _ => None,
         };
         let replacement = if instruction.opcode() == "ret" {
@@ -107,7 +122,13 @@ fn inlinable_body(text: &str, function: &Function) -> Option<String> {
     Some(edits.apply(text))
 }
 
-fn read_parameter(names: &Names, statement: usize, load: &Instruction, parameter: usize, offset: usize) -> Option<String> {
+fn read_parameter(
+    names: &Names,
+    statement: usize,
+    load: &Instruction,
+    parameter: usize,
+    offset: usize,
+) -> Option<String> {
     let ty = load.types().last()?;
     let source_type = format!("{}{}", if ty.kind == ptx::Kind::Signed { 's' } else { 'u' }, ty.bits);
     let mut text = String::new();

@@ -44,10 +44,15 @@ fn in_common(first: KnownBits, second: KnownBits) -> KnownBits {
 
 impl LowBits {
     pub fn of(names: &Names, symbols: &Symbols, is_kernel: bool) -> LowBits {
-        let mut bits = LowBits { variables: lay_out(names, symbols, is_kernel), registers: vec![None; names.registers.len()] };
+        let mut bits = LowBits {
+            variables: lay_out(names, symbols, is_kernel),
+            registers: vec![None; names.registers.len()],
+        };
         // What is known only shrinks, so each register is taken up again a few times at most.
         let mut pending: Vec<usize> = (0..names.body.len()).rev().collect();
-        while !bits.variables.is_empty() && let Some(statement) = pending.pop() {
+        while !bits.variables.is_empty()
+            && let Some(statement) = pending.pop()
+        {
             let Some(result) = bits.result_of(names, statement) else { continue };
             for id in names.written_by(statement) {
                 let before = bits.registers[id as usize];
@@ -93,7 +98,9 @@ impl LowBits {
             ("sub", _) => sum(source(1)?, product(source(2)?, known(MOST, u64::MAX))),
             ("mul", _) => product(source(1)?, source(2)?),
             ("mad", _) => sum(product(source(1)?, source(2)?), source(3)?),
-            ("shl", Some(&Operand::Integer(shift))) => product(source(1)?, known(MOST, 1 << shift.min(MOST.into()))),
+            ("shl", Some(&Operand::Integer(shift))) => {
+                product(source(1)?, known(MOST, 1 << shift.min(MOST.into())))
+            }
             ("and", _) => known(zeros(source(1)?).max(zeros(source(2)?)), 0),
             ("or" | "xor", _) => known(zeros(source(1)?).min(zeros(source(2)?)), 0),
             ("selp", _) => in_common(source(1)?, source(2)?),

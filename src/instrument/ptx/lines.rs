@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 
 /// nvcc names its own headers by paths that have one of these.
-const TOOLKIT_MARKS: [&str; 4] = ["/bin/../include/", "/bin/..//include/", "/targets/x86_64-linux/include/", "/include/cccl/"];
+const TOOLKIT_MARKS: [&str; 4] =
+    ["/bin/../include/", "/bin/..//include/", "/targets/x86_64-linux/include/", "/include/cccl/"];
 
 /// A frame, and the index of the one that it is inlined into.
 struct Link<'p> {
@@ -51,7 +52,9 @@ impl<'p> Sources<'p> {
         let mut current: Option<(usize, bool)> = None;
         for statement in &function.body {
             match statement {
-                Statement::Location(location) if location.position.line == 0 => current = current.map(|(link, _)| (link, true)),
+                Statement::Location(location) if location.position.line == 0 => {
+                    current = current.map(|(link, _)| (link, true))
+                }
                 Statement::Location(location) => {
                     let caller = location.inlined_at.and_then(|position| latest_at.get(&position).copied());
                     latest_at.insert(location.position, sources.links.len());
@@ -70,10 +73,16 @@ impl<'p> Sources<'p> {
         let Some((innermost, approximate)) = self.places[statement].or(first_of_function) else {
             let offset = self.function.spans[statement].start;
             let line = self.line_starts.partition_point(|&start| start <= offset) as u32;
-            let frame = SourceFrame { path: PTX_FILE.into(), line, column: 0, function: short_name(&self.function.name) };
+            let frame = SourceFrame {
+                path: PTX_FILE.into(),
+                line,
+                column: 0,
+                function: short_name(&self.function.name),
+            };
             return Source { frames: vec![frame], approximate: false };
         };
-        let chain = std::iter::successors(Some(&self.links[innermost]), |link| Some(&self.links[link.caller?]));
+        let chain =
+            std::iter::successors(Some(&self.links[innermost]), |link| Some(&self.links[link.caller?]));
         Source { frames: chain.map(|link| self.frame(link.location)).collect(), approximate }
     }
 
@@ -84,7 +93,11 @@ impl<'p> Sources<'p> {
 
     fn frame(&self, location: &Location) -> SourceFrame {
         let Position { file, line, column } = location.position;
-        let symbol = location.function.as_ref().and_then(|label| self.module.strings.get(label)).unwrap_or(&self.function.name);
+        let symbol = location
+            .function
+            .as_ref()
+            .and_then(|label| self.module.strings.get(label))
+            .unwrap_or(&self.function.name);
         let path = self.module.files.get(&file).map_or(PTX_FILE.into(), path_clean::clean);
         SourceFrame { path, line, column, function: short_name(symbol) }
     }

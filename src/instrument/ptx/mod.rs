@@ -19,10 +19,11 @@ mod writer;
 pub use inlining::InlineHooks;
 
 use super::emitter::Emitter;
-use super::{Options, UNIT_MARKER, registers, unit_id};
+use super::{Options, registers, unit_id};
+use crate::abi::symbols::UNIT_MARKER;
 use crate::ptx::{self, Module};
 use anyhow::{Result, bail};
-use citrace::model::Unit;
+use citrace::model::{Route, Unit};
 use writer::PtxWriter;
 
 /// What sites name as their file where the PTX has no line info. Their lines are then the PTX's own.
@@ -36,12 +37,18 @@ pub struct Instrumented {
 }
 
 /// `module` is what `text` parses to. Whether it is optimised is read from it, and not from `options`.
-pub fn instrument(text: &str, module: &Module, hooks: &InlineHooks, options: &Options) -> Result<Instrumented> {
+pub fn instrument(
+    text: &str,
+    module: &Module,
+    hooks: &InlineHooks,
+    options: &Options,
+) -> Result<Instrumented> {
     if text.contains(UNIT_MARKER) {
         bail!("it is instrumented already");
     }
     let library_directories = [options.library_directories, &lines::toolkit_directories(module)].concat();
-    let options = &Options { optimised: !module.is_debug, library_directories: &library_directories, ..*options };
+    let options =
+        &Options { optimised: !module.is_debug, library_directories: &library_directories, ..*options };
     let id = unit_id(text.as_bytes(), options);
     let line_starts = lines::line_starts(text);
 
@@ -56,14 +63,16 @@ pub fn instrument(text: &str, module: &Module, hooks: &InlineHooks, options: &Op
         emitter.code.end(needs_limit.then(|| registers::limit(&description, options)));
     }
     let ptx = emitter.code.spliced(&format!(".visible .global .b8 {UNIT_MARKER}{id:011x} = 1;\n"));
-    Ok(Instrumented { ptx, unit: emitter.finish(), register_limit: register_limit(&module.functions) })
+    let unit = Unit { route: Route::Ptx, ..emitter.finish() };
+    Ok(Instrumented { ptx, unit, register_limit: register_limit(&module.functions) })
 }
 
 fn register_limit(functions: &[ptx::Function]) -> u32 {
     let narrow = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
     let mut limit = registers::MOST;
     for function in functions {
-        let (threads, blocks) = (function.max_threads.map_or(32, narrow), function.min_blocks.map_or(1, narrow));
+        let (threads, blocks) =
+            (function.max_threads.map_or(32, narrow), function.min_blocks.map_or(1, narrow));
         limit = limit.min(registers::within_bounds(threads, blocks));
         limit = limit.min(function.max_registers.map_or(limit, narrow));
     }

@@ -67,8 +67,11 @@ impl Symbol {
 
     /// Leaves out the stack, parameters, string literals and the like.
     pub fn is_named_in_source(&self) -> bool {
-        let is_variable = matches!(self.space, StateSpace::Global | StateSpace::Shared | StateSpace::Constant);
-        let is_compilers = ["$", "__unnamed", "__const_", "__PRETTY_FUNCTION__"].iter().any(|start| self.name.starts_with(start));
+        let is_variable =
+            matches!(self.space, StateSpace::Global | StateSpace::Shared | StateSpace::Constant);
+        let is_compilers = ["$", "__unnamed", "__const_", "__PRETTY_FUNCTION__"]
+            .iter()
+            .any(|start| self.name.starts_with(start));
         is_variable && self.is_always_in_scope && !is_compilers
     }
 
@@ -120,7 +123,8 @@ impl std::ops::Index<SymbolId> for Symbols {
 
 /// The first statement that is no declaration and no line. Code may go before it.
 pub fn first_code(body: &[Statement]) -> usize {
-    let is_code = |statement: &Statement| !matches!(statement, Statement::Declare(_) | Statement::Location(_));
+    let is_code =
+        |statement: &Statement| !matches!(statement, Statement::Declare(_) | Statement::Location(_));
     body.iter().position(is_code).unwrap_or(body.len().saturating_sub(1))
 }
 
@@ -151,14 +155,22 @@ impl<'p> Names<'p> {
                     let innermost = scopes.len() - 1;
                     names.declare(declaration, &mut scopes[innermost], symbols, index < first_code);
                 }
-                Statement::Instruction(instruction) => names.resolve(index, instruction, &mut scopes, symbols),
+                Statement::Instruction(instruction) => {
+                    names.resolve(index, instruction, &mut scopes, symbols)
+                }
                 _ => {}
             }
         }
         names
     }
 
-    fn declare(&mut self, declaration: &'p Declaration, scope: &mut Scope<'p>, symbols: &mut Symbols, is_leading: bool) {
+    fn declare(
+        &mut self,
+        declaration: &'p Declaration,
+        scope: &mut Scope<'p>,
+        symbols: &mut Symbols,
+        is_leading: bool,
+    ) {
         let bits = if declaration.is_predicate { 1 } else { declaration.element_bytes as u32 * 8 };
         if declaration.is_family {
             scope.families.insert(&declaration.name, bits);
@@ -174,7 +186,13 @@ impl<'p> Names<'p> {
         Named::Register(self.registers.len() as RegisterId - 1)
     }
 
-    fn resolve(&mut self, index: usize, instruction: &'p Instruction, scopes: &mut [Scope<'p>], symbols: &Symbols) {
+    fn resolve(
+        &mut self,
+        index: usize,
+        instruction: &'p Instruction,
+        scopes: &mut [Scope<'p>],
+        symbols: &Symbols,
+    ) {
         let written = destination(instruction);
         for operand in instruction.guard.iter().chain(&instruction.operands) {
             let is_written = written.is_some_and(|written| std::ptr::eq(written, operand));
@@ -245,7 +263,8 @@ impl<'p> Names<'p> {
 
     /// In the order of their declarations, each once.
     pub fn symbols_used(&self) -> Vec<SymbolId> {
-        let as_symbol = |&(_, named): &(&str, Named)| if let Named::Symbol(id) = named { Some(id) } else { None };
+        let as_symbol =
+            |&(_, named): &(&str, Named)| if let Named::Symbol(id) = named { Some(id) } else { None };
         let mut used: Vec<_> = self.resolved.iter().flatten().filter_map(as_symbol).collect();
         used.sort_unstable();
         used.dedup();

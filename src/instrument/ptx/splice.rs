@@ -49,7 +49,8 @@ impl Edits {
             let is_latest_first = matches!(edit.layer, Layer::After | Layer::Top);
             (edit.replaced.start, edit.layer, if is_latest_first { usize::MAX - index } else { index })
         });
-        let mut text = String::with_capacity(original.len() + self.0.iter().map(|edit| edit.text.len()).sum::<usize>());
+        let mut text =
+            String::with_capacity(original.len() + self.0.iter().map(|edit| edit.text.len()).sum::<usize>());
         let mut copied = 0;
         for edit in order.into_iter().map(|index| &self.0[index]) {
             text.push_str(&original[copied..edit.replaced.start.max(copied)]);

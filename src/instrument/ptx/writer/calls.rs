@@ -3,7 +3,13 @@
 use super::*;
 
 impl PtxWriter<'_> {
-    pub(super) fn write_call(&mut self, hook: Hook, arguments: &[Handle], inline: bool, only_if: Option<Handle>) -> Handle {
+    pub(super) fn write_call(
+        &mut self,
+        hook: Hook,
+        arguments: &[Handle],
+        inline: bool,
+        only_if: Option<Handle>,
+    ) -> Handle {
         let signature = hook.signature();
         let result = self.temporary(signature.result.unwrap_or(Type::Word));
         let results = if signature.result.is_some() { self.registers_of(result) } else { Vec::new() };
@@ -16,7 +22,8 @@ impl PtxWriter<'_> {
             emit!(self, "@!{} bra {label};", self.operand(flag));
             skip = Some(label);
         }
-        let arguments: Vec<_> = arguments.iter().map(|&argument| (argument.ty(), self.registers_of(argument))).collect();
+        let arguments: Vec<_> =
+            arguments.iter().map(|&argument| (argument.ty(), self.registers_of(argument))).collect();
         emit!(self, "{{");
         match self.hooks.body(hook).filter(|_| inline) {
             Some(body) => self.write_inlined(body, &arguments, result.ty(), &results),
@@ -38,7 +45,13 @@ impl PtxWriter<'_> {
         halves.map(|half| self.operand(half)).into()
     }
 
-    fn write_inlined(&mut self, body: &str, arguments: &[(Type, Vec<String>)], result_type: Type, results: &[String]) {
+    fn write_inlined(
+        &mut self,
+        body: &str,
+        arguments: &[(Type, Vec<String>)],
+        result_type: Type,
+        results: &[String],
+    ) {
         let inputs = arguments.len().max(1) * REGISTERS_PER_PARAMETER;
         emit!(self, ".reg .b64 %ci_in<{inputs}>, %ci_out<{REGISTERS_PER_PARAMETER}>, %ci_part;");
         for (parameter, (ty, parts)) in arguments.iter().enumerate() {
@@ -52,7 +65,13 @@ impl PtxWriter<'_> {
         }
     }
 
-    fn write_called(&mut self, symbol: &str, arguments: &[(Type, Vec<String>)], result_type: Type, results: &[String]) {
+    fn write_called(
+        &mut self,
+        symbol: &str,
+        arguments: &[(Type, Vec<String>)],
+        result_type: Type,
+        results: &[String],
+    ) {
         let mut names = Vec::new();
         for (ty, parts) in arguments {
             let name = format!("ci_argument{}", names.len());

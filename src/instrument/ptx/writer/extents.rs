@@ -16,11 +16,15 @@ fn parts_of(extent: Extent<Handle>) -> [Handle; 3] {
 
 impl PtxWriter<'_> {
     pub fn fixed_root(&mut self, register: RegisterId) -> Option<Handle> {
-        *self.fixed_roots.entry(register).or_insert_with(|| self.flow.fixed_root(&self.names, &self.symbols, register))
+        *self
+            .fixed_roots
+            .entry(register)
+            .or_insert_with(|| self.flow.fixed_root(&self.names, &self.symbols, register))
     }
 
     pub(super) fn find_extent(&mut self, pointer: Handle, of_root: OfRoot<Self>) -> Extent<Handle> {
-        let trail = if let Handle::Register(id) = pointer { Trail::Register(id) } else { Trail::Fixed(pointer) };
+        let trail =
+            if let Handle::Register(id) = pointer { Trail::Register(id) } else { Trail::Fixed(pointer) };
         // A list, so that long chains need no recursion.
         let mut unfinished = Vec::new();
         let extent = self.extent_on(trail, of_root, &mut unfinished);
@@ -33,7 +37,12 @@ impl PtxWriter<'_> {
     }
 
     /// The registers that get companions here are added to `unfinished`.
-    fn extent_on(&mut self, trail: Trail, of_root: OfRoot<Self>, unfinished: &mut Vec<RegisterId>) -> Extent<Handle> {
+    fn extent_on(
+        &mut self,
+        trail: Trail,
+        of_root: OfRoot<Self>,
+        unfinished: &mut Vec<RegisterId>,
+    ) -> Extent<Handle> {
         let key = match trail {
             Trail::Register(id) => self.fixed_root(id).unwrap_or(Handle::Register(id)),
             Trail::Fixed(root) => root,
@@ -47,7 +56,10 @@ impl PtxWriter<'_> {
             let [start, size, origin] = [(); 3].map(|()| self.temporary(Type::Long));
             Extent { start, size, origin }
         } else if let Some(kind) = self.kind_of_root(key) {
-            of_root(self, Root { pointer: key, kind, spot: Spot::Before(Handle::Setup), line: Line::Declaration })
+            of_root(
+                self,
+                Root { pointer: key, kind, spot: Spot::Before(Handle::Setup), line: Line::Declaration },
+            )
         } else {
             NO_EXTENT
         };
@@ -63,15 +75,28 @@ impl PtxWriter<'_> {
             _ if !symbol.is_always_in_scope => None,
             (StateSpace::Parameter, _) => None,
             (StateSpace::Local, bytes) => Some(RootKind::Local { bytes }),
-            (StateSpace::Shared, 0) => Some(RootKind::Variable(self.variable(id), Term::Special(Special::DynamicSharedBytes))),
+            (StateSpace::Shared, 0) => {
+                Some(RootKind::Variable(self.variable(id), Term::Special(Special::DynamicSharedBytes)))
+            }
             (_, 0) => Some(RootKind::Other),
             (_, bytes) => Some(RootKind::Variable(self.variable(id), Term::Number(bytes))),
         }
     }
 
-    fn update_companions(&mut self, register: RegisterId, writer: usize, of_root: OfRoot<Self>, unfinished: &mut Vec<RegisterId>) {
+    fn update_companions(
+        &mut self,
+        register: RegisterId,
+        writer: usize,
+        of_root: OfRoot<Self>,
+        unfinished: &mut Vec<RegisterId>,
+    ) {
         let after = Spot::After(Handle::Statement(writer));
-        let look_up = Root { pointer: Handle::Register(register), kind: RootKind::Other, spot: after, line: Line::Declaration };
+        let look_up = Root {
+            pointer: Handle::Register(register),
+            kind: RootKind::Other,
+            spot: after,
+            line: Line::Declaration,
+        };
         let is_generic = self.names.register(register).bits == 64;
         let parts = match self.flow.step(&self.names, &self.symbols, writer) {
             Step::Follows(Trail::Unknown) if is_generic => parts_of(of_root(self, look_up)),

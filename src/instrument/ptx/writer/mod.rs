@@ -121,7 +121,13 @@ impl<'p> PtxWriter<'p> {
         }
         self.current = self.edits.insert(self.top(), Layer::Declarations, "");
         for kind in 0..REGISTER_NAMES.len() {
-            emit!(self, ".reg .{} {}<{}>;", REGISTER_TYPES[kind], REGISTER_NAMES[kind], self.temporaries[kind] + 1);
+            emit!(
+                self,
+                ".reg .{} {}<{}>;",
+                REGISTER_TYPES[kind],
+                REGISTER_NAMES[kind],
+                self.temporaries[kind] + 1
+            );
         }
         if let Some(limit) = register_limit {
             self.edits.insert(self.function().head.end, Layer::Before, format!("\n.maxnreg {limit}\n"));
@@ -143,7 +149,11 @@ impl<'p> PtxWriter<'p> {
 
     pub fn variable(&self, id: SymbolId) -> Variable<Handle> {
         let symbol = &self.symbols[id];
-        Variable { address: Handle::Symbol(id), space: symbol.model_space(), description: symbol.description() }
+        Variable {
+            address: Handle::Symbol(id),
+            space: symbol.model_space(),
+            description: symbol.description(),
+        }
     }
 
     /// Copies what a name in a statement holds, at the current spot. None for a name that is not known.
@@ -166,9 +176,14 @@ impl<'p> PtxWriter<'p> {
     pub fn can_give_value(&self, statement: usize) -> bool {
         let is_usable = |element: &Operand| match element {
             Operand::Integer(_) | Operand::Single(_) | Operand::Double(_) => true,
-            _ => matches!(self.names.base_of(statement, element), Some((Named::Register(id), 0)) if self.names.register(id).bits <= 64),
+            _ => {
+                matches!(self.names.base_of(statement, element), Some((Named::Register(id), 0)) if self.names.register(id).bits <= 64)
+            }
         };
-        self.names.instruction(statement).and_then(moved_operand).is_some_and(|moved| moved.items().iter().all(is_usable))
+        self.names
+            .instruction(statement)
+            .and_then(moved_operand)
+            .is_some_and(|moved| moved.items().iter().all(is_usable))
     }
 
     fn top(&self) -> usize {
@@ -209,7 +224,9 @@ impl<'p> PtxWriter<'p> {
             Handle::Number(Type::Flag, number) => self.compute(Type::Flag, "mov.pred", &number.to_string()),
             Handle::Number(_, number) => return format!("{number:#x}"),
             Handle::Symbol(id) => self.compute(Type::Long, "mov.u64", &self.symbols[id].name.clone()),
-            Handle::Parameter(id, offset) => self.compute(Type::Long, "ld.param.u64", &format!("[{}+{offset}]", self.symbols[id].name)),
+            Handle::Parameter(id, offset) => {
+                self.compute(Type::Long, "ld.param.u64", &format!("[{}+{offset}]", self.symbols[id].name))
+            }
             Handle::Statement(_) | Handle::Setup => unreachable!("a place is no value"),
         };
         self.operand(loaded)
@@ -221,7 +238,14 @@ impl<'p> PtxWriter<'p> {
 
     fn add_to_global_memory(&mut self, name: String, alignment: u64, rest: &str) -> Handle {
         _ = writeln!(self.globals, ".global .align {alignment} {}", rest.replace("NAME", &name));
-        let symbol = Symbol { name, space: StateSpace::Global, bytes: 0, alignment, is_extern: false, is_always_in_scope: true };
+        let symbol = Symbol {
+            name,
+            space: StateSpace::Global,
+            bytes: 0,
+            alignment,
+            is_extern: false,
+            is_always_in_scope: true,
+        };
         Handle::Symbol(self.symbols.add(symbol))
     }
 
@@ -323,9 +347,15 @@ impl Writer for PtxWriter<'_> {
         }
         let source = self.operand(value);
         match (value.ty(), ty) {
-            (Type::Flag, _) => self.compute(ty, &format!("selp.{}", bits_type(ty)), &format!("1, 0, {source}")),
-            (from, Type::Flag) => self.compute(ty, &format!("setp.ne.{}", unsigned_type(from)), &format!("{source}, 0")),
-            (from, _) => self.compute(ty, &format!("cvt.{}.{}", unsigned_type(ty), unsigned_type(from)), &source),
+            (Type::Flag, _) => {
+                self.compute(ty, &format!("selp.{}", bits_type(ty)), &format!("1, 0, {source}"))
+            }
+            (from, Type::Flag) => {
+                self.compute(ty, &format!("setp.ne.{}", unsigned_type(from)), &format!("{source}, 0"))
+            }
+            (from, _) => {
+                self.compute(ty, &format!("cvt.{}.{}", unsigned_type(ty), unsigned_type(from)), &source)
+            }
         }
     }
 
@@ -343,7 +373,11 @@ impl Writer for PtxWriter<'_> {
     }
 
     fn offset(&mut self, pointer: Handle, bytes: i64) -> Handle {
-        if bytes == 0 { pointer } else { self.arithmetic(Arithmetic::Add, pointer, Handle::Number(Type::Long, bytes as u64)) }
+        if bytes == 0 {
+            pointer
+        } else {
+            self.arithmetic(Arithmetic::Add, pointer, Handle::Number(Type::Long, bytes as u64))
+        }
     }
 
     fn generic_address(&mut self, address: Handle, space: Option<Space>) -> Handle {
@@ -372,11 +406,14 @@ impl Writer for PtxWriter<'_> {
         let mut word = Handle::Number(Type::Long, 0);
         let Handle::Statement(statement) = instruction else { return word };
         let Some(instruction) = self.names.instruction(statement) else { return word };
-        let (Some(moved), Some(ty)) = (moved_operand(instruction), instruction.types().next()) else { return word };
+        let (Some(moved), Some(ty)) = (moved_operand(instruction), instruction.types().next()) else {
+            return word;
+        };
         for (start, element) in (0..).step_by(ty.bytes() as usize).zip(moved.items()) {
             if (offset..offset + u64::from(bytes)).contains(&start) {
                 let place = Term::Number(1 << (8 * (start - offset)));
-                let element = Term::Value(self.element(statement, element, ty)).with(Arithmetic::Multiply, place);
+                let element =
+                    Term::Value(self.element(statement, element, ty)).with(Arithmetic::Multiply, place);
                 word = element.with(Arithmetic::Or, Term::Value(word)).write(self, Type::Long);
             }
         }
@@ -407,13 +444,21 @@ impl Writer for PtxWriter<'_> {
     fn add_table(&mut self, name: &str, words: &[u64]) -> Handle {
         let numbers: Vec<_> = words.iter().map(|word| format!("{word:#x}")).collect();
         let name = self.unique(name);
-        self.add_to_global_memory(name, 16, &format!(".u64 NAME[{}] = {{{}}};", words.len(), numbers.join(", ")))
+        self.add_to_global_memory(
+            name,
+            16,
+            &format!(".u64 NAME[{}] = {{{}}};", words.len(), numbers.join(", ")),
+        )
     }
 
     fn add_string(&mut self, text: &str) -> Handle {
         let numbers: Vec<_> = text.bytes().chain([0]).map(|byte| byte.to_string()).collect();
         let name = self.unique("__cudainstr_text");
-        self.add_to_global_memory(name, 1, &format!(".b8 NAME[{}] = {{{}}};", numbers.len(), numbers.join(", ")))
+        self.add_to_global_memory(
+            name,
+            1,
+            &format!(".b8 NAME[{}] = {{{}}};", numbers.len(), numbers.join(", ")),
+        )
     }
 
     fn call(&mut self, hook: Hook, arguments: &[Handle], inline: bool, only_if: Option<Handle>) -> Handle {

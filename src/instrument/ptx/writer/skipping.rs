@@ -14,7 +14,8 @@ fn parts_of(guard: &Operand) -> Option<(&str, bool)> {
 impl PtxWriter<'_> {
     /// As it is written before an instruction. Empty if the statement has none.
     pub(super) fn guard_of(&self, statement: usize) -> String {
-        match self.names.instruction(statement).and_then(|instruction| parts_of(instruction.guard.as_ref()?)) {
+        match self.names.instruction(statement).and_then(|instruction| parts_of(instruction.guard.as_ref()?))
+        {
             Some((name, false)) => format!("@{name} "),
             Some((name, true)) => format!("@!{name} "),
             None => String::new(),
@@ -23,7 +24,8 @@ impl PtxWriter<'_> {
 
     /// Makes the hooks around a guarded statement run only in the lanes that execute it.
     pub fn branch_on_guard(&mut self, statement: usize) {
-        let guard = self.names.instruction(statement).and_then(|instruction| parts_of(instruction.guard.as_ref()?));
+        let guard =
+            self.names.instruction(statement).and_then(|instruction| parts_of(instruction.guard.as_ref()?));
         let Some((name, is_negated)) = guard else { return };
         if !self.branched_on_guard.insert(statement) {
             return;
@@ -55,7 +57,9 @@ impl PtxWriter<'_> {
             let register = self.names.register(id);
             match register.bits {
                 8 => _ = writeln!(otherwise, "{guard}cvt.u8.u32 {}, 0;", register.name),
-                bits @ (16 | 32 | 64) => _ = writeln!(otherwise, "{guard}mov.b{bits} {}, {substitute};", register.name),
+                bits @ (16 | 32 | 64) => {
+                    _ = writeln!(otherwise, "{guard}mov.b{bits} {}, {substitute};", register.name)
+                }
                 _ => {}
             }
         }

@@ -1,0 +1,94 @@
+//! Picks the PTX of an image that stands for what the device would have run.
+
+use crate::image::fatbin::{self, Kind};
+use crate::toolchain::Architecture;
+use anyhow::{Context, Result, bail};
+use std::cmp::Reverse;
+
+pub struct Ptx {
+    pub text: String,
+    pub architecture: Architecture,
+}
+
+/// The hooks need what came with this one, and CUDA 13 assembles for nothing older.
+const OLDEST: u32 = 75;
+
+/// `image` is a fat binary, a cubin or PTX.
+pub fn ptx_for(image: &[u8], device: Architecture) -> Result<Ptx> {
+    let cure = format!("build it with PTX, as -arch={device} does, and without -rdc");
+    if image.starts_with(b"\x7fELF") {
+        bail!("it has only machine code; {cure}");
+    }
+    let Some(fatbin) = fatbin::at_start(image) else { return read(image) };
+    let mut usable = Vec::new();
+    let mut entries: Vec<_> = fatbin
+        .entries()
+        .filter(|entry| entry.kind == Kind::Ptx && entry.architecture <= device.number)
+        .collect();
+    entries.sort_by_key(|entry| Reverse(entry.architecture));
+    // Only the PTX itself says whether it is for one architecture alone, as sm_90a's is.
+    for alike in entries.chunk_by(|first, second| first.architecture == second.architecture) {
+        for entry in alike {
+            usable.push(read(&entry.unpack()?)?);
+        }
+        usable.retain(|ptx| ptx.architecture.assembles_for(device));
+        if !usable.is_empty() {
+            break;
+        }
+    }
+    let Some(best) = usable.into_iter().max_by_key(|ptx| ptx.architecture) else {
+        bail!("it has no PTX that {device} can run; {cure}");
+    };
+    // A source may do other things for a newer architecture, so older PTX is not the program that ships.
+    let is_newer_code = |entry: &fatbin::Entry| {
+        entry.kind == Kind::Cubin
+            && entry.architecture > best.architecture.number
+            && Architecture::plain(entry.architecture).runs_on(device)
+    };
+    if let Some(newer) = fatbin.entries().find(is_newer_code) {
+        bail!("its code for sm_{} comes with PTX only for {}; {cure}", newer.architecture, best.architecture);
+    }
+    Ok(best)
+}
+
+fn read(bytes: &[u8]) -> Result<Ptx> {
+    let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());
+    let text = String::from_utf8_lossy(&bytes[..end]).into_owned();
+    let name = crate::ptx::target_in(&text).context("it is neither a whole fat binary nor PTX")?;
+    let architecture: Architecture = name.parse().map_err(anyhow::Error::msg)?;
+    if architecture.number < OLDEST {
+        bail!("its PTX is for {architecture}; build it for sm_{OLDEST} or later");
+    }
+    Ok(Ptx { text, architecture })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::fatbin::tests::packed_for;
+
+    fn chosen(entries: &[(u16, u32, &str)], device: u32) -> Result<String> {
+        let texts: Vec<_> =
+            entries.iter().map(|(.., target)| format!(".version 9.0\n.target {target}\n\0\0")).collect();
+        let entries: Vec<_> = entries
+            .iter()
+            .zip(&texts)
+            .map(|(&(kind, number, _), text)| (kind, number, text.as_bytes()))
+            .collect();
+        Ok(ptx_for(&packed_for(&entries), Architecture::plain(device))?.architecture.to_string())
+    }
+
+    #[test]
+    fn the_newest_ptx_that_the_device_can_run_is_taken() {
+        let all = [(1, 75, "sm_75"), (1, 90, "sm_90"), (1, 90, "sm_90a"), (1, 100, "sm_100a")];
+        assert_eq!([86, 90, 120].map(|device| chosen(&all, device).unwrap()), ["sm_75", "sm_90a", "sm_90"]);
+    }
+
+    #[test]
+    fn older_ptx_does_not_stand_for_newer_machine_code() {
+        let mixed = [(1, 75, "sm_75"), (2, 90, "")];
+        assert!(chosen(&mixed, 90).unwrap_err().to_string().contains("PTX only for sm_75"));
+        assert_eq!(chosen(&mixed, 100).unwrap(), "sm_75");
+        assert!(chosen(&mixed[1..], 90).unwrap_err().to_string().contains("no PTX"));
+    }
+}
