@@ -47,6 +47,8 @@ static u64 load(Fatbin &fatbin, const std::string &wanted) {
   std::optional<request::Module> module;
   if (std::optional<LoadedImage> image = image_at(address))
     module = ask(request::LoadModule{.fatbin = address - image->bias}, image->path()).as<request::Module>();
+  else if (const char *substitute = ((const FatbinWrapper *)fatbin.wrapper)->file_name)
+    module = ask(request::LoadModule{.fatbin = 0}, substitute).as<request::Module>();
   if (!module)
     fatal("the CPU device runs only code that cudainstr built, which " + wanted +
               " is not; rebuild it, or use a GPU",

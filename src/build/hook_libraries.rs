@@ -35,8 +35,18 @@ impl HookLibraries<'_> {
         Ok(directory.join(NAME))
     }
 
+    /// The same as PTX.
+    pub fn inlined_ptx(&self) -> Result<String> {
+        const NAME: &str = "inlined.ptx";
+        let directory = self.build_once("the hooks for PTX", (), |sources, out| {
+            let mut clang = self.clang(&sources.join("hooks/common/inlined.cu"), &out.join(NAME));
+            self.compiler.workshop.progress.run(clang.arg("-fno-verbose-asm"))
+        })?;
+        Ok(fs_err::read_to_string(directory.join(NAME))?)
+    }
+
     /// The hooks that are called rather than inlined, as relocatable cubins in the order that nvlink gets them.
-    pub(super) fn cubins(&self, with_checks: bool) -> Result<Vec<PathBuf>> {
+    pub fn cubins(&self, with_checks: bool) -> Result<Vec<PathBuf>> {
         let mut cubins = Vec::new();
         if with_checks {
             let registers = self.max_registers.unwrap_or(u32::MAX).clamp(HOOK_REGISTERS, CHECK_REGISTERS);

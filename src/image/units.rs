@@ -20,12 +20,12 @@ pub struct Instrumented {
     pub can_track: bool,
 }
 
-/// The instrumented fat binaries of a file, among those whose addresses `wanted` accepts.
+/// The instrumented fat binaries of a file, among those whose addresses `wanted` accepts. A substitute has one, at zero.
 pub fn find(path: &Path, wanted: impl Fn(u64) -> bool) -> Result<Vec<Instrumented>> {
-    let file = fs_err::File::open(path)?;
-    // SAFETY: a running process has mapped this file too, so it must not be changed in place anyway.
-    let bytes =
-        unsafe { memmap2::Mmap::map(&file) }.with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = super::map(path)?;
+    if let Some(fatbin) = fatbin::at_start(&bytes) {
+        return Ok(Vec::from_iter(describe(&fatbin, 0)));
+    }
     let elf = object::File::parse(&*bytes).with_context(|| format!("{} is damaged", path.display()))?;
     let mut found = Vec::new();
     for section in elf.sections().filter(|section| section.name() == Ok(fatbin::SECTION)) {

@@ -23,7 +23,7 @@ pub use stops::Stops;
 pub use watch::Observer;
 
 use crate::abi::framing::{Body, Message};
-use crate::abi::message::{Debugger, FindUnits, Hello, NO_RANK, SOCKET_VARIABLE};
+use crate::abi::message::{self, Debugger, FindUnits, Hello, NO_RANK, SOCKET_VARIABLE};
 use crate::support::listener::Listener;
 use anyhow::{Context, Result};
 use citrace::model::{Checks, Event, RunInfo};
@@ -59,7 +59,11 @@ pub struct Settings {
     pub library_directories: Vec<PathBuf>,
     /// If the program is run by a debugger.
     pub stops: Option<Stops>,
+    pub load: Load,
 }
+
+/// Gives the substitute for an image that a process loads, or the reason why there is none.
+pub type Load = Box<dyn Fn(&[u8]) -> Result<PathBuf> + Send + Sync>;
 
 impl Settings {
     /// A bit for each check that is asked for and has hooks.
@@ -166,6 +170,7 @@ fn serve(
     // These fail only when the other end has gone, and then nobody waits for an answer.
     let _hangup = match (first.kind, &settings.stops) {
         (FindUnits::KIND, _) => modules::find_units(first.path()).send(socket, None),
+        (message::Load::KIND, _) => modules::substitute_for(&first.text, settings).send(socket, None),
         (Debugger::KIND, Some(stops)) => stops.serve(socket, first),
         _ => Ok(()),
     };

@@ -35,7 +35,6 @@ impl Origin {
         if let [Input::Binary(path)] = &flags.inputs[..]
             && !is_linkable(path)
         {
-            request.recipe.refuse_for_built_program()?;
             return Ok((Origin::Built(path.clone()), flags));
         }
         let first = flags.files().next().context("there is nothing to build")?;
@@ -85,9 +84,10 @@ impl Program {
         let mut checks = recipe.checks();
         let mut is_optimised = !flags.compile.device_debug;
         let mut name = origin.path().to_owned();
+        let entry = if let Origin::Built(path) = origin { first_entry(path, device)? } else { None };
 
-        let (executable, libraries, library_directories) = match origin {
-            Origin::Sources(_) => {
+        let (executable, libraries, library_directories) = match (origin, entry) {
+            (Origin::Sources(_), _) => {
                 let builder = Builder::new(&workshop, flags, target)?;
                 let (executable, libraries) = std::thread::scope(|scope| {
                     let libraries = scope.spawn(|| device.libraries(&workshop));
@@ -98,8 +98,8 @@ impl Program {
                 name = Path::new(".").join(origin.stem());
                 (executable, libraries?, builder.compiler.library_directories())
             }
-            Origin::Built(path) => {
-                let Entry { unit, library_directories, .. } = first_entry(path, device)?;
+            (Origin::Built(path), Some(Entry { unit, library_directories, .. })) => {
+                recipe.refuse_for_built_program()?;
                 is_optimised = !unit.has_stops;
                 if let Some(built_for) = unit.mode {
                     check_mode(path, built_for, recipe.mode, audience)?;
@@ -114,7 +114,7 @@ impl Program {
                     directories_of_built(&library_directories, &workshop),
                 )
             }
-            Origin::Launcher(path) => {
+            (Origin::Built(path) | Origin::Launcher(path), _) => {
                 (path.clone(), device.libraries(&workshop)?, directories_of_built(&[], &workshop))
             }
         };
@@ -151,19 +151,17 @@ fn is_linkable(path: &Path) -> bool {
     matches!(path.extension().and_then(OsStr::to_str), Some("o" | "a" | "so"))
 }
 
-/// What a built program says of its first unit, which speaks for all. It is an error if it cannot run on `device`.
-fn first_entry(path: &Path, device: &Device) -> Result<Entry> {
+/// What a program that cudainstr built says of its first unit, which speaks for all. None for any other program.
+/// It is an error if it cannot run on `device`.
+fn first_entry(path: &Path, device: &Device) -> Result<Option<Entry>> {
     let name = path.display().to_string();
+    if !path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0) {
+        bail!("{name} is neither a CUDA source nor a program; name the .cu files, or an executable");
+    }
     let mut is_first = true;
-    let first = embedded::read(path, |_| std::mem::take(&mut is_first))?.pop();
-    let is_executable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
-    let Some(entry) = first.filter(|_| is_executable) else {
-        bail!(
-            "{name} is neither a CUDA source nor a program that cudainstr built; name the .cu files, or build it with `cudainstr build`"
-        );
-    };
+    let Some(entry) = embedded::read(path, |_| std::mem::take(&mut is_first))?.pop() else { return Ok(None) };
     device.check_runs(&name, entry.architecture.parse().map_err(|error: String| anyhow!(error))?)?;
-    Ok(entry)
+    Ok(Some(entry))
 }
 
 fn check_mode(program: &Path, built_for: Mode, wanted: Mode, audience: &dyn Audience) -> Result<()> {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 7] = [
     &["cli"],
     &["session"],
-    &["build", "record", "report", "debugger"],
+    &["build", "load", "record", "report", "debugger"],
     &["instrument", "simulator"],
     &["image", "toolchain"],
     &["ptx", "llvm", "abi"],
