@@ -17,7 +17,6 @@ struct FatbinWrapper {
   static constexpr u32 kMagic = 0x466243b1;
   u32 magic, version;
   const void *fatbin;
-  const char *file_name; // set for a substitute, which lies in no executable or library
 };
 
 // The fat binary, cubin or PTX text that a program means when it gives this to the driver.

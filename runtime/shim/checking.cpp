@@ -145,9 +145,23 @@ Checking::Allocation *Checking::near(const void *address) {
   return u64(address) - before.object.start < before.object.size + before.object.padding ? &before : nullptr;
 }
 
+// Changes that still wait must not outlive the object's shadow. Returns whether its making was among them.
+static bool drop_untold(Context &context, const Object &object) {
+  std::vector<Change> &untold = context.untold;
+  bool was_never_added = false;
+  auto is_its = [&](const Change &change) {
+    if (change.action == Change::kRemove || change.object.start - object.start >= object.size) return false;
+    if (change.action == Change::kAdd) was_never_added = true;
+    return true;
+  };
+  untold.erase(std::remove_if(untold.begin(), untold.end(), is_its), untold.end());
+  return was_never_added;
+}
+
 void Checking::remove(u64 start) {
   Allocation allocation = allocations_.extract(start).mapped();
-  apply(*allocation.context, Change::kRemove, allocation.object);
+  bool was_ever_told = !drop_untold(*allocation.context, allocation.object);
+  if (was_ever_told) apply(*allocation.context, Change::kRemove, allocation.object);
   InContext in_context(allocation.context->handle);
   if (allocation.shadow) REAL(cuMemFree)(CUdeviceptr(allocation.shadow));
 }

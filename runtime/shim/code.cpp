@@ -33,6 +33,11 @@ const DeviceCode *LoadedCode::remove(const void *handle) {
   return code.get();
 }
 
+const DeviceCode *LoadedCode::find(const void *handle) const {
+  auto known = by_handle_.find(handle);
+  return known == by_handle_.end() ? nullptr : known->second.get();
+}
+
 void LoadedCode::forget_context(CUcontext context) {
   std::vector<const void *> modules;
   for (const auto &[handle, code] : by_handle_)

@@ -43,6 +43,8 @@ public:
   void add_module_of(const void *library, CUmodule);
   // The result is only good for comparing. It is null if the handle is unknown.
   const DeviceCode *remove(const void *handle);
+  // Null if the handle is unknown.
+  const DeviceCode *find(const void *handle) const;
   void forget_context(CUcontext);
   const std::vector<const DeviceCode *> &instrumented() const { return instrumented_; }
 

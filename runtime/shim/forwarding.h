@@ -13,6 +13,13 @@ namespace cudainstr {
 void *find_in_runtime(const char *name);
 void report_runtime_failure(Call &, const char *name, cudaError_t);
 
+// Once the runtime has shut down, the frees of static destructors no longer reach the driver. They are no leaks.
+void report_late_free(const char *name, void *address);
+template <class... Rest> void report_late_free(const char *name, void *address, Rest...) {
+  report_late_free(name, address);
+}
+template <class... Others> void report_late_free(const char *, Others...) {}
+
 template <const char *name, class Signature> struct Forwarder;
 
 template <const char *name, class... Parameters> struct Forwarder<name, cudaError_t(Parameters...)> {
@@ -21,6 +28,7 @@ template <const char *name, class... Parameters> struct Forwarder<name, cudaErro
     Call call(name);
     cudaError_t status = real(arguments...);
     if (status != cudaSuccess) report_runtime_failure(call, name, status);
+    if (status == cudaErrorCudartUnloading) report_late_free(name, arguments...);
     return status;
   }
 };

@@ -60,6 +60,15 @@ template <class Note> static CUresult on_found(CUresult status, Note note) {
   return status;
 }
 
+// The CPU device asks this before it ends a program whose code it cannot run. As in __cudainstr_fatal, the lock is
+// not waited for.
+EXPORT const char *__cudainstr_why_unchanged(const void *handle) {
+  Session &session = Session::get();
+  std::unique_lock lock(session.mutex, std::try_to_lock);
+  const DeviceCode *code = lock ? session.code.find(handle) : nullptr;
+  return code ? code->reason.c_str() : "";
+}
+
 #define LIBRARY_OPTIONS                                                                                      \
   CUjit_option *jit, void **jit_values, unsigned jit_count, CUlibraryOption *options, void **values,         \
       unsigned count

@@ -133,6 +133,8 @@ DeviceCode examine_image(const void *given) {
   std::string library = nvidia_library_loading(start);
   if (!library.empty()) return unchanged("it is part of NVIDIA's " + library);
   std::string_view image = whole_image(start);
+  // A damaged size must not lead out of the library that holds the image.
+  if (std::optional<LoadedImage> file = image_at(u64(start))) image = image.substr(0, file->end - u64(start));
   DeviceCode built = as_built(image);
   return built.is_instrumented() ? built : substitute_for(image);
 }

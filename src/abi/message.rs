@@ -57,7 +57,7 @@ shared! {
         pub rings: u32,
     }
 
-    /// The device is being reset.
+    /// The context is being reset or destroyed.
     pub message Close = 5 {
         pub context: u32,
         pub device: u32,
@@ -162,6 +162,9 @@ shared! {
     /// The text is a fat binary, a cubin or PTX that cudainstr did not build. Answered by `Substitute` or `Unchanged`.
     pub message Load = 20 {}
 
+    /// The text is an instrumented fat binary. Answered by `Variables`.
+    pub message FindVariables = 21 {}
+
     pub message Welcome = 101 {
         pub first_launch: u64,
         pub last_launch: u64,
@@ -208,4 +211,7 @@ shared! {
 
     /// The text says why the image cannot be instrumented.
     pub message Unchanged = 106 {}
+
+    /// The text has a line for the symbol of each of the program's variables in global memory.
+    pub message Variables = 107 {}
 }

@@ -1,4 +1,4 @@
-//! What the stand-in runtime asks of the simulator, and its answers. A flag is a number that is zero or one.
+//! What the stand-in driver asks of the simulator, and its answers. A flag is a number that is zero or one.
 //!
 //! A request that names no answer gets `Done`. Any may get `Fatal`.
 
@@ -125,7 +125,7 @@ shared! {
 
     /// The text lists the stream of each pending kernel, and goes on with what kernels printed.
     pub message Status = 108 {
-        /// A `cudaError_t`.
+        /// A `CUresult`.
         pub fault: u32,
         /// Some kernel has more to do that waits for nothing.
         pub is_working: u32,

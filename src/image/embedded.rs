@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use citrace::model::Unit;
-use object::{Object, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -75,18 +75,6 @@ pub fn read(path: &Path, mut wanted: impl FnMut(u64) -> bool) -> Result<Vec<Entr
     parse(section, &mut wanted).with_context(|| {
         format!("cannot read the sites in {}; build it again with this cudainstr", path.display())
     })
-}
-
-/// Whether a program or library has kernels, and launches them through a runtime of its own, unseen by the shim.
-pub fn has_hidden_kernels(path: &Path) -> bool {
-    let Ok(cache) = std::fs::File::open(path).map(object::ReadCache::new) else { return false };
-    let Ok(file) = object::File::parse(&cache) else { return false };
-    // The runtime and the driver themselves define these.
-    let is_shared_entry = |symbol: object::Symbol<_>| {
-        matches!(symbol.name(), Ok("__cudaRegisterFatBinary"))
-            || symbol.is_definition() && symbol.name() == Ok("cuInit")
-    };
-    file.section_by_name(super::fatbin::SECTION).is_some() && !file.dynamic_symbols().any(is_shared_entry)
 }
 
 fn parse(mut section: &[u8], wanted: &mut dyn FnMut(u64) -> bool) -> Result<Vec<Entry>> {

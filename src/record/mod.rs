@@ -16,6 +16,7 @@ mod ring;
 mod session;
 mod signals;
 mod stops;
+mod variables;
 mod watch;
 
 pub use crate::abi::channel::SLOT_BYTES;
@@ -205,8 +206,8 @@ fn record_process(
 
 fn placeholder(settings: &Settings) -> Result<Recorded> {
     let (file, writer) = start_recording(None, settings.info.clone(), settings)?;
-    // The shim never sees a program that holds its own copy of the runtime, so this cannot be called complete.
-    let reason = "no process allocated or launched through the shared CUDA runtime; if the program links cudart statically, link it with -lcudart".into();
+    // The shim never sees a process that starts without its environment, so this cannot be called complete.
+    let reason = "no process allocated or launched through CUDA; if one should have, see that it inherits LD_PRELOAD and LD_LIBRARY_PATH".into();
     writer.write_events(&[Event::Gap { reason }]);
     Ok(Recorded { file, is_placeholder: true, label: None, unwritten_gap: writer.finish(), fatal: None })
 }

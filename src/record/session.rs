@@ -4,10 +4,9 @@ use super::drain::Drain;
 use super::images::Images;
 use super::modules::LoadedUnits;
 use super::ring::Channel;
-use super::{Settings, counters, events};
+use super::{Settings, counters, events, variables};
 use crate::abi::framing::{Body, Message, list_in, malformed};
-use crate::abi::message::{Close, Counts, Fatal, Goodbye, Image, Module, Open, Opened, Selection, Welcome};
-use crate::image::embedded;
+use crate::abi::message::{Close, Counts, Fatal, FindVariables, Goodbye, Image, Launch, Module, Open, Opened, Selection, Welcome};
 use crate::support::listener;
 use citrace::model::{Event, HostLine, Mode, shown_path};
 use citrace::trace::writer::Writer;
@@ -100,10 +99,13 @@ impl<'s> Session<'s> {
     }
 
     fn handle(&mut self, message: &Message) -> io::Result<()> {
-        let at = self.images.caller(&message.frames);
+        let text = (message.kind == Launch::KIND).then(|| message.text());
+        let kernel = text.as_deref().and_then(|text| text.lines().next());
+        let at = self.images.caller(&message.frames, kernel);
         match message.kind {
             Image::KIND => self.add_image(message.body()?, message.path()),
             Module::KIND => self.load_module(message.body()?, &list_in(&message.text)?)?,
+            FindVariables::KIND => self.reply(variables::listed_in(&message.text))?,
             Open::KIND => self.open_context(message.body()?)?,
             Close::KIND => self.close_context(message.body()?),
             Counts::KIND => self.add_counts(message.body()?, &message.text)?,
@@ -115,13 +117,7 @@ impl<'s> Session<'s> {
     }
 
     fn add_image(&mut self, Image { bias, start, end }: Image, path: &Path) {
-        let is_new = self.images.add(path, bias, start, end);
-        if is_new && embedded::has_hidden_kernels(path) {
-            let name = path.file_name().unwrap_or_default().display();
-            self.add_gap(format!(
-                "{name} has its own copy of the CUDA runtime, so any kernels that it launched are not instrumented"
-            ));
-        }
+        self.images.add(path, bias, start, end);
     }
 
     fn load_module(&mut self, module: Module, ids: &[u64]) -> io::Result<()> {

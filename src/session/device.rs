@@ -5,7 +5,7 @@ use super::{Audience, Request};
 use crate::build::host_libraries::{self, HostLibrary};
 use crate::build::{Compiler, HookLibraries};
 use crate::simulator::{self, Audit};
-use crate::toolchain::gpu::Gpu;
+use crate::toolchain::gpu::{self, Gpu};
 use crate::toolchain::{Architecture, Toolkit, Workshop};
 use anyhow::{Context, Result, bail};
 use citrace::model::{DeviceInfo, Mode};
@@ -76,11 +76,15 @@ impl Device {
 
     /// The libraries to load into the program, in order.
     pub fn libraries(&self, workshop: &Workshop) -> Result<Vec<HostLibrary>> {
-        let mut libraries = vec![host_libraries::shim(workshop)?];
-        if let Device::Cpu(_) = self {
-            libraries.push(host_libraries::stand_in_runtime(workshop)?);
-        }
-        Ok(libraries)
+        let shim = host_libraries::shim(workshop)?;
+        Ok(match self {
+            Device::Gpu(_) => vec![shim, host_libraries::real_driver(&gpu::driver_path()?)?],
+            Device::Cpu(_) => vec![
+                shim,
+                host_libraries::stand_in_driver(workshop)?,
+                host_libraries::stand_in_runtime(workshop)?,
+            ],
+        })
     }
 
     /// Calls `run` with the command, while this device is there for it.

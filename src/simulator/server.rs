@@ -1,4 +1,4 @@
-//! Answers the stand-in runtime of one process. `abi::request` describes what it asks.
+//! Answers the stand-in driver of one process. `abi::request` describes what it asks.
 
 use super::audit::Audit;
 use super::execute::{Grid, Launch};
@@ -103,7 +103,7 @@ impl Server<'_> {
                 // Modules are loaded afresh when they are next used, which also resets their variables.
                 machine.hook_roots.clear();
             }
-            _ => bail!("the stand-in runtime sent a malformed request"),
+            _ => bail!("the stand-in driver sent a malformed request"),
         }
         Ok(())
     }

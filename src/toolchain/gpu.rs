@@ -4,6 +4,9 @@ use super::{Architecture, Version};
 use crate::support::{cache, output};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use cudarc::driver::{DriverError, result};
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Gpu {
@@ -89,6 +92,20 @@ impl Gpu {
         );
         Ok(())
     }
+}
+
+/// The file that the loader takes for the driver. This does not start the driver.
+pub fn driver_path() -> anyhow::Result<PathBuf> {
+    // SAFETY: the driver's initialisers are trusted. It is never unloaded, so its name stays valid.
+    let name = unsafe {
+        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY);
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        if driver.is_null() || libc::dladdr(libc::dlsym(driver, c"cuInit".as_ptr()), &mut found) == 0 {
+            return Err(NoGpu::NoDriver.into());
+        }
+        CStr::from_ptr(found.dli_fname)
+    };
+    Ok(fs_err::canonicalize(OsStr::from_bytes(name.to_bytes()))?)
 }
 
 /// All that decides which GPU comes first. A scheduler hands out GPUs by control group or by device file.

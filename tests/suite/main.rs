@@ -7,6 +7,7 @@ mod checking;
 mod cpu_device;
 mod debugging;
 mod diagnosis;
+mod driver;
 mod failed_calls;
 mod files;
 mod formats;
@@ -36,6 +37,7 @@ fn main() {
         programs::add,
         debugging::add,
         diagnosis::add,
+        driver::add,
         failed_calls::add,
         files::add,
         formats::add,

@@ -5,14 +5,19 @@
 mod shim;
 mod stand_in;
 
-pub use shim::shim;
-pub use stand_in::stand_in_runtime;
+pub use shim::{real_driver, shim};
+pub use stand_in::{stand_in_driver, stand_in_runtime};
 
-use crate::support::command::joined;
+use crate::support::command::{answer, joined};
 use crate::toolchain::{self, Toolkit};
 use anyhow::Result;
+use regex::Regex;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+/// The name by which the shim knows the device's driver, whose own name it has taken.
+const REAL_DRIVER: &str = "libcuda.so.real";
 
 /// A shared library in the cache.
 pub struct HostLibrary {
@@ -28,6 +33,15 @@ fn compiler(toolkit: &Toolkit, source: &Path, library: &Path) -> Result<Command>
     compiler.arg("-Wno-deprecated-declarations");
     compiler.arg(joined("-isystem", toolkit.root.join("include"))).arg(source).arg("-o").arg(library);
     Ok(compiler)
+}
+
+/// The functions in one of the toolkit's headers that return the type `status`, given these macros.
+fn functions_in(toolkit: &Toolkit, header: &str, status: &str, macros: &[&str]) -> Result<BTreeSet<String>> {
+    let mut preprocessor = toolchain::host_compiler()?;
+    preprocessor.args(["-E", "-P", "-x", "c++"]).args(macros).arg(toolkit.root.join("include").join(header));
+    let declarations = answer(&mut preprocessor)?;
+    let prototype = Regex::new(&format!(r"\b{status}\s+(cu\w+)\s*\("))?;
+    Ok(prototype.captures_iter(&declarations).map(|found| found[1].to_owned()).collect())
 }
 
 /// The function of which `name` is the twin for per-thread default streams, if it is one.

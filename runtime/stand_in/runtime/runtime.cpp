@@ -1,5 +1,5 @@
 // The stand-in runtime as one translation unit, which compiles faster than its parts.
-#include "device.cpp"
+#include "devices.cpp"
 #include "graphs.cpp"
 #include "kernels.cpp"
 #include "memory.cpp"

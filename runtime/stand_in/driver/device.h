@@ -1,16 +1,16 @@
-// The stand-in CUDA runtime of the CPU device: its state, and its link to the simulator in cudainstr.
+// The stand-in CUDA driver of the CPU device: its state, and its link to the simulator in cudainstr.
 //
 // Work runs when it is issued. A kernel that waits for the host or for another stream stays pending, and what
 // must come after it waits. The functions that are not defined here stop the run with their name.
 #pragma once
 
-#include "../../abi/request.h"
-#include "../common/socket.h"
+#include "../../../abi/request.h"
+#include "../../common/exports.h"
+#include "../../common/socket.h"
+#include "../errors.h"
 
 #pragma GCC visibility push(default)
-#include "../common/runtime.h"
-// Their header is a package of its own, which a toolkit may lack.
-extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
+#include <cuda.h>
 #pragma GCC visibility pop
 
 #include <atomic>
@@ -22,24 +22,40 @@ extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
 #include <string>
 #include <vector>
 
+struct CUctx_st {
+  int device;
+  cudainstr::u32 number; // changes when it is reset, so that libraries are loaded afresh
+  int holders = 0;
+  unsigned flags = 0;
+};
+
+// A kernel of a module, or a CUkernel, which has only a library and a name.
+struct CUfunc_st {
+  CUlibrary library;
+  std::string name;
+  cudainstr::request::Kernel facts;
+  std::vector<cudainstr::request::Parameter> parameters;
+  std::optional<size_t> dynamic_shared_limit;
+};
+
 struct CUstream_st {
   unsigned long long id;
   unsigned flags;
   int priority;
-  cudaGraph_t capture = nullptr;
+  CUgraph capture = nullptr;
   std::optional<int> device; // none for a default stream, which every device has
   bool is_destroyed = false;
 };
 
 struct CUgraphNode_st {
-  cudaGraphNodeType type;
-  std::function<cudaError_t()> work;
-  cudaKernelNodeParams kernel;
+  CUgraphNodeType type;
+  std::function<CUresult()> work;
+  CUDA_KERNEL_NODE_PARAMS kernel;
 };
 
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
-  std::vector<cudaStream_t> streams; // those that capture into it
+  std::vector<CUstream> streams; // those that capture into it
   bool is_invalidated = false;       // by a call that a capture does not allow
 };
 
@@ -52,10 +68,13 @@ constexpr u32 kThreadsPerSm = 2048, kBlocksPerSm = 32, kWarpThreads = 32;
 constexpr u32 kMaxBlockDepth = 64, kMaxGridWidth = 0x7fffffff;
 constexpr size_t kDefaultSharedBytes = 48 << 10, kSharedBytesPerSm = 228 << 10;
 
+enum MemoryKind { kDeviceMemory, kHostMemory, kManagedMemory };
+
 struct Allocation {
   size_t size;
-  cudaMemoryType type;
+  MemoryKind type;
   bool is_releasable;
+  CUcontext context;
 };
 
 struct Device : request::Description {
@@ -65,21 +84,22 @@ struct Device : request::Description {
   char *device_memory = nullptr; // a second mapping, through which copies reach what the host must not touch
   std::map<u64, Allocation> allocations;
   std::vector<u64> pending;          // the streams of kernels that have not ended
-  std::vector<cudaGraph_t> captures; // those under way
+  std::vector<CUgraph> captures; // those under way
   std::string printed;
-  cudaError_t fault = cudaSuccess;  // a kernel's, before the program has waited for it
-  cudaError_t sticky = cudaSuccess; // and after
-  u32 resets = 0;
+  CUresult fault = CUDA_SUCCESS;  // a kernel's, before the program has waited for it
+  CUresult sticky = CUDA_SUCCESS; // and after
   std::atomic<u64> next_grid = 1;
   int socket;
 };
 
 Device &device();
 
-// Several devices share one memory, and each has its own copy of the program's modules.
+// Several devices share one memory.
 constexpr int kMaxDevices = 16;
-inline thread_local int current_ordinal = 0;
-inline u32 current_context() { return device().resets * kMaxDevices + current_ordinal; }
+bool exists(CUdevice);
+// Null if this thread has none.
+CUcontext current_context();
+inline int current_ordinal() { return current_context() ? current_context()->device : 0; }
 
 // src/abi/request.rs says what each request is answered by.
 Message ask(const Message &);
@@ -88,28 +108,34 @@ template <class Body> Message ask(const Body &body, std::string_view text = {}) 
 }
 [[noreturn]] void fatal(const std::string &reason, bool name_the_caller);
 
-// Every call returns through this, which keeps the thread's last error.
-cudaError_t result(cudaError_t status = cudaSuccess);
+// Every call returns through this, since after a fault they all fail.
+CUresult result(CUresult status = CUDA_SUCCESS);
 
 // The grid number and the stream of the graph node that this thread is running, if any.
-inline thread_local std::pair<u64, cudaStream_t> replayed;
+inline thread_local std::pair<u64, CUstream> replayed;
 
 // Runs `work` in the order of `stream`, or makes it a node if the stream is being captured.
-cudaError_t enqueue(cudaStream_t stream, cudaGraphNodeType, std::function<cudaError_t()> work);
+CUresult enqueue(CUstream stream, CUgraphNodeType, std::function<CUresult()> work);
 // Waits for `stream`, or for all with kAllStreams; shows what kernels printed, and their faults.
-cudaError_t synchronize(cudaStream_t stream);
-inline const cudaStream_t kAllStreams = (cudaStream_t)-1;
-cudaStream_t actual_stream(cudaStream_t);
+CUresult synchronize(CUstream stream);
+inline const CUstream kAllStreams = (CUstream)-1;
+CUstream actual_stream(CUstream);
 // Why a kernel cannot be launched in this stream now, if it cannot.
-cudaError_t check_launch_stream(cudaStream_t);
+CUresult check_launch_stream(CUstream);
 // Sends a launch or an advance, and goes on until the kernels have ended or all wait.
 void run_kernels(const Message &first = Message(request::Advance{}, {}));
 
-cudaError_t allocate(void **address, size_t bytes, cudaMemoryType);
-// A variable's address and size, from the host's name for it.
-std::optional<request::Range> find_variable(const void *shadow);
+CUresult allocate(void **address, size_t bytes, MemoryKind);
+// Frees all that was allocated or registered in a context.
+void release_memory_of(CUcontext);
+// The allocation that holds the address, and its start.
+std::optional<std::pair<u64, Allocation>> allocation_at(u64 address);
+// Fills rows of `width` elements, each of which is the low bytes of `value`.
+CUresult fill(CUdeviceptr, size_t pitch, u32 value, size_t element_bytes, size_t width, size_t height, CUstream);
+// What a CUfunction or a CUkernel stands for in the current context. Null if nothing.
+CUfunction function_of(CUfunction);
 
 } // namespace cudainstr::cpu
 
-// Stops the run. The stubs that src/build/host_libraries/stand_in.rs writes call it.
-extern "C" [[noreturn]] void cudainstr_lacks(const char *name);
+using namespace cudainstr;
+using namespace cudainstr::cpu;
