@@ -1,6 +1,8 @@
 //! Picks the PTX of an image that stands for what the device would have run.
 
-use crate::image::fatbin::{self, Kind};
+use super::restoring;
+use crate::image::dwarf;
+use crate::image::fatbin::{self, Entry, Fatbin, Kind};
 use crate::toolchain::Architecture;
 use anyhow::{Context, Result, bail};
 use std::cmp::Reverse;
@@ -15,11 +17,36 @@ const OLDEST: u32 = 75;
 
 /// `image` is a fat binary, a cubin or PTX.
 pub fn ptx_for(image: &[u8], device: Architecture) -> Result<Ptx> {
-    let cure = format!("build it with PTX, as -arch={device} does, and without -rdc");
+    let cure = format!("build it with -lineinfo or with PTX, as -arch={device} does, and without -rdc");
     if image.starts_with(b"\x7fELF") {
-        bail!("it has only machine code; {cure}");
+        return kept_in(image)?.with_context(|| format!("it has only machine code; {cure}"));
     }
     let Some(fatbin) = fatbin::at_start(image) else { return read(image) };
+    let newest = newest_ptx(&fatbin, device)?;
+    // A source may do other things for a newer architecture, so older PTX is not the program that ships.
+    let is_newer_code = |entry: &Entry| {
+        entry.kind == Kind::Cubin
+            && newest.as_ref().is_none_or(|ptx| entry.architecture > ptx.architecture.number)
+            && Architecture::plain(entry.architecture).runs_on(device)
+    };
+    let Some(code) = fatbin.entries().filter(is_newer_code).max_by_key(|entry| entry.architecture) else {
+        return newest.with_context(|| format!("it has no PTX that {device} can run; {cure}"));
+    };
+    kept_in(&code.unpack()?)?.with_context(|| match newest {
+        Some(older) => format!(
+            "its code for sm_{} comes with PTX only for {}; {cure}",
+            code.architecture, older.architecture
+        ),
+        None => format!("it has only machine code; {cure}"),
+    })
+}
+
+fn kept_in(cubin: &[u8]) -> Result<Option<Ptx>> {
+    let Ok(Some(kept)) = dwarf::kept_ptx(cubin) else { return Ok(None) };
+    read(restoring::with_line_info(&kept)?.as_bytes()).map(Some)
+}
+
+fn newest_ptx(fatbin: &Fatbin, device: Architecture) -> Result<Option<Ptx>> {
     let mut usable = Vec::new();
     let mut entries: Vec<_> = fatbin
         .entries()
@@ -36,19 +63,7 @@ pub fn ptx_for(image: &[u8], device: Architecture) -> Result<Ptx> {
             break;
         }
     }
-    let Some(best) = usable.into_iter().max_by_key(|ptx| ptx.architecture) else {
-        bail!("it has no PTX that {device} can run; {cure}");
-    };
-    // A source may do other things for a newer architecture, so older PTX is not the program that ships.
-    let is_newer_code = |entry: &fatbin::Entry| {
-        entry.kind == Kind::Cubin
-            && entry.architecture > best.architecture.number
-            && Architecture::plain(entry.architecture).runs_on(device)
-    };
-    if let Some(newer) = fatbin.entries().find(is_newer_code) {
-        bail!("its code for sm_{} comes with PTX only for {}; {cure}", newer.architecture, best.architecture);
-    }
-    Ok(best)
+    Ok(usable.into_iter().max_by_key(|ptx| ptx.architecture))
 }
 
 fn read(bytes: &[u8]) -> Result<Ptx> {
@@ -89,6 +104,6 @@ mod tests {
         let mixed = [(1, 75, "sm_75"), (2, 90, "")];
         assert!(chosen(&mixed, 90).unwrap_err().to_string().contains("PTX only for sm_75"));
         assert_eq!(chosen(&mixed, 100).unwrap(), "sm_75");
-        assert!(chosen(&mixed[1..], 90).unwrap_err().to_string().contains("no PTX"));
+        assert!(chosen(&mixed[1..], 90).unwrap_err().to_string().contains("only machine code"));
     }
 }

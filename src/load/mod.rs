@@ -4,6 +4,7 @@
 //! in the cache by the image's content and the mode. Whatever goes wrong only means that the image runs as it is.
 
 mod choice;
+mod restoring;
 
 use crate::image::{embedded, substitute};
 use crate::instrument::ptx::{InlineHooks, Instrumented, PTX_FILE};

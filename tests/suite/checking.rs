@@ -45,7 +45,7 @@ fn check(sandbox: &Sandbox, line: &str) -> Outcome {
     Outcome::of(&mut sandbox.recording("check", line))
 }
 
-fn named_lines(report: &Value) -> BTreeSet<String> {
+pub fn named_lines(report: &Value) -> BTreeSet<String> {
     let lines = |finding: &Value| {
         [finding, &finding["other"]]
             .map(|at| Some(format!("{} {}", at["line"].as_u64()?, finding["kind"].as_str()?)))
@@ -62,13 +62,18 @@ fn labelled(sandbox: &Sandbox, topic: &str, flags: &str) {
     if !flags.contains("sm_75") {
         text = text.replace(", with cp.async", "");
     }
+    finds_what_is_labelled(sandbox, &format!("{file} {flags}"), &text);
+}
+
+/// `text` is the source of `program`. Its labels that still name a feature do not count.
+pub fn finds_what_is_labelled(sandbox: &Sandbox, program: &str, text: &str) {
     let expected: BTreeSet<_> = (1..)
         .zip(text.lines())
         .filter(|(_, line)| !line.contains(", with "))
         .filter_map(|(number, line)| Some(format!("{number} {}", line.split_once("//= ")?.1)))
         .collect();
     let [twins, bugs] = ["fixed", "bugs"].map(|which| {
-        let outcome = check(sandbox, &format!("{file} {flags} -- {which}"));
+        let outcome = check(sandbox, &format!("{program} -- {which}"));
         assert!(
             outcome.status == Some((which == "bugs").into()) && sandbox.report()["complete"] == true,
             "{}{}",

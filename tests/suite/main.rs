@@ -19,6 +19,7 @@ mod projects;
 mod questions;
 mod recording;
 mod stress;
+mod unrebuilt;
 mod verdicts;
 mod without_llvm;
 
@@ -41,6 +42,7 @@ fn main() {
         formats::add,
         layering::add,
         like_nvcc::add,
+        unrebuilt::add,
         profiling::add,
         projects::add,
         questions::add,

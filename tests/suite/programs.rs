@@ -47,7 +47,7 @@ pub fn add(suite: &mut Suite) {
     }
 }
 
-fn expected_rows(file: &Path, level: &str) -> Vec<String> {
+pub fn expected_rows(file: &Path, level: &str) -> Vec<String> {
     let mut expected = Vec::new();
     for (number, line) in (1..).zip(read(file).lines()) {
         if let Some(header) = line.strip_prefix("#include \"") {

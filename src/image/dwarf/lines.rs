@@ -4,7 +4,7 @@ use super::{DebugInfo, LineRow, Reader};
 use gimli::{AttributeValue, DebugLineOffset, Section};
 use std::path::PathBuf;
 
-const ADDRESS_BYTES: u8 = 8;
+pub(super) const ADDRESS_BYTES: u8 = 8;
 
 /// A build without `-G` has line tables and no units to name them, so the section is walked from its start.
 pub(super) fn read(dwarf: &gimli::Dwarf<Reader>, info: &mut DebugInfo) -> gimli::Result<()> {
@@ -21,11 +21,9 @@ pub(super) fn read(dwarf: &gimli::Dwarf<Reader>, info: &mut DebugInfo) -> gimli:
             let (Some(function), Some(file)) = (info.function_at(row.address()), row.file(header)) else {
                 continue;
             };
-            let directory = PathBuf::from(file.directory(header).map(text_of).unwrap_or_default());
-            let path = path_clean::clean(directory.join(text_of(file.path_name())));
             function.lines.push(LineRow {
                 offset: row.address() - function.address,
-                file: path.to_string_lossy().into_owned(),
+                file: path_of(file, header),
                 line: row.line().map_or(0, u64::from),
             });
         }
@@ -34,6 +32,11 @@ pub(super) fn read(dwarf: &gimli::Dwarf<Reader>, info: &mut DebugInfo) -> gimli:
         function.lines.sort_by_key(|row| row.offset);
     }
     Ok(())
+}
+
+pub(super) fn path_of(file: &gimli::FileEntry<Reader>, header: &gimli::LineProgramHeader<Reader>) -> String {
+    let directory = PathBuf::from(file.directory(header).map(text_of).unwrap_or_default());
+    path_clean::clean(directory.join(text_of(file.path_name()))).to_string_lossy().into_owned()
 }
 
 /// ptxas writes names in place, and never refers to a table of strings.

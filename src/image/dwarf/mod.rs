@@ -1,11 +1,13 @@
 //! The debug info in a cubin: reading it, checking it, and repairing what ptxas gets wrong.
 
 mod frames;
+mod kept_ptx;
 mod lines;
 mod variables;
 
 pub use super::fatbin::cubins_in;
 pub use frames::repair_unwind_tables;
+pub use kept_ptx::{KeptPtx, kept_ptx};
 
 use anyhow::{Result, bail};
 use object::elf::{EM_CUDA, STT_FUNC};

@@ -5,6 +5,7 @@
 
 mod describe;
 mod flow;
+mod fusion;
 mod handle;
 mod inlining;
 mod known_bits;

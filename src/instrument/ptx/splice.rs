@@ -38,6 +38,18 @@ impl Edits {
         self.0.push(Edit { replaced, layer: Layer::Replacement, text: text.into() });
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Where the edits from that number on change something, in order.
+    pub fn positions_from(&self, first: usize) -> Vec<usize> {
+        let changes = self.0[first..].iter().filter(|edit| !edit.text.is_empty());
+        let mut positions: Vec<_> = changes.map(|edit| edit.replaced.start).collect();
+        positions.sort_unstable();
+        positions
+    }
+
     pub fn text_of(&mut self, edit: usize) -> &mut String {
         &mut self.0[edit].text
     }

@@ -25,6 +25,7 @@ macro_rules! emit {
 
 mod calls;
 mod extents;
+mod rounding;
 mod skipping;
 
 pub struct PtxWriter<'p> {
@@ -42,6 +43,7 @@ pub struct PtxWriter<'p> {
     function: Option<&'p Function>,
     pub names: Names<'p>,
     flow: Flow,
+    first_edit: usize,
     /// The edit that code goes to.
     current: usize,
     /// How many registers of each kind were added: predicates, words and longs.
@@ -96,6 +98,7 @@ impl<'p> PtxWriter<'p> {
             function: None,
             names: Names::default(),
             flow: Flow::default(),
+            first_edit: 0,
             current: 0,
             temporaries: [0; 3],
             fixed_roots: FxHashMap::default(),
@@ -109,6 +112,7 @@ impl<'p> PtxWriter<'p> {
         self.function = Some(function);
         self.names = Names::of(function, &mut self.symbols);
         self.flow = Flow::of(&self.names, &self.symbols);
+        self.first_edit = self.edits.count();
         self.temporaries = [0; 3];
         self.fixed_roots = FxHashMap::default();
         self.extents = FxHashMap::default();
@@ -119,6 +123,7 @@ impl<'p> PtxWriter<'p> {
         for (statement, flag) in std::mem::take(&mut self.conditions) {
             self.make_conditional(statement, flag);
         }
+        self.keep_rounding();
         self.current = self.edits.insert(self.top(), Layer::Declarations, "");
         for kind in 0..REGISTER_NAMES.len() {
             emit!(

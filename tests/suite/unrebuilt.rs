@@ -1,0 +1,150 @@
+//! Programs that plain nvcc built give the answers that they give through clang.
+
+use crate::checking::finds_what_is_labelled;
+use crate::harness::{Outcome, Sandbox, Suite, list, read, repository, rows};
+use crate::programs::{assert_same_lines, expected_rows};
+use crate::register;
+use std::fmt::Write;
+use std::path::Path;
+
+const WITH_PTX: &str = "-arch=sm_90 -lineinfo";
+/// What `-arch=native` makes.
+const MACHINE_CODE_ONLY: &str = "-gencode arch=compute_90,code=sm_90";
+
+pub fn add(suite: &mut Suite) {
+    for topic in ["bounds", "init", "races"] {
+        suite.on_each_device(&format!("unrebuilt::labelled::{topic}"), move |sandbox| {
+            labelled(sandbox, topic)
+        });
+    }
+    for name in ["assembly", "copies", "registers", "rounding", "spaces", "warps", "widths"] {
+        suite.on_each_device(&format!("unrebuilt::counted::{name}"), move |sandbox| {
+            counted(sandbox, name, WITH_PTX)
+        });
+    }
+    suite.on_gpu("unrebuilt::counted::matrices", |sandbox| counted(sandbox, "matrices", WITH_PTX));
+    for name in
+        ["counted/rounding", "compared/arithmetic", "compared/control", "compared/runtime", "compared/thrust"]
+    {
+        suite.on_gpu(&format!("unrebuilt::results_are_kept::{name}"), move |sandbox| {
+            results_are_kept(sandbox, &format!("testdata/{name}.cu"))
+        });
+    }
+    register!(suite.on_each_device: machine_code_gives_its_ptx_and_lines, without_line_info_lines_are_the_ptxs);
+    register!(suite.on_cpu: compressed_code_is_read);
+    register!(suite.on_gpu: random_sums_of_products_keep_every_bit);
+}
+
+/// Builds in the repository, and returns the program's path as one word. The CPU device needs the shared runtime.
+fn nvcc(sandbox: &Sandbox, source: &str, flags: &str) -> String {
+    let (toolkit, program) = (sandbox.location_of("toolkit"), sandbox.path("program"));
+    let mut nvcc = sandbox.tool(toolkit.join("bin/nvcc"));
+    nvcc.current_dir(repository(".")).args(["-w", "-g", "-Ihooks/include", source, "-o"]).arg(&program);
+    nvcc.args(flags.split_whitespace()).arg("-L").arg(toolkit.join("lib"));
+    if sandbox.device == "cpu" {
+        nvcc.args(["-cudart=none", "-l:libcudart.so.13"]);
+    }
+    Outcome::of(&mut nvcc).exits(0);
+    shlex::try_quote(program.to_str().unwrap()).unwrap().into_owned()
+}
+
+fn labelled(sandbox: &Sandbox, topic: &str) {
+    let file = format!("testdata/checked/{topic}.cu");
+    let (mut text, mut flags) = (read(&file).replace(", with cp.async", ""), WITH_PTX.to_owned());
+    if sandbox.device == "gpu" {
+        (text, flags) = (text.replace(", with clusters", ""), flags + " -DWITH_CLUSTERS");
+    }
+    // `cudainstr_pool.h` does nothing in nvcc's build.
+    let needs_pools = |line: &str| {
+        if line.contains("pool") { format!("{line}, with pools\n") } else { format!("{line}\n") }
+    };
+    finds_what_is_labelled(
+        sandbox,
+        &nvcc(sandbox, &file, &flags),
+        &text.lines().map(needs_pools).collect::<String>(),
+    );
+}
+
+fn counted(sandbox: &Sandbox, name: &str, flags: &str) {
+    let file = format!("testdata/counted/{name}.cu");
+    let program = nvcc(sandbox, &file, flags);
+    // nvcc stores four of an array's five words at once, and clang stores each alone.
+    let as_nvcc_compiles =
+        |row: &String| row.replace("stack local store 5 160 640", "stack local store 2 64 640");
+    let expected: Vec<_> = expected_rows(Path::new(&file), "O2").iter().map(as_nvcc_compiles).collect();
+    let audit = if sandbox.device == "cpu" { "--audit" } else { "" };
+    for (command, options) in [("run", audit), ("run", "--values"), ("profile", "")] {
+        Outcome::of(&mut sandbox.recording(command, &format!("{options} {program}"))).exits(0);
+        assert_same_lines(&rows(&sandbox.report()), &expected);
+        assert_eq!(sandbox.report()["complete"], true);
+    }
+}
+
+fn machine_code_gives_its_ptx_and_lines(sandbox: &Sandbox) {
+    counted(sandbox, "spaces", &format!("{MACHINE_CODE_ONLY} -lineinfo"));
+}
+
+fn compressed_code_is_read(sandbox: &Sandbox) {
+    for mode in ["none", "speed", "size"] {
+        let program =
+            nvcc(sandbox, "testdata/counted/rounding.cu", &format!("{WITH_PTX} --compress-mode={mode}"));
+        sandbox.trace(&program).exits(0);
+        assert_same_lines(
+            &rows(&sandbox.report()),
+            &expected_rows(Path::new("testdata/counted/rounding.cu"), "O2"),
+        );
+    }
+}
+
+/// sm_75 is nvcc's default.
+fn without_line_info_lines_are_the_ptxs(sandbox: &Sandbox) {
+    let program = nvcc(sandbox, "testdata/checked/bounds.cu", "");
+    Outcome::of(&mut sandbox.recording("check", &format!("{program} -- bugs bad_index")))
+        .exits(1)
+        .says("atom.global.add");
+    let report = sandbox.report();
+    let [finding] = list(&report["findings"]) else { panic!("{report}") };
+    assert_eq!([&finding["kind"], &finding["file"]], ["out-of-bounds", "<PTX>"]);
+}
+
+fn results_are_kept(sandbox: &Sandbox, source: &str) {
+    let program = nvcc(sandbox, source, WITH_PTX);
+    let plain = Outcome::of(&mut sandbox.tool(sandbox.path("program"))).exits(0).stdout;
+    for command in ["run", "profile", "check"] {
+        let printed = Outcome::of(&mut sandbox.recording(command, &program)).stdout;
+        assert_same_lines(&Vec::from_iter(printed.lines()), &Vec::from_iter(plain.lines()));
+        assert_eq!(sandbox.report()["complete"], true);
+    }
+}
+
+/// Loads lie between the products and their sums, so hooks do too.
+fn random_sums_of_products_keep_every_bit(sandbox: &Sandbox) {
+    const KERNELS: usize = 150;
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut source = format!("#include \"{}\"\n", repository("testdata/counted/common.h").display());
+    let mut main =
+        "int main() { float *in = counting<float, float>(4096, 0.1f, 0.37f), *out = counting<float>(1024);\n"
+            .to_owned();
+    for kernel in 0..KERNELS {
+        let ty = ["float", "double"][kernel % 2];
+        writeln!(source, "__global__ void k{kernel}(float *out, const float *in) {{ in += threadIdx.x; {ty} v0 = in[0] / 7;").unwrap();
+        for step in 1..10 {
+            let [left, right] = [(); 2].map(|()| match random.usize(..step + step / 2 + 1) {
+                earlier if earlier < step => format!("v{earlier}"),
+                _ => format!("(in[{}] * {ty}(0.3))", random.usize(..2048)),
+            });
+            let operator = ["*", "+", "-", "-"][random.usize(..4)];
+            writeln!(source, "{ty} v{step} = {left} {operator} {right};").unwrap();
+            if step > 6 || random.u8(..5) == 0 {
+                writeln!(source, "(({ty} *)out)[{step} * 32 + threadIdx.x] = v{step};").unwrap();
+            }
+        }
+        source.push_str("}\n");
+        writeln!(
+            main,
+            "k{kernel}<<<1, 32>>>(out, in); show(\"k{kernel}\", out, 1024); cudaMemset(out, 0, 4096);"
+        )
+        .unwrap();
+    }
+    results_are_kept(sandbox, sandbox.write("sums.cu", source + &main + "}\n").to_str().unwrap());
+}
