@@ -7,8 +7,12 @@ use super::embedded::Entry;
 use super::fatbin;
 use anyhow::Result;
 
-pub fn lay_out(fatbin: &[u8], entry: &Entry) -> Result<Vec<u8>> {
-    Ok([fatbin, &entry.to_bytes()?].concat())
+pub fn lay_out(fatbin: &[u8], entries: &[Entry]) -> Result<Vec<u8>> {
+    let mut file = fatbin.to_vec();
+    for entry in entries {
+        file.extend(entry.to_bytes()?);
+    }
+    Ok(file)
 }
 
 /// The fat binary and the units, if the file is a substitute.

@@ -52,23 +52,20 @@ impl Loader {
         let version = (&self.workshop.key, cache::stamp(&std::env::current_exe()?));
         let settings = (self.device, self.mode, self.checks, self.values, &self.library_directories);
         let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image), |out| {
-            self.make_substitute(&choice::ptx_for(image, self.device)?, out)?;
+            self.make_substitute(&choice::modules_of(image, self.device)?, out)?;
             Ok(Vec::new())
         })?;
         Ok(directory.join(SUBSTITUTE))
     }
 
-    fn make_substitute(&self, chosen: &choice::Ptx, out: &Path) -> Result<()> {
-        let choice::Ptx { text, architecture } = chosen;
-        let mut _task = None;
-        if text.len() >= WORTH_MENTIONING_BYTES {
-            _task = Some(
-                self.workshop.progress.task(format!("instrumenting {} KiB of PTX, once", text.len() >> 10)),
-            );
-        }
-        let module = crate::ptx::parse_module(text).context("cudainstr cannot read its PTX")?;
-        let machine = if architecture.runs_on(self.device) { *architecture } else { self.device };
-        let hooks = (self.hooks)(*architecture, machine)?;
+    fn make_substitute(&self, sources: &[choice::Ptx], out: &Path) -> Result<()> {
+        let bytes: usize = sources.iter().map(|source| source.text.len()).sum();
+        let _task = (bytes >= WORTH_MENTIONING_BYTES)
+            .then(|| self.workshop.progress.task(format!("instrumenting {} KiB of PTX, once", bytes >> 10)));
+        let architectures = || sources.iter().map(|source| source.architecture);
+        let machine = architectures().filter(|own| own.runs_on(self.device)).max().unwrap_or(self.device);
+        let hooks = (self.hooks)(architectures().min().context("it has no code")?, machine)?;
+        let inline_hooks = InlineHooks::read(&hooks.inlined)?;
         let options = Options {
             mode: self.mode,
             checks: self.checks,
@@ -77,44 +74,48 @@ impl Loader {
             limit_registers: true,
             ..Options::default()
         };
-        let instrumented =
-            instrument::ptx::instrument(text, &module, &InlineHooks::read(&hooks.inlined)?, &options)?;
-        let assembler = Assembler { workshop: &self.workshop, machine, for_debugger: module.is_debug };
-        let fatbin = assemble(&assembler, &instrumented, &hooks, out)
-            .context("its instrumented PTX does not assemble")?;
+        let mut modules = Vec::new();
+        for choice::Ptx { text, .. } in sources {
+            let module = crate::ptx::parse_module(text).context("cudainstr cannot read its PTX")?;
+            let mut instrumented = instrument::ptx::instrument(text, &module, &inline_hooks, &options)?;
+            embedded::attach_source_text(&mut instrumented.unit, |path| {
+                (path == PTX_FILE).then(|| text.clone())
+            });
+            modules.push(instrumented);
+        }
+        let for_debugger = modules.iter().any(|module| module.is_debug);
+        let assembler = Assembler { workshop: &self.workshop, machine, for_debugger };
+        let fatbin =
+            assemble(&assembler, &modules, &hooks, out).context("its instrumented PTX does not assemble")?;
 
-        let mut unit = instrumented.unit;
-        embedded::attach_source_text(
-            &mut unit,
-            |path| if path == PTX_FILE { Some(text.clone()) } else { None },
-        );
-        let entry = embedded::Entry {
-            unit,
+        let entry_of = |module: Instrumented| embedded::Entry {
+            unit: module.unit,
             architecture: machine.to_string(),
-            ptx: instrumented.ptx,
-            hook_ptx: hooks.libraries,
+            ptx: module.ptx,
+            hook_ptx: hooks.libraries.clone(),
             library_directories: Vec::new(),
         };
-        fs_err::write(out.join(SUBSTITUTE), substitute::lay_out(&fatbin, &entry)?)?;
+        let entries: Vec<_> = modules.into_iter().map(entry_of).collect();
+        fs_err::write(out.join(SUBSTITUTE), substitute::lay_out(&fatbin, &entries)?)?;
         Ok(())
     }
 }
 
-fn assemble(
-    assembler: &Assembler,
-    instrumented: &Instrumented,
-    hooks: &Hooks,
-    out: &Path,
-) -> Result<Vec<u8>> {
+fn assemble(assembler: &Assembler, modules: &[Instrumented], hooks: &Hooks, out: &Path) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir_in(out)?;
-    let [ptx, cubin, linked] =
-        ["loaded.ptx", "loaded.cubin", "linked.cubin"].map(|name| scratch.path().join(name));
-    fs_err::write(&ptx, &instrumented.ptx)?;
-    let limit = format!("-maxrregcount={}", instrumented.register_limit);
-    let debug_info = if assembler.for_debugger { "-g" } else { "-lineinfo" };
-    assembler.assemble(&ptx, &["-c", "--disable-warnings", debug_info, &limit], &cubin)?;
-
-    let inputs: Vec<OsString> = hooks.cubins.iter().chain([&cubin]).map(OsString::from).collect();
+    // A kernel of one module may call a function of another.
+    let limit = modules.iter().map(|module| module.register_limit).min().unwrap_or_default();
+    let limit = format!("-maxrregcount={limit}");
+    let mut inputs: Vec<_> = hooks.cubins.iter().map(OsString::from).collect();
+    for (number, module) in modules.iter().enumerate() {
+        let [ptx, cubin] = ["ptx", "cubin"].map(|kind| scratch.path().join(format!("module{number}.{kind}")));
+        fs_err::write(&ptx, &module.ptx)?;
+        let debug_info = if module.is_debug { "-g" } else { "-lineinfo" };
+        assembler.assemble(&ptx, &["-c", "--disable-warnings", debug_info, &limit], &cubin)?;
+        inputs.push(cubin.into());
+    }
+    inputs.extend(["-L".into(), assembler.workshop.toolkit.libraries().into(), "-lcudadevrt".into()]);
+    let linked = scratch.path().join("linked.cubin");
     assembler.link(&inputs, &linked, |_| None)?;
     let mut bytes = fs_err::read(&linked)?;
     // Tables that cannot be walked only make a debugger's backtrace wrong, as they would without hooks.

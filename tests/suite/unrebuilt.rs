@@ -1,9 +1,10 @@
 //! Programs that plain nvcc built give the answers that they give through clang.
 
-use crate::checking::finds_what_is_labelled;
+use crate::checking::{finds_what_is_labelled, named_lines};
 use crate::harness::{Outcome, Sandbox, Suite, list, read, repository, rows};
 use crate::programs::{assert_same_lines, expected_rows};
 use crate::register;
+use std::ffi::OsStr;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -31,18 +32,21 @@ pub fn add(suite: &mut Suite) {
         });
     }
     register!(suite.on_each_device: machine_code_gives_its_ptx_and_lines, without_line_info_lines_are_the_ptxs);
+    register!(suite.on_each_device: separately_compiled_files_are_linked_again, an_unused_field_may_be_unwritten);
     register!(suite.on_cpu: compressed_code_is_read);
-    register!(suite.on_gpu: random_sums_of_products_keep_every_bit);
+    register!(suite.on_gpu: a_kernel_may_launch_a_kernel, random_sums_of_products_keep_every_bit);
 }
 
 /// Builds in the repository, and returns the program's path as one word. The CPU device needs the shared runtime.
-fn nvcc(sandbox: &Sandbox, source: &str, flags: &str) -> String {
+fn nvcc(sandbox: &Sandbox, sources: &[impl AsRef<OsStr>], flags: &str) -> String {
     let (toolkit, program) = (sandbox.location_of("toolkit"), sandbox.path("program"));
     let mut nvcc = sandbox.tool(toolkit.join("bin/nvcc"));
-    nvcc.current_dir(repository(".")).args(["-w", "-g", "-Ihooks/include", source, "-o"]).arg(&program);
+    nvcc.current_dir(repository(".")).args(["-w", "-g", "-Ihooks/include", "-o"]).arg(&program).args(sources);
     nvcc.args(flags.split_whitespace()).arg("-L").arg(toolkit.join("lib"));
     if sandbox.device == "cpu" {
-        nvcc.args(["-cudart=none", "-l:libcudart.so.13"]);
+        // The toolkit from PyPI has the runtime only under its versioned name.
+        _ = std::os::unix::fs::symlink(toolkit.join("lib/libcudart.so.13"), sandbox.path("libcudart.so"));
+        nvcc.args(["-cudart=shared", "-L"]).arg(sandbox.path(""));
     }
     Outcome::of(&mut nvcc).exits(0);
     shlex::try_quote(program.to_str().unwrap()).unwrap().into_owned()
@@ -60,14 +64,14 @@ fn labelled(sandbox: &Sandbox, topic: &str) {
     };
     finds_what_is_labelled(
         sandbox,
-        &nvcc(sandbox, &file, &flags),
+        &nvcc(sandbox, &[&file], &flags),
         &text.lines().map(needs_pools).collect::<String>(),
     );
 }
 
 fn counted(sandbox: &Sandbox, name: &str, flags: &str) {
     let file = format!("testdata/counted/{name}.cu");
-    let program = nvcc(sandbox, &file, flags);
+    let program = nvcc(sandbox, &[&file], flags);
     // nvcc stores four of an array's five words at once, and clang stores each alone.
     let as_nvcc_compiles =
         |row: &String| row.replace("stack local store 5 160 640", "stack local store 2 64 640");
@@ -87,7 +91,7 @@ fn machine_code_gives_its_ptx_and_lines(sandbox: &Sandbox) {
 fn compressed_code_is_read(sandbox: &Sandbox) {
     for mode in ["none", "speed", "size"] {
         let program =
-            nvcc(sandbox, "testdata/counted/rounding.cu", &format!("{WITH_PTX} --compress-mode={mode}"));
+            nvcc(sandbox, &["testdata/counted/rounding.cu"], &format!("{WITH_PTX} --compress-mode={mode}"));
         sandbox.trace(&program).exits(0);
         assert_same_lines(
             &rows(&sandbox.report()),
@@ -98,7 +102,7 @@ fn compressed_code_is_read(sandbox: &Sandbox) {
 
 /// sm_75 is nvcc's default.
 fn without_line_info_lines_are_the_ptxs(sandbox: &Sandbox) {
-    let program = nvcc(sandbox, "testdata/checked/bounds.cu", "");
+    let program = nvcc(sandbox, &["testdata/checked/bounds.cu"], "");
     Outcome::of(&mut sandbox.recording("check", &format!("{program} -- bugs bad_index")))
         .exits(1)
         .says("atom.global.add");
@@ -107,8 +111,35 @@ fn without_line_info_lines_are_the_ptxs(sandbox: &Sandbox) {
     assert_eq!([&finding["kind"], &finding["file"]], ["out-of-bounds", "<PTX>"]);
 }
 
+fn separately_compiled_files_are_linked_again(sandbox: &Sandbox) {
+    let caller = "__device__ void put(int *); __global__ void k(int *p) { put(p); }\n\
+        int main() { int *p; cudaMalloc(&p, 4); k<<<1, 2>>>(p); return cudaDeviceSynchronize(); }";
+    let callee = "__device__ int one = 1;\n__device__ void put(int *p) { p[threadIdx.x] = one; }";
+    let sources = [sandbox.write("a.cu", caller), sandbox.write("b.cu", callee)];
+    let program = nvcc(sandbox, &sources, &format!("{WITH_PTX} -rdc=true"));
+    sandbox.cudainstr(&format!("check {program} --json report.json")).exits(1).says("b.cu:2");
+    assert_eq!(named_lines(&sandbox.report()), ["2 out-of-bounds".to_owned()].into());
+}
+
+fn a_kernel_may_launch_a_kernel(sandbox: &Sandbox) {
+    let source = "__global__ void child(int *p) { p[threadIdx.x] = 1; }\n\
+        __global__ void parent(int *p) { child<<<1, 2>>>(p); }\n\
+        int main() { int *p; cudaMalloc(&p, 4); parent<<<1, 1>>>(p); return cudaDeviceSynchronize(); }";
+    let program = nvcc(sandbox, &[sandbox.write("a.cu", source)], &format!("{WITH_PTX} -rdc=true"));
+    sandbox.cudainstr(&format!("check {program} --json report.json")).exits(1);
+    assert_eq!(named_lines(&sandbox.report()), ["1 out-of-bounds".to_owned()].into());
+}
+
+/// nvcc loads all four fields at once.
+fn an_unused_field_may_be_unwritten(sandbox: &Sandbox) {
+    let source = "__global__ void sum(float4 *p) { float4 v = *p; p[1].x = v.x + v.y + v.z; }\n\
+        int main() { float4 *p; cudaMalloc(&p, 32); cudaMemset(p, 0, 12); sum<<<1, 1>>>(p); return cudaDeviceSynchronize(); }";
+    let program = nvcc(sandbox, &[sandbox.write("a.cu", source)], WITH_PTX);
+    sandbox.cudainstr(&format!("check {program}")).exits(0).says("0 errors");
+}
+
 fn results_are_kept(sandbox: &Sandbox, source: &str) {
-    let program = nvcc(sandbox, source, WITH_PTX);
+    let program = nvcc(sandbox, &[source], WITH_PTX);
     let plain = Outcome::of(&mut sandbox.tool(sandbox.path("program"))).exits(0).stdout;
     for command in ["run", "profile", "check"] {
         let printed = Outcome::of(&mut sandbox.recording(command, &program)).stdout;

@@ -239,7 +239,7 @@ impl<'p> Walk<'_, 'p> {
         }
         let is_toolkits = !self.options.is_users(&source.frames[0].path);
         let is_weak_load = access.op == Op::Load && access.semantics.consistency == Consistency::Weak;
-        if is_weak_load && (is_toolkits || uses::is_only_moved(&self.code.names, statement)) {
+        if is_weak_load && (is_toolkits || uses::may_cover_padding(&self.code.names, statement)) {
             access.semantics.consistency = Consistency::Untyped;
         }
         if let Address::Computed(term) = &access.address {

@@ -35,6 +35,8 @@ pub struct Instrumented {
     pub unit: Unit,
     /// The most that its device functions may use, so that every kernel can call them.
     pub register_limit: u32,
+    /// It was compiled with `-G`.
+    pub is_debug: bool,
 }
 
 /// `module` is what `text` parses to. Whether it is optimised is read from it, and not from `options`.
@@ -65,7 +67,12 @@ pub fn instrument(
     }
     let ptx = emitter.code.spliced(&format!(".visible .global .b8 {UNIT_MARKER}{id:011x} = 1;\n"));
     let unit = Unit { route: Route::Ptx, ..emitter.finish() };
-    Ok(Instrumented { ptx, unit, register_limit: register_limit(&module.functions) })
+    Ok(Instrumented {
+        ptx,
+        unit,
+        register_limit: register_limit(&module.functions),
+        is_debug: module.is_debug,
+    })
 }
 
 fn register_limit(functions: &[ptx::Function]) -> u32 {

@@ -28,8 +28,16 @@ pub fn of(names: &Names, statement: usize) -> Uses {
     }
 }
 
-/// Whether all that a statement loads is only stored again, or never looked at.
-pub fn is_only_moved(names: &Names, statement: usize) -> bool {
+/// Whether a load may cover bytes that the program never looks at. nvcc loads three fields of four as one vector.
+pub fn may_cover_padding(names: &Names, statement: usize) -> bool {
+    let elements = names.written_by(statement);
+    let read = elements.iter().filter(|&&id| !names.register(id).readers.is_empty()).count();
+    let length = names.instruction(statement).map_or(1, Instruction::vector_length);
+    read < length as usize || is_only_moved(names, statement)
+}
+
+/// Whether all that a statement loads is only stored again.
+fn is_only_moved(names: &Names, statement: usize) -> bool {
     names.written_by(statement).into_iter().all(|id| {
         let stores_it = |&reader: &usize| {
             let store =
