@@ -14,12 +14,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-const OBJECT: &str = "unit.o";
+pub const OBJECT: &str = "unit.o";
 /// Beside the object: the files that it was made from, each ended by a zero byte.
 const HEADERS: &str = "headers";
 
 /// These add to the compilers' search path.
-const SEARCH_PATH_VARIABLES: [&str; 3] = ["CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"];
+pub const SEARCH_PATH_VARIABLES: [&str; 3] = ["CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"];
 
 pub struct Compilation<'a> {
     pub compiler: &'a Compiler<'a>,
@@ -52,8 +52,7 @@ impl Compilation<'_> {
             };
             let Headers { read, search_path } =
                 headers.with_context(|| format!("cannot compile {}", self.source.display()))?;
-            let list = Vec::from_iter(read.iter().flat_map(|header| [header.as_os_str().as_bytes(), b"\0"]));
-            fs_err::write(out.join(HEADERS), list.concat())?;
+            list_files_behind(&read, out)?;
             let looked_for = shadowing::of_headers(&read, &search_path, self.flags)?;
             Ok(cache::Input::list(read, looked_for))
         })?;
@@ -104,6 +103,13 @@ impl Compilation<'_> {
         let search_path = shadowing::search_path(&mut jobs.host.preprocessing_nothing().command())?;
         Ok(Headers { read, search_path })
     }
+}
+
+/// Notes, beside the object in `out`, the files that it was made from.
+pub fn list_files_behind(read: &[PathBuf], out: &Path) -> Result<()> {
+    let list = Vec::from_iter(read.iter().flat_map(|header| [header.as_os_str().as_bytes(), b"\0"]));
+    fs_err::write(out.join(HEADERS), list.concat())?;
+    Ok(())
 }
 
 /// The files that an object in the cache was made from.

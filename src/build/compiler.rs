@@ -35,9 +35,15 @@ impl<'w> Compiler<'w> {
         verdict.clone().map_err(|message| anyhow!(message))
     }
 
-    fn try_tools(&self) -> Result<()> {
+    /// Whether this is the right clang, and libLLVM loads.
+    pub(super) fn check_is_there(&self) -> Result<()> {
         self.clang.check()?;
         toolchain::llvm_version()?;
+        Ok(())
+    }
+
+    fn try_tools(&self) -> Result<()> {
+        self.check_is_there()?;
         self.workshop.toolkit.check_supports(self.target.source)?;
         self.workshop.toolkit.check_supports(self.target.machine)
     }

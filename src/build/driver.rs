@@ -24,20 +24,14 @@ impl Driver<'_> {
         // The pass is part of this binary.
         let pass = cache::stamp(&std::env::current_exe()?);
         // The name after `-ccbin` may come to stand for another compiler.
-        let host_compiler = self.chosen_host_compiler().and_then(|name| which::which(name).ok());
+        let host_compiler = self.flags.chosen_host_compiler().and_then(|name| which::which(name).ok());
         let host_compiler = host_compiler.map(|path| cache::stamp(&path));
         Ok(cache::digest((&self.compiler.key, pass, host_compiler, self.flags, std::env::current_dir()?)))
     }
 
-    /// What `-ccbin` names.
-    fn chosen_host_compiler(&self) -> Option<PathBuf> {
-        let named = self.flags.host_compiler.as_ref()?;
-        Some(if named.is_dir() { named.join("g++") } else { named.clone() })
-    }
-
     /// `-ccbin` if it is given, else clang.
     pub fn host_compiler(&self) -> Command {
-        self.chosen_host_compiler().map_or_else(|| self.compiler.clang.command(), Command::new)
+        self.flags.chosen_host_compiler().map_or_else(|| self.compiler.clang.command(), Command::new)
     }
 
     /// For a C or C++ source. The input and the output are still to be named.

@@ -58,6 +58,22 @@ pub fn options(list: &OsStr) -> Result<Vec<OsString>, String> {
     Ok(options)
 }
 
+/// The list that `options` reads as this one word.
+pub fn as_one_option(word: &OsStr) -> OsString {
+    let mut list = Vec::new();
+    if word.as_bytes().contains(&b' ') {
+        list.extend([b"\"", word.as_bytes(), b"\""].concat());
+    } else {
+        for &byte in word.as_bytes() {
+            if byte == b',' {
+                list.push(b'\\');
+            }
+            list.push(byte);
+        }
+    }
+    OsString::from_vec(list)
+}
+
 /// `A=1,B=2` is two definitions. `F(a,b)=a` and `SIZES=1,2`, which nvcc cannot take, are one each, as for clang.
 pub fn definitions(list: &OsStr) -> Vec<OsString> {
     let items = items(list);

@@ -1,7 +1,7 @@
 //! Compiler flags, in nvcc's and clang's spellings. Each is handled, passed on, or refused with a reason.
 
 use super::flag_table::{Effect, Known, QUESTIONS, Takes, is_clangs_werror, look_up};
-use super::flag_values::macro_name;
+use super::flag_values::{as_one_option, macro_name};
 use crate::support::command::joined;
 use crate::toolchain::Architecture;
 use std::collections::VecDeque;
@@ -57,6 +57,12 @@ pub struct CompileFlags {
 }
 
 impl CompileFlags {
+    /// What `-ccbin` names.
+    pub(super) fn chosen_host_compiler(&self) -> Option<PathBuf> {
+        let named = self.host_compiler.as_ref()?;
+        Some(if named.is_dir() { named.join("g++") } else { named.clone() })
+    }
+
     pub(super) fn undefine(&mut self, name: &OsStr) {
         self.defines.retain(|definition| macro_name(definition.as_bytes()) != name.as_bytes());
         self.common.push(joined("-U", name));
@@ -106,6 +112,8 @@ pub struct Flags {
     pub dependencies: DependencyFlags,
     /// `-x`, which as in nvcc holds for every source.
     pub language: Option<Language>,
+    /// For nvcc: each flag by its name, with its value. Those that the table lacks are values of `-Xcompiler`.
+    pub(super) as_typed: Vec<(&'static str, Option<OsString>)>,
     /// `-dopt=on`.
     pub(super) optimise_despite_debug: bool,
     /// Whether the flags in `unknown` are for the host's compiler and linker. CMake always says so.
@@ -184,6 +192,7 @@ impl Flags {
             (_, Some(value)) => value.into(),
             (_, None) => rest.pop_front().ok_or_else(|| format!("{} needs a value", flag.name))?,
         };
+        self.as_typed.push((flag.name, (flag.takes != Takes::Nothing).then(|| value.clone())));
         match flag.effect {
             Effect::Applies(apply) => apply(self, &value),
             Effect::Checks(apply) => apply(self, &value)?,
@@ -259,6 +268,7 @@ impl Flags {
 
     /// Families of clang flags, which clang itself checks.
     fn pass_on(&mut self, word: OsString) {
+        self.as_typed.push(("-Xcompiler", Some(as_one_option(&word))));
         if starts_with_any(&word, &["-Wl,", "-m", "-rdynamic", "-fsanitize", "-fPI"]) {
             self.add_host_flag(word);
         } else if starts_with_any(&word, &["-W", "-w", "-f", "-pedantic", "--gcc-", "-stdlib"]) {

@@ -1,10 +1,12 @@
 //! From sources to an instrumented program: clang, the pass, ptxas, nvlink and the host linker, cached.
 //!
+//! `choice` settles whether clang builds, or `nvcc`, whose programs are instrumented when they are loaded.
 //! `Builder` only orders the steps. `compile` makes an object of each source, `hook_libraries` the device code that
 //! hooks call, and `link` joins them. `host_libraries` makes what is loaded into a program when it runs, and is the
 //! one part that needs neither clang nor libLLVM.
 
 mod bitcode;
+mod choice;
 mod compile;
 mod compiler;
 mod debug_info;
@@ -19,21 +21,24 @@ mod host_half;
 pub mod host_libraries;
 mod jobs;
 mod link;
+mod nvcc;
 mod ptx_edits;
 mod shadowing;
 mod target;
 
 pub use bitcode::{adopt_device_code, instrument_file};
+pub use choice::{Build, CompilerChoice};
 pub use compiler::Compiler;
 pub use flags::{Action, Flags, Input};
 pub use hook_libraries::HookLibraries;
 pub use target::Target;
 
 use crate::support::{makefile, output};
-use crate::toolchain::Workshop;
+use crate::toolchain::{self, Workshop};
 use anyhow::{Context, Result};
 use flags::Language;
 use link::Linker;
+use nvcc::Nvcc;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -41,20 +46,47 @@ use std::process::Command;
 
 /// Makes what one command line asks for.
 pub struct Builder<'a> {
-    pub compiler: Compiler<'a>,
+    workshop: &'a Workshop,
+    tools: Tools<'a>,
     flags: &'a Flags,
 }
 
+enum Tools<'a> {
+    Clang(Compiler<'a>),
+    Nvcc(Nvcc<'a>),
+}
+
 impl<'a> Builder<'a> {
-    pub fn new(workshop: &'a Workshop, flags: &'a Flags, target: Target) -> Result<Builder<'a>> {
-        Ok(Builder { compiler: Compiler::new(workshop, target)?, flags })
+    fn with_clang(compiler: Compiler<'a>, flags: &'a Flags) -> Builder<'a> {
+        Builder { workshop: compiler.workshop, tools: Tools::Clang(compiler), flags }
+    }
+
+    fn with_nvcc(workshop: &'a Workshop, flags: &'a Flags, target: Target) -> Result<Builder<'a>> {
+        Ok(Builder { workshop, tools: Tools::Nvcc(Nvcc::new(workshop, flags, target)?), flags })
+    }
+
+    /// Whether what it makes has hooks in it. Otherwise they go in when the code is loaded.
+    pub fn instruments(&self) -> bool {
+        matches!(self.tools, Tools::Clang(_))
+    }
+
+    /// Code below these is not the user's own.
+    pub fn library_directories(&self) -> Vec<PathBuf> {
+        match &self.tools {
+            Tools::Clang(compiler) => compiler.library_directories(),
+            Tools::Nvcc(_) => toolchain::library_directories(Some(&self.workshop.toolkit), None),
+        }
     }
 
     /// Builds the program, and returns where it is in the cache.
     pub fn program(&self) -> Result<PathBuf> {
         let name =
             self.flags.files().next().and_then(Path::file_stem).context("there is nothing to build")?;
-        self.linker().program(&self.link_line()?, name)
+        let link_line = self.link_line()?;
+        match &self.tools {
+            Tools::Clang(compiler) => Linker { compiler, flags: self.flags }.program(&link_line, name),
+            Tools::Nvcc(nvcc) => nvcc.program(&link_line, name),
+        }
     }
 
     /// Compiles the sources, and returns where their objects are in the cache.
@@ -70,7 +102,13 @@ impl<'a> Builder<'a> {
     /// `-dlink`.
     pub fn device_link(&self, destination: &Path) -> Result<()> {
         let scratch = tempfile::tempdir()?;
-        let object = self.linker().device_code(&self.link_line()?, scratch.path())?;
+        let link_line = self.link_line()?;
+        let object = match &self.tools {
+            Tools::Clang(compiler) => {
+                Linker { compiler, flags: self.flags }.device_code(&link_line, scratch.path())?
+            }
+            Tools::Nvcc(nvcc) => nvcc.device_code(&link_line, scratch.path())?,
+        };
         output::copy_file(&object, destination)
     }
 
@@ -79,13 +117,13 @@ impl<'a> Builder<'a> {
         let scratch = tempfile::tempdir()?;
         let archive = scratch.path().join("library.a");
         let objects = self.link_line()?.into_iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
-        self.compiler.workshop.progress.run(Command::new("ar").arg("qcs").arg(&archive).args(objects))?;
+        self.workshop.progress.run(Command::new("ar").arg("qcs").arg(&archive).args(objects))?;
         output::copy_file(&archive, destination)
     }
 
     /// A Makefile rule that makes `target` depend on the user's files that `object` was made from.
     pub fn dependency_rule(&self, object: &Path, target: &Path) -> Result<Vec<u8>> {
-        let libraries = self.compiler.library_directories();
+        let libraries = self.library_directories();
         let is_users = |file: &&Path| {
             let cleaned = path_clean::clean(file);
             file.is_file() && !libraries.iter().any(|directory| cleaned.starts_with(directory))
@@ -96,12 +134,12 @@ impl<'a> Builder<'a> {
     }
 
     fn object(&self, source: &Path, language: Language) -> Result<PathBuf> {
-        compile::Compilation { compiler: &self.compiler, flags: &self.flags.compile, source, language }
-            .object()
-    }
-
-    fn linker(&self) -> Linker<'_> {
-        Linker { compiler: &self.compiler, flags: self.flags }
+        match &self.tools {
+            Tools::Clang(compiler) => {
+                compile::Compilation { compiler, flags: &self.flags.compile, source, language }.object()
+            }
+            Tools::Nvcc(nvcc) => nvcc.object(source, language),
+        }
     }
 
     /// The inputs in their order, with objects for sources, and the user's hook last.

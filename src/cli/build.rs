@@ -1,5 +1,6 @@
 use super::telling::Stderr;
 use super::words::Words;
+use crate::build::CompilerChoice;
 use crate::session::{self, Recipe};
 use anyhow::Result;
 use citrace::model::{Check, Mode};
@@ -26,9 +27,17 @@ pub struct Arguments {
     options: BuildOptions,
 }
 
+/// For an option that a command takes only to refuse it with a reason.
+pub fn unlisted(option: clap::Arg) -> clap::Arg {
+    option.hide(true)
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Building")]
 pub struct BuildOptions {
+    /// What compiles the sources
+    #[arg(long, env = "CUDAINSTR_COMPILER", default_value = "auto")]
+    compiler: Compiler,
     /// With -G, also record the stack slots that only unoptimised code has
     #[arg(long)]
     stack_slots: bool,
@@ -43,11 +52,26 @@ pub struct BuildOptions {
     quiet: bool,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Compiler {
+    /// clang, or nvcc where clang is absent or rejects a source
+    Auto,
+    /// Instruments as it compiles
+    Clang,
+    /// Builds an ordinary program, whose PTX is instrumented when it is loaded
+    Nvcc,
+}
+
 impl BuildOptions {
     /// `words` are the files and compiler flags.
     pub fn recipe(&self, words: Vec<OsString>, mode: Mode) -> Recipe {
         Recipe {
             words,
+            compiler: match self.compiler {
+                Compiler::Auto => CompilerChoice::Auto,
+                Compiler::Clang => CompilerChoice::Clang,
+                Compiler::Nvcc => CompilerChoice::Nvcc,
+            },
             mode,
             checks: Vec::new(),
             stack_slots: self.stack_slots,

@@ -41,7 +41,7 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     if words.compiler.iter().any(is_probe) {
         return answer_as_nvcc(&words.compiler);
     }
-    session::compile_like_nvcc(&arguments.options.recipe(words.compiler, arguments.mode))?;
+    session::compile_like_nvcc(&arguments.options.recipe(words.compiler, arguments.mode), &telling::Stderr)?;
     Ok(0)
 }
 

@@ -69,8 +69,8 @@ pub fn run() -> Result<()> {
     if list.problems == 0 && has_llvm && has_clang {
         list.needed("self-test", self_test())?;
     } else if list.problems == 0 {
-        let what_works = "left out, since building from sources needs LLVM and clang; \
-                          running a built program and reading recordings work without them";
+        let what_works = "left out, since it needs LLVM and clang; \
+                          without them nvcc builds sources, and --hooks and `instrument` do not work";
         line("warning", "self-test", what_works)?;
     }
     ensure!(list.problems == 0, "the problems above must be cured before cudainstr can work");
@@ -99,7 +99,14 @@ fn self_test() -> Result<String> {
     let directory = tempfile::tempdir()?;
     fs_err::write(directory.path().join("self_test.cu"), include_str!("self_test.cu"))?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.current_dir(directory.path()).args(["run", "--quiet", "self_test.cu", "-o", "result"]);
+    command.current_dir(directory.path()).args([
+        "run",
+        "--quiet",
+        "--compiler=clang",
+        "self_test.cu",
+        "-o",
+        "result",
+    ]);
     let output = command.output()?;
     if !output.status.success() {
         bail!("{}", String::from_utf8_lossy(&output.stderr).trim());

@@ -1,4 +1,4 @@
-use super::build::FLAGS_HELP;
+use super::build::{FLAGS_HELP, unlisted};
 use super::recording::{Particulars, RecordOptions};
 use super::telling::Stderr;
 use super::words::Words;
@@ -6,9 +6,10 @@ use crate::session;
 use anyhow::Result;
 use citrace::model::Mode;
 
-/// Build and run a program, sum its sectors and bank conflicts on the GPU, and rank its lines by waste
+/// Run a program or its sources, sum its sectors and bank conflicts on the GPU, and rank its lines by waste
 #[derive(clap::Args)]
 #[command(override_usage = "cudainstr profile SOURCES...|EXE [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
+#[command(mut_arg("values", unlisted))]
 pub struct Arguments {
     #[command(flatten)]
     options: RecordOptions,

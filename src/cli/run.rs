@@ -6,7 +6,7 @@ use crate::session;
 use anyhow::Result;
 use citrace::model::Mode;
 
-/// Build and run a program, record every memory access, and print them by source line
+/// Run a program or its sources, record every memory access, and print them by source line
 #[derive(clap::Args)]
 #[command(override_usage = "cudainstr run SOURCES... [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]\n       \
     cudainstr run EXE [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]

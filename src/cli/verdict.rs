@@ -40,7 +40,7 @@ fn budget(text: &str) -> Result<Budget, &'static str> {
 
 const BUDGETED: [Space; 2] = [Space::Global, Space::Shared];
 
-/// Code that cudainstr did not build is named in the report, and is no loss of its own.
+/// Code that cannot be instrumented is named in the report, and is no loss of its own.
 fn loss_in<'m>(missing: impl IntoIterator<Item = &'m String>) -> Option<&'m String> {
     missing.into_iter().find(|reason| !reason.contains("not instrumented"))
 }
@@ -148,4 +148,4 @@ impl Gates {
 const UNJUDGED: &str = "the budgets cannot be judged";
 
 const NO_KERNEL: &str =
-    "see that the program launches a kernel that cudainstr built, and that no filter leaves it out";
+    "see that the program launches a kernel that can be instrumented, and that no filter leaves it out";

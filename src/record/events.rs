@@ -43,11 +43,13 @@ fn symbol_in(message: &Message) -> Option<String> {
     (!message.text.is_empty()).then(|| message.text())
 }
 
-fn launch(launch: message::Launch, symbol: String, at: Option<HostLine>) -> Event {
+fn launch(launch: message::Launch, text: String, at: Option<HostLine>) -> Event {
+    let (symbol, reason) = text.split_once('\n').unwrap_or((&text, ""));
     Event::Launch(HostLaunch {
         context: launch.context,
         device: launch.device,
-        symbol,
+        symbol: symbol.to_owned(),
+        reason: (!reason.is_empty()).then(|| reason.to_owned()),
         instrumented: launch.is_instrumented != 0,
         grid: launch.grid.lengths(),
         block: launch.block.lengths(),

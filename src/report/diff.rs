@@ -208,10 +208,10 @@ fn mismatches(old: &Side, new: &Side) -> Vec<String> {
     }
     for kernel in BTreeSet::from_iter(old.lines.iter().map(|row| &row.kernel)) {
         let gap = citrace::trace::uninstrumented_kernel_gap(kernel);
-        let ran_unseen = |side: &Side| side.missing.iter().any(|reason| reason.ends_with(&gap));
+        let ran_unseen = |side: &Side| side.missing.iter().any(|reason| reason.contains(&gap));
         if ran_unseen(new) && !ran_unseen(old) {
             reasons.push(format!(
-                "only the old run measured the kernel {kernel}; build its file with cudainstr"
+                "only the old run measured the kernel {kernel}; the new run's report says why it is not instrumented"
             ));
         }
     }

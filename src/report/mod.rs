@@ -7,6 +7,7 @@ pub mod findings;
 mod format;
 pub mod html;
 pub mod inspection;
+mod kernels;
 mod processes;
 mod summary;
 mod tally;

@@ -2,15 +2,18 @@
 
 use super::Coverage;
 use super::findings::{Finding, Findings};
+use super::kernels::{self, Kernel};
 use super::processes::Process;
 use super::tally::Entry;
 use citrace::analysis::advice::{self, Advice};
 use citrace::analysis::costs;
 use citrace::model::{DeviceInfo, Mode, Op, Sample, Space, Totals};
-use citrace::trace::{Recording, SiteInfo, SourceLocation};
+use citrace::trace::{Recording, SiteInfo, SourceLocation, is_ptx_file};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+const NO_LINE_INFO: &str = "<PTX> stands for device code without line info, whose lines are those of its PTX; build with -lineinfo to get source lines";
 
 #[derive(Serialize)]
 pub struct Report<'r> {
@@ -22,6 +25,7 @@ pub struct Report<'r> {
     pub mode: Mode,
     pub recordings: usize,
     pub launches: u64,
+    pub kernels: Vec<Kernel<'r>>,
     pub lines: Vec<Line<'r>>,
     pub checks: Vec<&'static str>,
     pub findings: Vec<Finding<'r>>,
@@ -227,6 +231,16 @@ impl<'r> Report<'r> {
         Coverage { launches, has_rows: !self.lines.is_empty(), filters: self.filters.to_vec() }
     }
 
+    /// What to tell a reader who is shown lines of PTX.
+    pub fn note_on_line_info(&self) -> Option<&'static str> {
+        let mut files = Vec::from_iter(self.lines.iter().map(|line| line.file));
+        for finding in self.findings.iter().chain(&self.warnings) {
+            files.push(finding.at.file);
+            files.extend(finding.other.iter().map(|other| other.file));
+        }
+        files.into_iter().any(is_ptx_file).then_some(NO_LINE_INFO)
+    }
+
     pub fn totals(&self, space: Space) -> Totals {
         self.lines.iter().filter(|line| line.space == space).map(|line| *line.totals).sum()
     }
@@ -247,6 +261,7 @@ impl<'r> Report<'r> {
             mode: info.mode,
             recordings: recordings.len(),
             launches: recordings.iter().map(Recording::recorded_launches).fold(0, u64::saturating_add),
+            kernels: kernels::of(recordings),
             lines: lines_of(&parts),
             checks: info.checks.names(),
             findings: errors,

@@ -1,7 +1,7 @@
 //! How a program is to be built, and the two commands that do no more than that.
 
 use super::Audience;
-use crate::build::{self, Action, Builder, Flags, Target};
+use crate::build::{self, Action, Build, Builder, CompilerChoice, Flags, Target};
 use crate::support::Usage;
 use crate::support::output::{self, Output};
 use crate::toolchain::gpu::Gpu;
@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 pub struct Recipe {
     /// Files and compiler flags.
     pub words: Vec<OsString>,
+    pub compiler: CompilerChoice,
     pub mode: Mode,
     /// Empty stands for the usual ones.
     pub checks: Vec<Check>,
@@ -73,6 +74,46 @@ impl Recipe {
         Ok(flags)
     }
 
+    /// Calls `work` with the builder that the recipe asks for. See `Build::run`.
+    pub(super) fn with_builder<T>(
+        &self,
+        workshop: &Workshop,
+        flags: &Flags,
+        target: Target,
+        audience: &dyn Audience,
+        work: impl Fn(&Builder) -> Result<T>,
+    ) -> Result<T> {
+        let choice = match (self.what_needs_clang(flags), self.compiler) {
+            (None, choice) => choice,
+            (Some(what), CompilerChoice::Nvcc) => {
+                bail!(Usage(format!(
+                    "{what} works only in code that clang compiles; leave it out, or use --compiler clang"
+                )))
+            }
+            (Some(_), _) => CompilerChoice::Clang,
+        };
+        Build { workshop, flags, target, choice, tell: &|sentence| audience.note(sentence) }.run(work)
+    }
+
+    fn what_needs_clang(&self, flags: &Flags) -> Option<&'static str> {
+        if self.hooks.is_some() {
+            Some("--hooks")
+        } else if self.stack_slots {
+            Some("--stack-slots")
+        } else if !flags.compile.device_code.is_empty() {
+            Some("bitcode")
+        } else {
+            None
+        }
+    }
+
+    /// What nvcc builds is an ordinary program, which keeps none of cudainstr's options.
+    fn note_unkept_values(&self, builder: &Builder, audience: &dyn Audience) {
+        if self.values && !builder.instruments() {
+            audience.note("what nvcc builds is instrumented when it runs, so give --values to `run`");
+        }
+    }
+
     pub(super) fn checks(&self) -> Checks {
         match self.mode {
             Mode::Check if self.checks.is_empty() => Checks::ON_DEVICE,
@@ -89,6 +130,9 @@ impl Recipe {
         }
         if self.stack_slots {
             options.push("--stack-slots".into());
+        }
+        if self.compiler == CompilerChoice::Nvcc {
+            options.push("--compiler=nvcc".into());
         }
         options
     }
@@ -111,25 +155,30 @@ pub fn build(recipe: &Recipe, executable: &Path, audience: &dyn Audience) -> Res
     // One architecture by name may be meant for another machine, so this one's GPU has no say then.
     let device = if flags.architectures.len() == 1 { None } else { architecture_of_gpu() };
     let workshop = open_workshop(&flags, recipe.quiet, audience)?;
-    let builder = Builder::new(&workshop, &flags, Target::choose(&flags.architectures, device))?;
-    output::copy_file(&builder.program()?, executable)
+    let target = Target::choose(&flags.architectures, device);
+    recipe.with_builder(&workshop, &flags, target, audience, |builder| {
+        recipe.note_unkept_values(builder, audience);
+        output::copy_file(&builder.program()?, executable)
+    })
 }
 
 /// Makes what nvcc would make of the recipe's words, under the names that it would give. It shows no progress.
-pub fn compile_like_nvcc(recipe: &Recipe) -> Result<()> {
+pub fn compile_like_nvcc(recipe: &Recipe, audience: &dyn Audience) -> Result<()> {
     let flags = recipe.flags()?;
     vet(flags.output.as_deref(), &flags)?;
     // Makefiles count on the driver to compile their PTX for a newer GPU, so this one's GPU has a say.
     let target = Target::choose(&flags.architectures, architecture_of_gpu());
     let workshop = Workshop::open(flags.cuda_path.as_deref(), true)?;
-    let builder = Builder::new(&workshop, &flags, target)?;
     let named = |default: &str| flags.output.clone().unwrap_or(flags.output_directory.join(default));
-    match flags.action {
-        Action::Link => output::copy_file(&builder.program()?, &named("a.out")),
-        Action::DeviceLink => builder.device_link(&named("a_dlink.o")),
-        Action::Archive => builder.archive(&named("a.a")),
-        Action::Compile | Action::ListDependencies => compile_each_source(&builder, &flags),
-    }
+    recipe.with_builder(&workshop, &flags, target, audience, |builder| {
+        recipe.note_unkept_values(builder, audience);
+        match flags.action {
+            Action::Link => output::copy_file(&builder.program()?, &named("a.out")),
+            Action::DeviceLink => builder.device_link(&named("a_dlink.o")),
+            Action::Archive => builder.archive(&named("a.a")),
+            Action::Compile | Action::ListDependencies => compile_each_source(builder, &flags),
+        }
+    })
 }
 
 pub(super) fn open_workshop(flags: &Flags, quiet: bool, audience: &dyn Audience) -> Result<Workshop> {

@@ -4,7 +4,7 @@ use super::building::open_workshop;
 use super::device::Device;
 use super::{Audience, Recipe, Request};
 use crate::build::host_libraries::HostLibrary;
-use crate::build::{Builder, Flags, Input, Target};
+use crate::build::{Flags, Input, Target};
 use crate::image::embedded::{self, Entry};
 use crate::toolchain::{self, Clang, Workshop};
 use anyhow::{Context, Result, anyhow, bail};
@@ -88,15 +88,17 @@ impl Program {
 
         let (executable, libraries, library_directories) = match origin {
             Origin::Sources(_) => {
-                let builder = Builder::new(&workshop, flags, target)?;
-                let (executable, libraries) = std::thread::scope(|scope| {
+                let (built, libraries) = std::thread::scope(|scope| {
                     let libraries = scope.spawn(|| device.libraries(&workshop));
-                    (builder.program(), citrace::parallel::join(libraries))
+                    let built = recipe.with_builder(&workshop, flags, target, audience, |builder| {
+                        Ok((builder.program()?, builder.library_directories()))
+                    });
+                    (built, citrace::parallel::join(libraries))
                 });
-                let executable = executable?;
+                let (executable, library_directories) = built?;
                 device.check_runs("the program", target.machine)?;
                 name = Path::new(".").join(origin.stem());
-                (executable, libraries?, builder.compiler.library_directories())
+                (executable, libraries?, library_directories)
             }
             Origin::Built(path) => {
                 let Entry { unit, library_directories, .. } = first_entry(path, device)?;

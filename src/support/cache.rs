@@ -156,7 +156,7 @@ impl Cache {
     /// whose content, or absence, the results depend on.
     pub fn step(&self, key: impl Hash, make: impl FnOnce(&Path) -> Result<Vec<Input>>) -> Result<PathBuf> {
         let key = digest(key);
-        let manifest = self.root.join(format!("{key}.inputs"));
+        let manifest = self.manifest_of(&key);
         if let Some(results) = self.look_up(&key, &manifest) {
             return Ok(results);
         }
@@ -181,6 +181,16 @@ impl Cache {
         super::output::write_bytes(Some(&manifest), &list)?;
         self.evict();
         Ok(results)
+    }
+
+    /// The directory of a step's results, if it has run with the inputs as they are now.
+    pub fn find(&self, key: impl Hash) -> Option<PathBuf> {
+        let key = digest(key);
+        self.look_up(&key, &self.manifest_of(&key))
+    }
+
+    fn manifest_of(&self, key: &str) -> PathBuf {
+        self.root.join(format!("{key}.inputs"))
     }
 
     fn look_up(&self, key: &str, manifest: &Path) -> Option<PathBuf> {

@@ -6,16 +6,19 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Output};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub struct Progress {
     bars: MultiProgress,
     quiet: bool,
+    /// The tools' messages, while they are held back.
+    held: Mutex<Option<Vec<u8>>>,
 }
 
 impl Progress {
     pub fn new(quiet: bool) -> Self {
-        Progress { bars: MultiProgress::new(), quiet }
+        Progress { bars: MultiProgress::new(), quiet, held: Mutex::default() }
     }
 
     /// Shows a task until the result is dropped: a spinner on a terminal, else one line.
@@ -24,7 +27,7 @@ impl Progress {
             return ProgressBar::hidden();
         }
         if self.bars.is_hidden() {
-            self.show(format!("cudainstr: {what}\n").as_bytes());
+            self.print(format!("cudainstr: {what}\n").as_bytes());
             return ProgressBar::hidden();
         }
         let style = ProgressStyle::with_template("{spinner} {prefix} {msg} {elapsed}")
@@ -69,7 +72,25 @@ impl Progress {
         bail!("{} failed ({})", tool.display(), output.status)
     }
 
+    /// Returns the messages of the tools that ran during `work`, in place of showing them.
+    pub fn holding_messages<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<u8>) {
+        *self.held() = Some(Vec::new());
+        let outcome = work();
+        (outcome, self.held().take().unwrap_or_default())
+    }
+
     pub fn show(&self, messages: &[u8]) {
+        match &mut *self.held() {
+            Some(held) => held.extend(messages),
+            None => self.print(messages),
+        }
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<Vec<u8>>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn print(&self, messages: &[u8]) {
         if !messages.is_empty() {
             // A closed stderr is no reason to fail a build.
             _ = self.bars.suspend(|| std::io::stderr().write_all(messages));

@@ -185,6 +185,8 @@ impl Sandbox {
     pub fn tool(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.directory.path());
+        // Otherwise nvcc would step in unnoticed, if a change made clang reject a test's source.
+        command.env("CUDAINSTR_COMPILER", "clang");
         command
     }
 

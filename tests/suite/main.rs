@@ -13,6 +13,7 @@ mod formats;
 mod harness;
 mod layering;
 mod like_nvcc;
+mod no_rebuild;
 mod profiling;
 mod programs;
 mod projects;
@@ -41,6 +42,7 @@ fn main() {
         formats::add,
         layering::add,
         like_nvcc::add,
+        no_rebuild::add,
         profiling::add,
         projects::add,
         questions::add,

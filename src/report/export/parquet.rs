@@ -61,6 +61,8 @@ const LAUNCHES: Columns = &[
     ("at/line", Integer),
     ("instrumented", Truth),
     ("recorded", Truth),
+    ("route", Text),
+    ("reason", Text),
 ];
 const ALLOCATIONS: Columns = &[
     ("id", Integer),

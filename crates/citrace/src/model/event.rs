@@ -159,6 +159,9 @@ pub struct HostLaunch {
     pub device: u32,
     pub symbol: String,
     pub instrumented: bool,
+    /// Why the kernel is not instrumented.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u64,

@@ -79,8 +79,19 @@ impl Mode {
     }
 }
 
+/// At which stage code got its hooks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    #[default]
+    Bitcode,
+    Ptx,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
+    #[serde(default)]
+    pub route: Route,
     /// A hash of the unit, so that separately compiled units get different numbers without a link step.
     pub id: u64,
     pub files: Vec<SourceFile>,

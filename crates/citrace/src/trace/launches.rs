@@ -5,7 +5,8 @@
 //! of a kernel and geometry is the n-th such launch. A replay of a graph has a range of keys of its own, and its grids
 //! go to its nodes in order. A grid that fits no call, as one that a kernel launched, becomes a launch at the end.
 
-use crate::model::{GridStart, HostLaunch, HostLine, short_name};
+use super::sites::Catalog;
+use crate::model::{GridStart, HostLaunch, HostLine, Route, short_name};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
@@ -28,6 +29,13 @@ pub struct Launch {
     pub stream: Option<u64>,
     pub at: Option<HostLine>,
     pub instrumented: bool,
+    /// How it is instrumented, if it is.
+    #[serde(default, skip_serializing_if = "is_usual")]
+    #[doc(hidden)]
+    pub route: Route,
+    /// Why it is not instrumented, if the recording says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Arc<str>>,
     /// False if a filter left it out, or it never started.
     pub recorded: bool,
     #[serde(skip)]
@@ -39,6 +47,10 @@ pub struct Launch {
     /// Its place among the host's calls, unless no seen call started it.
     #[serde(skip)]
     pub(crate) moment: Option<usize>,
+}
+
+fn is_usual(route: &Route) -> bool {
+    *route == Route::default()
 }
 
 impl Launch {
@@ -59,6 +71,8 @@ impl Launch {
             stream: None,
             at: None,
             instrumented: true,
+            route: Route::default(),
+            reason: None,
             recorded: false,
             context: 0,
             started: false,
@@ -105,6 +119,7 @@ impl<'c> Pairing<'c> {
             stream: Some(call.stream),
             at: call.at.clone(),
             instrumented: call.instrumented,
+            reason: call.reason.as_deref().map(Arc::from),
             ..Launch::unstarted(id, names, call.grid, call.block)
         });
         if !call.instrumented {
@@ -165,19 +180,27 @@ impl<'c> Pairing<'c> {
 pub(super) fn pair(
     calls: Vec<HostLaunch>,
     mut starts: Vec<GridStart>,
-    symbols: &FxHashMap<u64, String>,
+    catalog: &Catalog,
 ) -> (Vec<Launch>, FxHashMap<GridKey, usize>) {
     let mut pairing = Pairing { launches: Vec::with_capacity(calls.len()), ..Pairing::default() };
     for call in &calls {
         pairing.add_call(call);
+    }
+    // Until its grid starts, a call is known only by its symbol.
+    let routes =
+        FxHashMap::from_iter(catalog.kernels.iter().map(|(&id, symbol)| (&**symbol, catalog.route_of(id))));
+    for launch in pairing.launches.iter_mut().filter(|launch| launch.instrumented) {
+        launch.route = routes.get(&*launch.symbol).copied().unwrap_or_default();
     }
     // The numbers of grids that the device launches fall from the top. A loop in a graph starts one grid many times.
     starts.sort_by_key(|start| (start.context, (start.key as i32) < 0, (start.key as i32).unsigned_abs()));
     starts.dedup_by_key(|start| (start.context, start.key));
     let mut by_grid = FxHashMap::default();
     for start in starts {
-        let symbol = symbols.get(&start.kernel).map_or("<unknown kernel>", String::as_str);
-        by_grid.insert((start.context, start.key), pairing.add_grid(&start, symbol));
+        let symbol = catalog.kernels.get(&start.kernel).map_or("<unknown kernel>", String::as_str);
+        let id = pairing.add_grid(&start, symbol);
+        pairing.launches[id].route = catalog.route_of(start.kernel);
+        by_grid.insert((start.context, start.key), id);
     }
     (pairing.launches, by_grid)
 }
@@ -193,6 +216,7 @@ mod tests {
             device: 0,
             symbol: "k".into(),
             instrumented: true,
+            reason: None,
             grid: [1; 3],
             block: [1; 3],
             shared_bytes: 0,
@@ -202,8 +226,9 @@ mod tests {
         };
         let start =
             |key| GridStart { context: 0, key, kernel: 9, grid: [1; 3], block: [1; 3], recorded: true };
-        let symbols = [(9, "k".to_owned())].into_iter().collect();
-        let (launches, by_grid) = pair(vec![call(1), call(2)], vec![start(8), start(20), start(5)], &symbols);
+        let mut catalog = Catalog::default();
+        catalog.kernels.insert(9, "k".to_owned());
+        let (launches, by_grid) = pair(vec![call(1), call(2)], vec![start(8), start(20), start(5)], &catalog);
         let streams = [5, 8, 20].map(|key| launches[by_grid[&(0, key)]].stream);
         assert_eq!(streams, [Some(1), Some(2), None]);
     }

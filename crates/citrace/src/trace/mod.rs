@@ -7,6 +7,7 @@ mod import;
 mod index;
 mod input;
 mod items;
+mod kernels;
 mod launches;
 mod lifetimes;
 mod reader;
@@ -18,7 +19,7 @@ pub mod writer;
 pub use items::{Access, Allocation, HostCopy, Object};
 pub use launches::Launch;
 pub use reader::Recording;
-pub use sites::{SiteInfo, SourceLocation};
+pub use sites::{SiteInfo, SourceLocation, is_ptx_file};
 pub use {filter::Filter, input::Input, items::Step, scan::uninstrumented_kernel_gap};
 
 /// Why a file cannot be read as a recording. Damage past the header is no error: see [`Recording::gaps`].

@@ -35,8 +35,9 @@ impl Pending {
     }
 }
 
+/// How the gap for such a kernel starts.
 pub fn uninstrumented_kernel_gap(kernel: &str) -> String {
-    format!("the kernel {kernel} ran, but is not instrumented; build its file with cudainstr")
+    format!("the kernel {kernel} ran, but is not instrumented")
 }
 
 impl Recording {
@@ -191,8 +192,7 @@ impl Recording {
 
     fn assemble(&mut self, pending: Pending) {
         self.catalog.resolve_calls();
-        (self.launches, self.launch_of_grid) =
-            launches::pair(pending.calls, pending.starts, &self.catalog.kernels);
+        (self.launches, self.launch_of_grid) = launches::pair(pending.calls, pending.starts, &self.catalog);
         for place in pending.places {
             if let Some(&launch) = self.launch_of_grid.get(&(place.context, place.key)) {
                 self.variables.entry(launch).or_default().push(place);
@@ -200,10 +200,14 @@ impl Recording {
         }
         self.index_lifetimes();
         let end = self.launches.len();
-        let foreign: BTreeSet<_> =
-            self.launches.iter().filter(|launch| !launch.instrumented).map(|launch| &launch.kernel).collect();
-        for kernel in foreign {
-            self.add_gap(uninstrumented_kernel_gap(kernel));
+        let foreign = self.launches.iter().filter(|launch| !launch.instrumented);
+        for (kernel, reason) in BTreeSet::from_iter(foreign.map(|launch| (&launch.kernel, &launch.reason))) {
+            let gap = uninstrumented_kernel_gap(kernel);
+            self.add_gap(match reason {
+                Some(reason) => format!("{gap}: {reason}"),
+                // The recording is by a cudainstr that instrumented only what it built.
+                None => format!("{gap}; build its file with cudainstr"),
+            });
         }
         let unstarted = self.launches.iter().filter(|launch| launch.instrumented && !launch.started).count();
         if unstarted > 0 && !pending.is_live {

@@ -1,10 +1,18 @@
 //! The sites, kernels and variables of all the units in a recording, under one numbering.
 
-use crate::model::{Frame, Op, Site, SiteKind, Unit, Variable, shown_path};
+use crate::model::{Frame, Op, Route, Site, SiteKind, Unit, Variable, shown_path};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+/// The file of sites whose PTX has no line info. Their lines are the PTX's own.
+const PTX_FILE: &str = "<PTX>";
+
+/// Whether a location's file is `<PTX>`, or that of a later module, such as `<PTX 2>`.
+pub fn is_ptx_file(file: &str) -> bool {
+    file.starts_with("<PTX") && file.ends_with('>')
+}
 
 /// A place in device code.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,6 +60,9 @@ pub(super) struct Catalog {
     pub sites: Vec<SiteInfo>,
     pub site_indices: FxHashMap<u64, usize>,
     pub kernels: FxHashMap<u64, String>,
+    routes: FxHashMap<u64, Route>,
+    /// How many units have a `<PTX>`.
+    ptx_files: usize,
     pub variables: FxHashMap<u64, Variable>,
     pub sources: FxHashMap<Arc<str>, BTreeMap<u32, String>>,
     /// The sites that call into other units, and what they call.
@@ -74,6 +85,21 @@ impl SiteInfo {
 }
 
 impl Catalog {
+    pub fn route_of(&self, kernel: u64) -> Route {
+        self.routes.get(&kernel).copied().unwrap_or_default()
+    }
+
+    /// Each module's PTX is another text, so each needs a name of its own.
+    fn name_file(&mut self, path: &str, directory: &str) -> Arc<str> {
+        if path == PTX_FILE {
+            self.ptx_files += 1;
+            if self.ptx_files > 1 {
+                return format!("<PTX {}>", self.ptx_files).into();
+            }
+        }
+        shown_path(path, directory).into()
+    }
+
     /// Once all units are in: marks the calls that leave instrumented code.
     pub fn resolve_calls(&mut self) {
         for (site, symbol) in self.calls.drain(..).filter(|(_, symbol)| !self.definitions.contains(symbol)) {
@@ -88,7 +114,7 @@ impl Catalog {
             return false;
         }
         let files: Vec<Arc<str>> =
-            unit.files.iter().map(|file| shown_path(&file.path, directory).into()).collect();
+            unit.files.iter().map(|file| self.name_file(&file.path, directory)).collect();
         let functions: Vec<Arc<str>> = unit.functions.iter().map(|name| name.as_str().into()).collect();
         let locate = |frame: &Frame| SourceLocation {
             file: files[frame.file as usize].clone(),
@@ -111,6 +137,7 @@ impl Catalog {
             }
         }
         self.definitions.extend(unit.definitions);
+        self.routes.extend((unit.id..).take(unit.kernels.len()).map(|kernel| (kernel, unit.route)));
         self.kernels.extend((unit.id..).zip(unit.kernels));
         self.variables.extend((unit.id..).zip(unit.variables));
         distinct
