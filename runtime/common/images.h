@@ -15,6 +15,7 @@ namespace cudainstr {
 struct FatbinWrapper {
   u32 magic, version;
   const void *fatbin;
+  const char *file_name; // set for a substitute, which lies in no executable or library
 };
 
 inline u64 fatbin_in(const void *wrapper) { return u64(((const FatbinWrapper *)wrapper)->fatbin); }

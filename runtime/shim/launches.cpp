@@ -6,9 +6,13 @@
 using namespace cudainstr;
 
 EXPORT void **__cudaRegisterFatBinary(void *wrapper) {
-  void **handle = REAL(__cudaRegisterFatBinary)(wrapper);
-  std::lock_guard lock(Session::get().mutex);
-  Session::get().add_module(handle, wrapper);
+  Session &session = Session::get();
+  std::unique_lock lock(session.mutex);
+  DeviceCode *code = session.choose_code(wrapper);
+  lock.unlock();
+  void **handle = REAL(__cudaRegisterFatBinary)((void *)code->wrapper);
+  lock.lock();
+  session.add_module(handle, code);
   return handle;
 }
 

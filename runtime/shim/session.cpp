@@ -64,14 +64,26 @@ static void register_kernel(void **handle, char *stub, const char *symbol) {
   REAL(__cudaRegisterFunction)(handle, stub, (char *)symbol, symbol, kNoThreadLimit, 0, 0, 0, 0, 0);
 }
 
-void Session::add_module(void **handle, const void *wrapper) {
+DeviceCode *Session::choose_code(const void *wrapper) {
   auto *code = new DeviceCode;
-  modules[handle] = code;
   code->wrapper = wrapper;
   for (const message::FoundUnit &unit : unit_finder_.units_in(wrapper)) {
     code->units.push_back(unit.id);
     code->can_track = unit.can_track;
   }
+  if (!code->units.empty()) return code;
+  code->substitute = substitute_for_fatbin((const void *)fatbin_in(wrapper));
+  const Substitute &substitute = code->substitute;
+  if (!substitute.start) return code;
+  code->substitutes_wrapper = {((const FatbinWrapper *)wrapper)->magic, 1, substitute.start, substitute.path.c_str()};
+  code->wrapper = &code->substitutes_wrapper;
+  code->units.push_back(substitute.facts.unit);
+  code->can_track = substitute.facts.can_track;
+  return code;
+}
+
+void Session::add_module(void **handle, DeviceCode *code) {
+  modules[handle] = code;
   if (code->units.empty()) return;
   // The program's host code does not know of what the hooks add, so the runtime has to be told.
   REAL(__cudaRegisterVar)(handle, (char *)&code->shadow, (char *)kModuleVariable, kModuleVariable, 0,
@@ -188,7 +200,9 @@ void Session::describe(Recorder &recorder, Context &context, char *rings_on_devi
 void Session::attach_module(Context &context, const DeviceCode &code) {
   Unnoticed unnoticed;
   context.attached.push_back(&code);
-  Message answer = collector.ask(message::Module{.address = u64(code.wrapper)}, bytes_of(code.units));
+  if (u64 start = u64(code.substitute.start))
+    collector.tell(message::Image{.bias = start, .start = start, .end = start + code.substitute.bytes}, code.substitute.path);
+  Message answer = collector.ask(message::Module{.address = fatbin_in(code.wrapper)}, bytes_of(code.units));
   auto selection = answer.as<message::Selection>();
   if (!selection || selection->is_left_out) return;
   std::vector<u64> selected = list_in<u64>(answer.text);

@@ -7,6 +7,7 @@
 #include "checking.h"
 #include "collector.h"
 #include "failures.h"
+#include "substitutes.h"
 #include "units.h"
 
 #include <algorithm>
@@ -22,8 +23,10 @@ namespace cudainstr {
 
 // A fat binary that the program registered.
 struct DeviceCode {
-  const void *wrapper = nullptr;
-  std::vector<u64> units; // empty if cudainstr did not build it
+  const void *wrapper = nullptr; // the one that the runtime is given
+  Substitute substitute;
+  FatbinWrapper substitutes_wrapper = {};
+  std::vector<u64> units; // empty if it is not instrumented
   Module shadow = {};     // the host address by which the runtime knows __cudainstr_module
   char mark_grid_stub = 0, track_stub = 0;
   bool can_track = false;
@@ -99,7 +102,9 @@ public:
   std::unordered_map<const void *, std::string> variables;
   std::unordered_set<cudaError_t> faults_told; // since the last reset
 
-  void add_module(void **handle, const void *wrapper);
+  // Finds out what to register in place of `wrapper`.
+  DeviceCode *choose_code(const void *wrapper);
+  void add_module(void **handle, DeviceCode *);
   void remove_module(void **handle);
 
   // Makes the current device ready to record, and returns its context.

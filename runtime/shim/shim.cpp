@@ -7,4 +7,5 @@
 #include "launches.cpp"
 #include "memory.cpp"
 #include "session.cpp"
+#include "substitutes.cpp"
 #include "units.cpp"

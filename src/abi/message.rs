@@ -1,6 +1,6 @@
 //! What the shim and the collector say to each other. A flag is a number that is zero or one.
 //!
-//! A connection starts with `Hello`, `FindUnits` or `Debugger`, and only the first of those starts a recording.
+//! A connection starts with `Hello`, `FindUnits`, `Load` or `Debugger`, and only the first of those starts a recording.
 
 use super::framing::Dimensions;
 use super::header::{Number, shared};
@@ -159,6 +159,9 @@ shared! {
     /// The text is the path of an executable or library. Answered by `Units`, or by a `Gap` if it cannot be read.
     pub message FindUnits = 19 {}
 
+    /// The text is a fat binary, a cubin or PTX that cudainstr did not build. Answered by `Substitute` or `Unchanged`.
+    pub message Load = 20 {}
+
     pub message Welcome = 101 {
         pub first_launch: u64,
         pub last_launch: u64,
@@ -195,4 +198,14 @@ shared! {
 
     /// The text lists a `FoundUnit` for each unit in each instrumented fat binary.
     pub message Units = 104 {}
+
+    /// The text is the path of a file that starts with the fat binary to load in the image's place.
+    pub message Substitute = 105 {
+        pub unit: u64,
+        /// It has the tracking kernel.
+        pub can_track: u64,
+    }
+
+    /// The text says why the image cannot be instrumented.
+    pub message Unchanged = 106 {}
 }

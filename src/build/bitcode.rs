@@ -8,15 +8,11 @@ use crate::support::Usage;
 use crate::toolchain::{self, Clang, Toolkit};
 use anyhow::{Context as _, Result, bail};
 use citrace::model::{Mode, Unit};
-use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// What a user's hook may need, so that any kernel without very tight launch bounds can call it.
 const USER_HOOK_REGISTERS: u32 = 32;
-
-/// Larger sources are generated ones, and their text is not kept for reports.
-const MAX_SOURCE_TEXT_BYTES: u64 = 8 << 20;
 
 pub struct Instrumented {
     pub unit: Unit,
@@ -121,28 +117,11 @@ pub fn instrument_unit(
         None => instrument::instrument(&module, fast_hooks, &options)?,
     };
     fs_err::write(output, module.bitcode())?;
-    attach_source_text(&mut unit);
+    crate::image::embedded::attach_source_text(&mut unit, |_| None);
     let register_limit = if compilation.is_users_hook() {
         USER_HOOK_REGISTERS
     } else {
         flags.max_registers.unwrap_or_else(|| instrument::register_limit(&module))
     };
     Ok(Instrumented { unit, register_limit, managed })
-}
-
-/// Reports show each line's text, also where the source is gone.
-fn attach_source_text(unit: &mut Unit) {
-    let reported = BTreeSet::from_iter(unit.sites.iter().map(|site| unit.reported_frame(site).file as usize));
-    for index in reported {
-        let file = &mut unit.files[index];
-        file.text = source_text(Path::new(&file.path));
-    }
-}
-
-fn source_text(path: &Path) -> Option<String> {
-    let file = path.metadata().ok()?;
-    if !file.is_file() || file.len() > MAX_SOURCE_TEXT_BYTES {
-        return None;
-    }
-    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
 }

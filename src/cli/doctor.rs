@@ -69,8 +69,8 @@ pub fn run() -> Result<()> {
     if list.problems == 0 && has_llvm && has_clang {
         list.needed("self-test", self_test())?;
     } else if list.problems == 0 {
-        let what_works = "left out, since it needs LLVM and clang; \
-                          without them nvcc builds sources, and --hooks and `instrument` do not work";
+        let what_works = "left out, since instrumenting needs LLVM and clang; \
+                          running a program that is instrumented already and reading recordings work without them";
         line("warning", "self-test", what_works)?;
     }
     ensure!(list.problems == 0, "the problems above must be cured before cudainstr can work");

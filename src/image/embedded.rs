@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use citrace::model::Unit;
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::path::Path;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -11,6 +12,9 @@ pub const SECTION: &str = ".cudainstr";
 
 /// Changes whenever code built before would not work with today's shim and collector.
 const MAGIC: &[u8; 8] = b"CIUNIT01";
+
+/// Larger sources are generated ones, and their text is not kept for reports.
+const MOST_SOURCE_BYTES: u64 = 8 << 20;
 
 /// Comes before each entry, which is compressed JSON.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -44,14 +48,30 @@ impl Entry {
     }
 }
 
-/// The entries of an object, executable or library whose unit ids `wanted` accepts, each once.
+/// Reports show each line's text, also where the source is gone. `otherwise` is asked for what is no file.
+pub fn attach_source_text(unit: &mut Unit, otherwise: impl Fn(&str) -> Option<String>) {
+    let reported = BTreeSet::from_iter(unit.sites.iter().map(|site| unit.reported_frame(site).file as usize));
+    for index in reported {
+        let file = &mut unit.files[index];
+        let text = source_text(Path::new(&file.path)).or_else(|| otherwise(&file.path));
+        file.text = text.filter(|text| text.len() as u64 <= MOST_SOURCE_BYTES);
+    }
+}
+
+fn source_text(path: &Path) -> Option<String> {
+    let file = path.metadata().ok()?;
+    if !file.is_file() || file.len() > MOST_SOURCE_BYTES {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+}
+
+/// The entries of an object, executable, library or substitute whose unit ids `wanted` accepts, each once.
 pub fn read(path: &Path, mut wanted: impl FnMut(u64) -> bool) -> Result<Vec<Entry>> {
-    let cache = object::ReadCache::new(fs_err::File::open(path)?);
-    let Some(section) =
-        object::File::parse(&cache).ok().and_then(|file| file.section_by_name(SECTION)?.data().ok())
-    else {
-        return Ok(Vec::new());
-    };
+    let bytes = super::map(path)?;
+    let in_elf = || object::File::parse(&*bytes).ok()?.section_by_name(SECTION)?.data().ok();
+    let in_substitute = super::substitute::parts_of(&bytes).map(|(_, units)| units);
+    let Some(section) = in_substitute.or_else(in_elf) else { return Ok(Vec::new()) };
     parse(section, &mut wanted).with_context(|| {
         format!("cannot read the sites in {}; build it again with this cudainstr", path.display())
     })

@@ -2,11 +2,12 @@
 //!
 //! A fat binary is a header and a run of entries, each a header and a payload. A linker puts those of all its inputs
 //! into one section. NVIDIA does not document the layout, so only the fields below are trusted, and whatever does not
-//! fit within its container ends the list. Compressed entries are listed, and not unpacked.
+//! fit within its container ends the list.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use memchr::memmem;
 use object::{Object, ObjectSection};
+use std::borrow::Cow;
 use zerocopy::FromBytes;
 
 /// Holds the fat binaries that a program registers with the runtime.
@@ -17,6 +18,10 @@ const RELOCATABLE_SECTION: &str = "__nv_relfatbin";
 const MAGIC: u32 = 0xba55_ed50;
 const KIND_PTX: u16 = 1;
 const KIND_CUBIN: u16 = 2;
+const FLAG_LZ4: u64 = 0x2000;
+const FLAG_ZSTD: u64 = 0x8000;
+/// An entry that claims to unpack to more is refused.
+const MOST_UNPACKED_BYTES: u64 = 1 << 30;
 
 #[derive(FromBytes)]
 #[repr(C)]
@@ -35,11 +40,20 @@ struct EntryHeader {
     _version: u16,
     header_bytes: u32,
     payload_bytes: u64,
+    /// Without the padding that the payload ends in.
+    compressed_bytes: u32,
+    _unknown: [u32; 2],
+    architecture: u32,
+    _name: [u32; 2],
+    flags: u64,
+    _reserved: u64,
+    unpacked_bytes: u64,
 }
 
 pub struct Fatbin<'d> {
     /// From the start of the bytes in which it was found.
     pub offset: usize,
+    pub end: usize,
     entries: &'d [u8],
 }
 
@@ -55,6 +69,16 @@ pub struct Entry<'d> {
     pub kind: Kind,
     /// As it is stored, which may be compressed.
     pub payload: &'d [u8],
+    /// 90 for sm_90 and for sm_90a.
+    pub architecture: u32,
+    flags: u64,
+    compressed_bytes: u32,
+    unpacked_bytes: u64,
+}
+
+/// The fat binary that these bytes start with.
+pub fn at_start(bytes: &[u8]) -> Option<Fatbin<'_>> {
+    if bytes.starts_with(&MAGIC.to_le_bytes()) { fatbins_in(bytes).next() } else { None }
 }
 
 /// The whole fat binaries in a section. Padding may lie between them.
@@ -65,7 +89,7 @@ pub fn fatbins_in(section: &[u8]) -> impl Iterator<Item = Fatbin<'_>> {
         let offset = section.len() - rest.len();
         let (header, _) = Header::read_from_prefix(rest).ok()?;
         let entries = take_payload::<Header>(&mut rest, header.header_bytes.into(), header.payload_bytes)?;
-        Some(Fatbin { offset, entries })
+        Some(Fatbin { offset, end: section.len() - rest.len(), entries })
     })
 }
 
@@ -80,12 +104,30 @@ impl<'d> Fatbin<'d> {
                 KIND_CUBIN => Kind::Cubin,
                 _ => Kind::Other,
             };
-            Some(Entry { kind, payload })
+            let EntryHeader { architecture, flags, compressed_bytes, unpacked_bytes, .. } = header;
+            Some(Entry { kind, payload, architecture, flags, compressed_bytes, unpacked_bytes })
         })
     }
 }
 
-impl Entry<'_> {
+impl<'d> Entry<'d> {
+    pub fn unpack(&self) -> Result<Cow<'d, [u8]>> {
+        const DAMAGED: &str = "its compressed code is damaged";
+        if self.flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
+            return Ok(self.payload.into());
+        }
+        if self.unpacked_bytes > MOST_UNPACKED_BYTES {
+            bail!("its code unpacks to more than {} MiB, which is the limit", MOST_UNPACKED_BYTES >> 20);
+        }
+        let packed = self.payload.get(..self.compressed_bytes as usize).context(DAMAGED)?;
+        let size = self.unpacked_bytes as usize;
+        let unpacked = match self.flags & FLAG_ZSTD {
+            0 => lz4_flex::block::decompress(packed, size).context(DAMAGED)?,
+            _ => zstd::bulk::decompress(packed, size).context(DAMAGED)?,
+        };
+        Ok(unpacked.into())
+    }
+
     /// Whether it is a cubin, and not compressed.
     pub fn is_plain_cubin(&self) -> bool {
         self.kind == Kind::Cubin && self.payload.starts_with(b"\x7fELF")
@@ -125,18 +167,24 @@ pub fn cubins_in(bytes: &[u8]) -> Result<(Vec<&[u8]>, usize)> {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use super::*;
     use proptest::collection::vec;
     use proptest::prelude::*;
 
     /// A fat binary with these kinds of entry and their payloads. An entry's header has 64 bytes, as nvcc's do.
     pub fn packed(entries: &[(u16, &[u8])]) -> Vec<u8> {
+        packed_for(&Vec::from_iter(entries.iter().map(|&(kind, payload)| (kind, 90, payload))))
+    }
+
+    /// The same, with an architecture for each.
+    pub fn packed_for(entries: &[(u16, u32, &[u8])]) -> Vec<u8> {
         let mut body = Vec::new();
-        for (kind, payload) in entries {
+        for (kind, architecture, payload) in entries {
             body.extend([*kind, 0x101, 64, 0].map(u16::to_le_bytes).as_flattened());
             body.extend(payload.len().to_le_bytes());
-            body.extend([0; 48]);
+            body.extend([0, 0, 0, *architecture].map(u32::to_le_bytes).as_flattened());
+            body.extend([0; 32]);
             body.extend(*payload);
         }
         [&[0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0], &body.len().to_le_bytes(), &body[..]].concat()

@@ -2,13 +2,13 @@
 
 use super::Settings;
 use crate::abi::framing::Message;
-use crate::abi::message::{FoundUnit, Gap, Units};
+use crate::abi::message::{FoundUnit, Gap, Substitute, Unchanged, Units};
 use crate::image::{self, embedded};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use citrace::model::{Checks, Event, Unit, short_name};
 use citrace::trace::writer::Writer;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The answer to `FindUnits`.
 pub fn find_units(path: &Path) -> Message {
@@ -23,6 +23,19 @@ pub fn find_units(path: &Path) -> Message {
         }
     }
     Message::new(Units {}).with(&found)
+}
+
+/// The answer to `Load`.
+pub fn substitute_for(original: &[u8], settings: &Settings) -> Message {
+    let describe = |path: PathBuf| {
+        let found =
+            image::units::find(&path, |_| true)?.pop().context("its substitute in the cache is damaged")?;
+        let substitute = Substitute { unit: found.units[0], can_track: found.can_track.into() };
+        Ok(Message::new(substitute).with(path.as_os_str().as_encoded_bytes()))
+    };
+    (settings.load)(original)
+        .and_then(describe)
+        .unwrap_or_else(|reason| Message::new(Unchanged {}).with(format!("{reason:#}").as_bytes()))
 }
 
 /// The units that a process has loaded, by their ids.

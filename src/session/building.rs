@@ -137,7 +137,17 @@ impl Recipe {
         options
     }
 
-    /// Options that shape the instrumentation come too late for a program that is built already.
+    /// For a program that cudainstr may not have built. What is instrumented at load can still get `--values`.
+    pub(super) fn refuse_for_unknown_program(&self) -> Result<()> {
+        if self.stack_slots || self.hooks.is_some() {
+            bail!(Usage(
+                "--hooks and --stack-slots act when a program is built, and only with clang; name the sources, or give them to `build` or `cc`".into()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Options that shape the instrumentation come too late for a program that has its hooks already.
     pub(super) fn refuse_for_built_program(&self) -> Result<()> {
         if self.stack_slots || self.values || self.hooks.is_some() {
             bail!(Usage(

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-/// Where the program comes from. Only sources need clang and libLLVM.
+/// Where the program comes from.
 pub enum Origin {
     /// With the first of the files.
     Sources(PathBuf),
@@ -28,14 +28,12 @@ impl Origin {
     pub fn of(request: &Request) -> Result<(Origin, Flags)> {
         if let Some(name) = &request.launcher {
             let path = which::which(name).with_context(|| format!("cannot start {}", name.display()))?;
-            request.recipe.refuse_for_built_program()?;
             return Ok((Origin::Launcher(path), Flags::default()));
         }
         let flags = request.recipe.flags_for_program()?;
         if let [Input::Binary(path)] = &flags.inputs[..]
             && !is_linkable(path)
         {
-            request.recipe.refuse_for_built_program()?;
             return Ok((Origin::Built(path.clone()), flags));
         }
         let first = flags.files().next().context("there is nothing to build")?;
@@ -85,9 +83,10 @@ impl Program {
         let mut checks = recipe.checks();
         let mut is_optimised = !flags.compile.device_debug;
         let mut name = origin.path().to_owned();
+        let entry = if let Origin::Built(path) = origin { first_entry(path, device)? } else { None };
 
-        let (executable, libraries, library_directories) = match origin {
-            Origin::Sources(_) => {
+        let (executable, libraries, library_directories) = match (origin, entry) {
+            (Origin::Sources(_), _) => {
                 let (built, libraries) = std::thread::scope(|scope| {
                     let libraries = scope.spawn(|| device.libraries(&workshop));
                     let built = recipe.with_builder(&workshop, flags, target, audience, |builder| {
@@ -100,8 +99,8 @@ impl Program {
                 name = Path::new(".").join(origin.stem());
                 (executable, libraries?, library_directories)
             }
-            Origin::Built(path) => {
-                let Entry { unit, library_directories, .. } = first_entry(path, device)?;
+            (Origin::Built(path), Some(Entry { unit, library_directories, .. })) => {
+                recipe.refuse_for_built_program()?;
                 is_optimised = !unit.has_stops;
                 if let Some(built_for) = unit.mode {
                     check_mode(path, built_for, recipe.mode, audience)?;
@@ -116,7 +115,11 @@ impl Program {
                     directories_of_built(&library_directories, &workshop),
                 )
             }
-            Origin::Launcher(path) => {
+            (Origin::Built(path) | Origin::Launcher(path), _) => {
+                recipe.refuse_for_unknown_program()?;
+                if recipe.values && matches!(origin, Origin::Launcher(_)) {
+                    audience.note("code that cudainstr compiled with clang has values only if it was built with --values");
+                }
                 (path.clone(), device.libraries(&workshop)?, directories_of_built(&[], &workshop))
             }
         };
@@ -153,19 +156,17 @@ fn is_linkable(path: &Path) -> bool {
     matches!(path.extension().and_then(OsStr::to_str), Some("o" | "a" | "so"))
 }
 
-/// What a built program says of its first unit, which speaks for all. It is an error if it cannot run on `device`.
-fn first_entry(path: &Path, device: &Device) -> Result<Entry> {
+/// What a program that cudainstr built says of its first unit, which speaks for all. None for any other program.
+/// It is an error if it cannot run on `device`.
+fn first_entry(path: &Path, device: &Device) -> Result<Option<Entry>> {
     let name = path.display().to_string();
+    if !path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0) {
+        bail!("{name} is neither a CUDA source nor a program; name the .cu files, or an executable");
+    }
     let mut is_first = true;
-    let first = embedded::read(path, |_| std::mem::take(&mut is_first))?.pop();
-    let is_executable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
-    let Some(entry) = first.filter(|_| is_executable) else {
-        bail!(
-            "{name} is neither a CUDA source nor a program that cudainstr built; name the .cu files, or build it with `cudainstr build`"
-        );
-    };
+    let Some(entry) = embedded::read(path, |_| std::mem::take(&mut is_first))?.pop() else { return Ok(None) };
     device.check_runs(&name, entry.architecture.parse().map_err(|error: String| anyhow!(error))?)?;
-    Ok(entry)
+    Ok(Some(entry))
 }
 
 fn check_mode(program: &Path, built_for: Mode, wanted: Mode, audience: &dyn Audience) -> Result<()> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub fn add(suite: &mut Suite) {
     register!(suite.on_each_device:
         one_program_serves_every_mode, one_build_tree_serves_two_modes, what_clang_rejects_just_runs,
-        without_line_info_lines_are_the_ptxs, nvcc_steps_in_for_a_missing_clang,
+        without_line_info_lines_are_the_ptxs, nvcc_steps_in_only_for_a_missing_clang,
     );
     // The CPU device cannot run machine code.
     register!(suite.on_gpu: a_kernel_without_ptx_is_listed_with_its_reason);
@@ -67,7 +67,7 @@ fn one_program_serves_every_mode(sandbox: &Sandbox) {
     assert_eq!(sandbox.json("again.json")["kernels"], json!([kernel("ptx", 2)]));
 
     sandbox.cudainstr("run ./app --values -o t.citrace").exits(0);
-    assert_eq!(sandbox.export()["accesses"][0]["values"][31], "0x00000007");
+    assert_eq!(sandbox.export()["accesses"][0]["values"][31], "0x7");
 
     sandbox.cudainstr("check ./app").exits(0);
     sandbox.cudainstr("check ./app --json report.json -- short").exits(1);
@@ -129,19 +129,20 @@ fn a_kernel_without_ptx_is_listed_with_its_reason(sandbox: &Sandbox) {
     sandbox.cudainstr("check ./app").exits(125).says("no kernel was checked");
 }
 
-fn nvcc_steps_in_for_a_missing_clang(sandbox: &Sandbox) {
+fn nvcc_steps_in_only_for_a_missing_clang(sandbox: &Sandbox) {
     sandbox.write("a.cu", PROGRAM);
     for (variable, words) in [("CUDAINSTR_CLANG", "no clang"), ("CUDAINSTR_LIBLLVM", "needs libLLVM 22")] {
-        let mut command = sandbox.command("run a.cu --compiler auto --json report.json");
+        let mut command = sandbox.command("build a.cu --compiler auto -o app");
         Outcome::of(command.env(variable, sandbox.path("absent")))
             .exits(0)
             .says("building with nvcc")
             .says(words);
-        assert_eq!(rows(&sandbox.report()), [ROW]);
-        assert_eq!(sandbox.report()["kernels"], json!([kernel("ptx", 2)]));
     }
-    sandbox.cudainstr("run a.cu --compiler auto --json report.json").exits(0);
-    assert_eq!(sandbox.report()["kernels"], json!([kernel("bitcode", 2)]));
+    for (target, route) in [("./app", "ptx"), ("a.cu --compiler auto", "bitcode")] {
+        sandbox.cudainstr(&format!("run {target} --json report.json")).exits(0);
+        assert_eq!(rows(&sandbox.report()), [ROW]);
+        assert_eq!(sandbox.report()["kernels"], json!([kernel(route, 2)]));
+    }
 }
 
 fn nvccs_builds_are_cached_by_content(sandbox: &Sandbox) {
@@ -169,6 +170,8 @@ fn what_both_reject_is_shown_once(sandbox: &Sandbox) {
 fn hooks_need_clang(sandbox: &Sandbox) {
     sandbox.write("a.cu", format!("{KERNEL}{MAIN}"));
     sandbox.write("hook.cu", "");
+    sandbox.script("app", "true");
+    sandbox.cudainstr("run ./app --hooks hook.cu").exits(2).says("only with clang");
     sandbox
         .cudainstr("build --compiler nvcc a.cu --hooks hook.cu -o a")
         .exits(2)

@@ -79,21 +79,26 @@ impl Mode {
     }
 }
 
-/// At which stage code got its hooks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The file of sites whose PTX has no line info. Their lines are the PTX's own.
+pub const PTX_FILE: &str = "<PTX>";
+
+/// How hooks got into code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Route {
+    /// When it was built, through clang.
     #[default]
     Bitcode,
+    /// When it was loaded.
     Ptx,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
-    #[serde(default)]
-    pub route: Route,
     /// A hash of the unit, so that separately compiled units get different numbers without a link step.
     pub id: u64,
+    #[serde(default)]
+    pub route: Route,
     pub files: Vec<SourceFile>,
     /// Function names, which `Frame::function` indexes.
     pub functions: Vec<String>,

@@ -1,13 +1,10 @@
 //! The sites, kernels and variables of all the units in a recording, under one numbering.
 
-use crate::model::{Frame, Op, Route, Site, SiteKind, Unit, Variable, shown_path};
+use crate::model::{Frame, Op, PTX_FILE, Route, Site, SiteKind, Unit, Variable, shown_path};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-/// The file of sites whose PTX has no line info. Their lines are the PTX's own.
-const PTX_FILE: &str = "<PTX>";
 
 /// Whether a location's file is `<PTX>`, or that of a later module, such as `<PTX 2>`.
 pub fn is_ptx_file(file: &str) -> bool {

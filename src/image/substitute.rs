@@ -1,0 +1,17 @@
+//! The file that is loaded in place of a program's own image.
+//!
+//! It is a fat binary, followed by what a built program keeps in its section of units. The shim maps it and hands its
+//! start to CUDA, which reads no further than the fat binary goes.
+
+use super::embedded::Entry;
+use super::fatbin;
+use anyhow::Result;
+
+pub fn lay_out(fatbin: &[u8], entry: &Entry) -> Result<Vec<u8>> {
+    Ok([fatbin, &entry.to_bytes()?].concat())
+}
+
+/// The fat binary and the units, if the file is a substitute.
+pub fn parts_of(file: &[u8]) -> Option<(&[u8], &[u8])> {
+    file.split_at_checked(fatbin::at_start(file)?.end)
+}
