@@ -20,6 +20,7 @@ mod projects;
 mod questions;
 mod recording;
 mod stress;
+mod unrebuilt;
 mod verdicts;
 mod without_llvm;
 
@@ -43,6 +44,7 @@ fn main() {
         layering::add,
         like_nvcc::add,
         no_rebuild::add,
+        unrebuilt::add,
         profiling::add,
         projects::add,
         questions::add,

@@ -66,6 +66,13 @@ fn one_program_serves_every_mode(sandbox: &Sandbox) {
     sandbox.cudainstr("report t.jsonl -o again.json").exits(0);
     assert_eq!(sandbox.json("again.json")["kernels"], json!([kernel("ptx", 2)]));
 
+    let unseen = read(sandbox.path("t.jsonl"))
+        .replace(r#""instrumented":true"#, r#""instrumented":false,"reason":"no PTX""#);
+    sandbox.write("t.jsonl", unseen);
+    sandbox.cudainstr("report t.jsonl -o again.json").exits(0);
+    let listed = &sandbox.json("again.json")["kernels"][0];
+    assert_eq!((&listed["route"], &listed["reason"]), (&json!("none"), &json!("no PTX")));
+
     sandbox.cudainstr("run ./app --values -o t.citrace").exits(0);
     assert_eq!(sandbox.export()["accesses"][0]["values"][31], "0x7");
 

@@ -5,6 +5,7 @@
 
 mod describe;
 mod flow;
+mod fusion;
 mod handle;
 mod inlining;
 mod known_bits;
@@ -26,8 +27,7 @@ use anyhow::{Result, bail};
 use citrace::model::{Route, Unit};
 use writer::PtxWriter;
 
-/// What sites name as their file where the PTX has no line info. Their lines are then the PTX's own.
-pub const PTX_FILE: &str = "<PTX>";
+pub use citrace::model::PTX_FILE;
 
 pub struct Instrumented {
     pub ptx: String,
