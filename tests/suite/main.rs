@@ -13,6 +13,7 @@ mod formats;
 mod harness;
 mod layering;
 mod like_nvcc;
+mod no_rebuild;
 mod profiling;
 mod programs;
 mod projects;
@@ -42,6 +43,7 @@ fn main() {
         formats::add,
         layering::add,
         like_nvcc::add,
+        no_rebuild::add,
         unrebuilt::add,
         profiling::add,
         projects::add,

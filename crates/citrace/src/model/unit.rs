@@ -79,6 +79,9 @@ impl Mode {
     }
 }
 
+/// The file of sites whose PTX has no line info. Their lines are the PTX's own.
+pub const PTX_FILE: &str = "<PTX>";
+
 /// How hooks got into code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
