@@ -4,7 +4,7 @@ use super::building::open_workshop;
 use super::device::Device;
 use super::{Audience, Recipe, Request};
 use crate::build::host_libraries::HostLibrary;
-use crate::build::{Builder, Flags, Input, Target};
+use crate::build::{Flags, Input, Target};
 use crate::image::embedded::{self, Entry};
 use crate::toolchain::{self, Clang, Workshop};
 use anyhow::{Context, Result, anyhow, bail};
@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-/// Where the program comes from. Only sources need clang and libLLVM.
+/// Where the program comes from.
 pub enum Origin {
     /// With the first of the files.
     Sources(PathBuf),
@@ -28,7 +28,6 @@ impl Origin {
     pub fn of(request: &Request) -> Result<(Origin, Flags)> {
         if let Some(name) = &request.launcher {
             let path = which::which(name).with_context(|| format!("cannot start {}", name.display()))?;
-            request.recipe.refuse_for_built_program()?;
             return Ok((Origin::Launcher(path), Flags::default()));
         }
         let flags = request.recipe.flags_for_program()?;
@@ -88,15 +87,17 @@ impl Program {
 
         let (executable, libraries, library_directories) = match (origin, entry) {
             (Origin::Sources(_), _) => {
-                let builder = Builder::new(&workshop, flags, target)?;
-                let (executable, libraries) = std::thread::scope(|scope| {
+                let (built, libraries) = std::thread::scope(|scope| {
                     let libraries = scope.spawn(|| device.libraries(&workshop));
-                    (builder.program(), citrace::parallel::join(libraries))
+                    let built = recipe.with_builder(&workshop, flags, target, audience, |builder| {
+                        Ok((builder.program()?, builder.library_directories()))
+                    });
+                    (built, citrace::parallel::join(libraries))
                 });
-                let executable = executable?;
+                let (executable, library_directories) = built?;
                 device.check_runs("the program", target.machine)?;
                 name = Path::new(".").join(origin.stem());
-                (executable, libraries?, builder.compiler.library_directories())
+                (executable, libraries?, library_directories)
             }
             (Origin::Built(path), Some(Entry { unit, library_directories, .. })) => {
                 recipe.refuse_for_built_program()?;
@@ -115,6 +116,10 @@ impl Program {
                 )
             }
             (Origin::Built(path) | Origin::Launcher(path), _) => {
+                recipe.refuse_for_unknown_program()?;
+                if recipe.values && matches!(origin, Origin::Launcher(_)) {
+                    audience.note("code that cudainstr compiled with clang has values only if it was built with --values");
+                }
                 (path.clone(), device.libraries(&workshop)?, directories_of_built(&[], &workshop))
             }
         };

@@ -144,11 +144,8 @@ fn build_and_run_are_two_halves(sandbox: &Sandbox) {
         .says("p[threadIdx.x] = 1;")
         .says("wrote program.citrace");
     assert_eq!(rows(&sandbox.report()), ["a.cu:1 k global store 1 32 128"]);
-    sandbox.script("other", "true");
-    sandbox
-        .cudainstr("run other")
-        .exits(125)
-        .says("other is neither a CUDA source nor a program that cudainstr built");
+    sandbox.write("other", "true");
+    sandbox.cudainstr("run other").exits(125).says("other is neither a CUDA source nor a program");
 }
 
 fn an_executable_for_another_gpu_is_refused(sandbox: &Sandbox) {

@@ -14,12 +14,14 @@ mod formats;
 mod harness;
 mod layering;
 mod like_nvcc;
+mod no_rebuild;
 mod profiling;
 mod programs;
 mod projects;
 mod questions;
 mod recording;
 mod stress;
+mod unrebuilt;
 mod verdicts;
 mod without_llvm;
 
@@ -43,6 +45,8 @@ fn main() {
         formats::add,
         layering::add,
         like_nvcc::add,
+        no_rebuild::add,
+        unrebuilt::add,
         profiling::add,
         projects::add,
         questions::add,

@@ -5,6 +5,7 @@
 
 mod describe;
 mod flow;
+mod fusion;
 mod handle;
 mod inlining;
 mod known_bits;
@@ -26,14 +27,15 @@ use anyhow::{Result, bail};
 use citrace::model::{Route, Unit};
 use writer::PtxWriter;
 
-/// What sites name as their file where the PTX has no line info. Their lines are then the PTX's own.
-pub const PTX_FILE: &str = "<PTX>";
+pub use citrace::model::PTX_FILE;
 
 pub struct Instrumented {
     pub ptx: String,
     pub unit: Unit,
     /// The most that its device functions may use, so that every kernel can call them.
     pub register_limit: u32,
+    /// It was compiled with `-G`.
+    pub is_debug: bool,
 }
 
 /// `module` is what `text` parses to. Whether it is optimised is read from it, and not from `options`.
@@ -64,7 +66,12 @@ pub fn instrument(
     }
     let ptx = emitter.code.spliced(&format!(".visible .global .b8 {UNIT_MARKER}{id:011x} = 1;\n"));
     let unit = Unit { route: Route::Ptx, ..emitter.finish() };
-    Ok(Instrumented { ptx, unit, register_limit: register_limit(&module.functions) })
+    Ok(Instrumented {
+        ptx,
+        unit,
+        register_limit: register_limit(&module.functions),
+        is_debug: module.is_debug,
+    })
 }
 
 fn register_limit(functions: &[ptx::Function]) -> u32 {
