@@ -24,6 +24,7 @@ pub mod fuzzing;
 mod image;
 mod instrument;
 mod llvm;
+mod load;
 mod ptx;
 mod record;
 mod report;

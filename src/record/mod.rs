@@ -16,6 +16,7 @@ mod ring;
 mod session;
 mod signals;
 mod stops;
+mod variables;
 mod watch;
 
 pub use crate::abi::channel::SLOT_BYTES;
@@ -23,7 +24,7 @@ pub use stops::Stops;
 pub use watch::Observer;
 
 use crate::abi::framing::{Body, Message};
-use crate::abi::message::{Debugger, FindUnits, Hello, NO_RANK, SOCKET_VARIABLE};
+use crate::abi::message::{self, Debugger, FindUnits, Hello, NO_RANK, SOCKET_VARIABLE};
 use crate::support::listener::Listener;
 use anyhow::{Context, Result};
 use citrace::model::{Checks, Event, RunInfo};
@@ -59,7 +60,11 @@ pub struct Settings {
     pub library_directories: Vec<PathBuf>,
     /// If the program is run by a debugger.
     pub stops: Option<Stops>,
+    pub load: Load,
 }
+
+/// Gives the substitute for an image that a process loads, or the reason why there is none.
+pub type Load = Box<dyn Fn(&[u8]) -> Result<PathBuf> + Send + Sync>;
 
 impl Settings {
     /// A bit for each check that is asked for and has hooks.
@@ -166,6 +171,7 @@ fn serve(
     // These fail only when the other end has gone, and then nobody waits for an answer.
     let _hangup = match (first.kind, &settings.stops) {
         (FindUnits::KIND, _) => modules::find_units(first.path()).send(socket, None),
+        (message::Load::KIND, _) => modules::substitute_for(&first.text, settings).send(socket, None),
         (Debugger::KIND, Some(stops)) => stops.serve(socket, first),
         _ => Ok(()),
     };
@@ -200,8 +206,8 @@ fn record_process(
 
 fn placeholder(settings: &Settings) -> Result<Recorded> {
     let (file, writer) = start_recording(None, settings.info.clone(), settings)?;
-    // The shim never sees a program that holds its own copy of the runtime, so this cannot be called complete.
-    let reason = "no process allocated or launched through the shared CUDA runtime; if the program links cudart statically, link it with -lcudart".into();
+    // The shim never sees a process that starts without its environment, so this cannot be called complete.
+    let reason = "no process allocated or launched through CUDA; if one should have, see that it inherits LD_PRELOAD and LD_LIBRARY_PATH".into();
     writer.write_events(&[Event::Gap { reason }]);
     Ok(Recorded { file, is_placeholder: true, label: None, unwritten_gap: writer.finish(), fatal: None })
 }

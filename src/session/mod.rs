@@ -8,6 +8,7 @@ mod debugging;
 mod delivery;
 mod device;
 mod export;
+mod loading;
 mod program;
 mod request;
 
@@ -143,6 +144,7 @@ impl<'r> Job<'r> {
             info: self.info()?,
             library_directories: self.program.library_directories.clone(),
             stops,
+            load: loading::loader(&self.program, &self.device, self.request.recipe.values),
         })
     }
 

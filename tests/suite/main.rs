@@ -7,18 +7,21 @@ mod checking;
 mod cpu_device;
 mod debugging;
 mod diagnosis;
+mod driver;
 mod failed_calls;
 mod files;
 mod formats;
 mod harness;
 mod layering;
 mod like_nvcc;
+mod no_rebuild;
 mod profiling;
 mod programs;
 mod projects;
 mod questions;
 mod recording;
 mod stress;
+mod unrebuilt;
 mod verdicts;
 mod without_llvm;
 
@@ -36,11 +39,14 @@ fn main() {
         programs::add,
         debugging::add,
         diagnosis::add,
+        driver::add,
         failed_calls::add,
         files::add,
         formats::add,
         layering::add,
         like_nvcc::add,
+        no_rebuild::add,
+        unrebuilt::add,
         profiling::add,
         projects::add,
         questions::add,

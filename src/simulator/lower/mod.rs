@@ -121,7 +121,9 @@ impl<'f> Lowering<'f> {
                         self.continue_in(block);
                     }
                 }
-                Statement::Location { file, line } => self.move_to_line(*file, *line),
+                Statement::Location(ptx::Location { position, .. }) => {
+                    self.move_to_line(position.file, position.line)
+                }
                 Statement::Instruction(_) if self.function.is_clustered => {
                     self.emit(Action::Unsupported("clusters of blocks".into()))
                 }
