@@ -27,9 +27,9 @@ pub struct Arguments {
     options: BuildOptions,
 }
 
-/// For an option that a command takes only to refuse it with a reason.
-pub fn unlisted(option: clap::Arg) -> clap::Arg {
-    option.hide(true)
+/// A command takes the `refused` options only to give its reason, so its help leaves them out.
+pub fn unlisted_if_in(option: clap::Arg, refused: &[&str]) -> clap::Arg {
+    if refused.contains(&option.get_id().as_str()) { option.hide(true) } else { option }
 }
 
 #[derive(clap::Args)]

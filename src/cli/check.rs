@@ -1,5 +1,5 @@
 use super::Usage;
-use super::build::{FLAGS_HELP, unlisted};
+use super::build::{FLAGS_HELP, unlisted_if_in};
 use super::recording::{Particulars, RecordOptions};
 use super::telling::Stderr;
 use super::words::Words;
@@ -12,11 +12,7 @@ use std::path::{Path, PathBuf};
 /// Run a program or its sources, and find its memory errors and races
 #[derive(clap::Args)]
 #[command(override_usage = "cudainstr check SOURCES...|EXE [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
-#[command(
-    mut_arg("values", unlisted),
-    mut_arg("max_excess_sectors", unlisted),
-    mut_arg("max_bank_conflicts", unlisted)
-)]
+#[command(mut_args = |option| unlisted_if_in(option, &["values", "max_excess_sectors", "max_bank_conflicts"]))]
 pub struct Arguments {
     /// What to look for, separated by commas [default: all but leak]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]

@@ -1,4 +1,4 @@
-use super::build::{FLAGS_HELP, unlisted};
+use super::build::{FLAGS_HELP, unlisted_if_in};
 use super::recording::{Particulars, RecordOptions};
 use super::telling::Stderr;
 use super::words::Words;
@@ -9,7 +9,7 @@ use citrace::model::Mode;
 /// Run a program or its sources, sum its sectors and bank conflicts on the GPU, and rank its lines by waste
 #[derive(clap::Args)]
 #[command(override_usage = "cudainstr profile SOURCES...|EXE [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
-#[command(mut_arg("values", unlisted))]
+#[command(mut_args = |option| unlisted_if_in(option, &["values"]))]
 pub struct Arguments {
     #[command(flatten)]
     options: RecordOptions,
