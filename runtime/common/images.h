@@ -15,8 +15,11 @@ namespace cudainstr {
 // What host code passes to __cudaRegisterFatBinary, and the runtime passes on to the driver.
 struct FatbinWrapper {
   static constexpr u32 kMagic = 0x466243b1;
+  static constexpr u32 kLinked = 2;
   u32 magic, version;
   const void *fatbin;
+  const void *const
+      *inputs; // in the version kLinked: the fat binaries that it was linked from, ended by null
 };
 
 // The fat binary, cubin or PTX text that a program means when it gives this to the driver.

@@ -36,7 +36,7 @@ bool Checking::prepare(Context &context) {
   static_assert(offsetof(Checker, reserved_shared) == offsetof(decltype(head), reserved_shared));
   // Code for an older architecture runs on this one too, so the hooks cannot know it when they are compiled.
   REAL(cuDeviceGetAttribute)(&head.reserved_shared, CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK,
-                               context.device);
+                             context.device);
   auto take = [&](auto *place, size_t bytes) {
     return session.check(allocate_own(place, bytes), "allocate shadow memory");
   };
@@ -89,8 +89,8 @@ void Checking::catch_up(Context &context) {
   for (const Change &change : std::exchange(context.untold, {})) apply(context, change.action, change.object);
 }
 
-void Checking::add(Context &context, const void *start, size_t bytes, AllocationKind kind,
-                   CUstream stream, std::string_view symbol) {
+void Checking::add(Context &context, const void *start, size_t bytes, AllocationKind kind, CUstream stream,
+                   std::string_view symbol) {
   if (!is_on() || !context.recorder || !start || !bytes) return;
   Unnoticed unnoticed;
   remove_stale(start, bytes);
@@ -116,11 +116,35 @@ void Checking::add(Context &context, const void *start, size_t bytes, Allocation
   allocations_[object.start] = allocation;
 }
 
-// Whatever lies at either end of a new allocation was freed in a way that the shim did not see.
+void Checking::add_imported(Context &context, const void *start, size_t bytes) {
+  add(context, start, bytes, message::kRegistered);
+  if (Allocation *added = near(start)) added->owner = Allocation::kAnother;
+}
+
+// A graph allocates and frees whenever it runs, and may use an address for several allocations in turn. So its memory
+// counts as live from now on, and allocations that overlap count as one.
+void Checking::add_of_graph(Context &context, const void *address, size_t bytes) {
+  u64 start = u64(address), end = start + bytes;
+  while (const Allocation *other = overlapping(start, end)) {
+    if (other->owner == Allocation::kGraph) {
+      start = std::min(start, other->object.start);
+      end = std::max(end, other->object.start + other->object.size);
+    }
+    remove(other->object.start);
+  }
+  add(context, (const void *)start, end - start, message::kRegistered);
+  if (Allocation *added = near(address)) added->owner = Allocation::kGraph;
+}
+
+Checking::Allocation *Checking::overlapping(u64 start, u64 end) {
+  if (Allocation *first = near((const void *)start)) return first;
+  auto next = allocations_.lower_bound(start);
+  return next != allocations_.end() && next->first < end ? &next->second : nullptr;
+}
+
+// Whatever lies within a new allocation was freed in a way that the shim did not see.
 void Checking::remove_stale(const void *start, size_t bytes) {
-  const void *last = (const char *)start + bytes - 1;
-  for (const void *end : {last, start})
-    while (Allocation *stale = near(end)) remove(stale->object.start);
+  while (Allocation *stale = overlapping(u64(start), u64(start) + bytes)) remove(stale->object.start);
 }
 
 bool Checking::give_shadow(Allocation &allocation) {
@@ -181,11 +205,16 @@ void Checking::report(Verdict verdict, const void *address, size_t bytes, const 
 }
 
 CUresult Checking::free(void *start, bool is_host, const CUstream *stream,
-                           std::function<CUresult()> release) {
+                        std::function<CUresult()> release) {
   Allocation *allocation = near(start);
   if (!allocation) {
     CUresult status = release();
     if (status == CUDA_ERROR_INVALID_VALUE) report(kInvalidFree, start, 0, nullptr);
+    return status;
+  }
+  if (allocation->owner != Allocation::kThisProcess) {
+    CUresult status = release();
+    if (status == CUDA_SUCCESS && allocation->owner == Allocation::kAnother) remove(allocation->object.start);
     return status;
   }
   Object &object = allocation->object;
@@ -270,6 +299,11 @@ void Checking::written(const Region &region, Extent extent, const void *source) 
   // This waits for the other rows too.
   row.start = u64(region.start);
   apply(context, Change::kInitialise, row);
+}
+
+void Checking::written_whole(const void *address) {
+  if (const Allocation *allocation = near(address))
+    written({(const void *)allocation->object.start}, {allocation->object.size}, nullptr);
 }
 
 void Checking::change_part(const void *start, size_t bytes, bool is_freed) {

@@ -47,9 +47,11 @@ public:
   size_t padding_for(size_t bytes, AllocationKind) const;
   void add(Context &, const void *start, size_t bytes, AllocationKind, CUstream = nullptr,
            std::string_view symbol = {});
+  // These count as written, and their frees go through at once.
+  void add_imported(Context &, const void *start, size_t bytes);
+  void add_of_graph(Context &, const void *start, size_t bytes);
   // `release` frees it for real. `stream` is given if the free is in that stream's order.
-  CUresult free(void *start, bool is_host, const CUstream *stream,
-                   std::function<CUresult()> release);
+  CUresult free(void *start, bool is_host, const CUstream *stream, std::function<CUresult()> release);
   // Stops tracking what holds the address, if it is of this kind.
   void drop(const void *address, AllocationKind);
   // The size that the program asked for, if a live allocation starts here and has padding. Else zero.
@@ -59,6 +61,7 @@ public:
   // False, with a finding, if the range leaves its allocation or that is freed.
   bool may_copy(const void *start, size_t bytes);
   void written(const Region &, Extent, const void *source);
+  void written_whole(const void *address);
   void change_part(const void *start, size_t bytes, bool is_freed);
   // Hands over the counts of findings. The device must be idle.
   void collect(const Context &);
@@ -72,10 +75,13 @@ private:
     AllocationKind kind;
     Context *context;
     void *shadow;
+    enum { kThisProcess, kAnother, kGraph } owner = kThisProcess;
   };
 
   // The allocation that holds the address, if need be in its padding.
   Allocation *near(const void *address);
+  // One that has a byte in the range.
+  Allocation *overlapping(u64 start, u64 end);
   void remove_stale(const void *start, size_t bytes);
   // Returns whether there was room.
   bool give_shadow(Allocation &);

@@ -1,5 +1,6 @@
 // The driver's functions that copy and fill memory.
 #include "interpose.h"
+#include "memory.h"
 
 using namespace cudainstr;
 
@@ -70,7 +71,8 @@ static bool is_allowed(Checking &checking, const Transfer &transfer) {
 static void report_transfer(Session &session, const Transfer &transfer, CUstream stream) {
   const auto &[direction, to, from, extent, has_rows] = transfer;
   message::Rows rows = {};
-  if (has_rows) rows = {extent.width, extent.height, {to.pitch, from.pitch}, {to.slice_pitch, from.slice_pitch}};
+  if (has_rows)
+    rows = {extent.width, extent.height, {to.pitch, from.pitch}, {to.slice_pitch, from.slice_pitch}};
   session.collector.tell_with_caller(message::Transfer{.direction = direction,
                                                        .padding = 0,
                                                        .destination = u64(to.start),
@@ -101,6 +103,19 @@ static CUresult transfer(const Transfers &transfers, CUstream stream, Make call,
 static Transfers fill_of(const CUDA_MEMSET_NODE_PARAMS *node) {
   if (!node) return {};
   return {filled_rows(node->dst, node->pitch, node->width * node->elementSize, node->height)};
+}
+
+static void note_written(Session &session, const Transfers &transfers) {
+  for (const Transfer &transfer : transfers)
+    session.checking.written(transfer.to, transfer.extent, transfer.from.start);
+}
+
+void cudainstr::written_by_node(Session &session, const CUDA_MEMCPY3D &copy) {
+  note_written(session, volume_of(&copy));
+}
+
+void cudainstr::written_by_node(Session &session, const CUDA_MEMSET_NODE_PARAMS &fill) {
+  note_written(session, fill_of(&fill));
 }
 
 #if CUDA_VERSION >= 13000

@@ -7,9 +7,8 @@ namespace cudainstr {
 
 Counters *Session::allocate_counters(const Context &context) {
   Counters *counters = nullptr;
-  bool ready =
-      check(allocate_own(&counters, sizeof(Counters)), "allocate the counters") &&
-      check(fill(counters, 0, sizeof(Counters), context.stream), "clear the counters");
+  bool ready = check(allocate_own(&counters, sizeof(Counters)), "allocate the counters") &&
+               check(fill(counters, 0, sizeof(Counters), context.stream), "clear the counters");
   return ready ? counters : nullptr;
 }
 

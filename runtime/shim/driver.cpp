@@ -4,9 +4,13 @@
 // here. Runtimes ask for functions through cuGetProcAddress. The driver picks the version and the kind of default
 // stream, and the shim knows its choice by the address.
 #include "driver.h"
+#include "../common/images.h"
 
+#include <cstdio>
 #include <dlfcn.h>
+#include <unistd.h>
 #include <unordered_map>
+#include <vector>
 
 extern "C" __attribute__((visibility("hidden"))) const cudainstr::Wrapped __start_cudainstr_wrapped[],
     __stop_cudainstr_wrapped[];
@@ -19,6 +23,23 @@ void *find_in_driver(const char *name) {
   static void *driver = dlopen(CUDAINSTR_REAL_DRIVER, RTLD_LAZY);
   void *function = driver ? dlsym(driver, name) : nullptr;
   return function ? function : (void *)not_supported;
+}
+
+void *find_in_library(const char *library, const char *name) {
+  if (void *function = dlsym(RTLD_NEXT, name)) return function;
+  // What was opened with RTLD_LOCAL keeps the libraries that it needs out of the global scope.
+  void *function = nullptr;
+  std::vector<std::string> paths;
+  visit_images([&](const dl_phdr_info &image) {
+    if (strstr(image.dlpi_name, library)) paths.push_back(image.dlpi_name);
+    return true;
+  });
+  for (const std::string &path : paths)
+    if (void *opened = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD); opened && !function)
+      function = dlsym(opened, name);
+  if (function) return function;
+  fprintf(stderr, "cudainstr: %s lacks %s; run with the toolkit that built the program\n", library, name);
+  _exit(kOwnFailure);
 }
 
 CUcontext current_context() {

@@ -10,6 +10,9 @@ namespace cudainstr {
 // If the driver is too old to have the function, this gives one that fails with CUDA_ERROR_NOT_SUPPORTED.
 void *find_in_driver(const char *name);
 
+// The next definition of a function that the shim defines too, from one of the toolkit's shared libraries.
+void *find_in_library(const char *library, const char *name);
+
 // A function of the driver that the shim defines too. The linker gathers these in one section.
 struct Wrapped {
   const char *name;

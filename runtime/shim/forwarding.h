@@ -10,7 +10,6 @@
 
 namespace cudainstr {
 
-void *find_in_runtime(const char *name);
 void report_runtime_failure(Call &, const char *name, cudaError_t);
 
 // Once the runtime has shut down, the frees of static destructors no longer reach the driver. They are no leaks.
@@ -24,7 +23,7 @@ template <const char *name, class Signature> struct Forwarder;
 
 template <const char *name, class... Parameters> struct Forwarder<name, cudaError_t(Parameters...)> {
   static cudaError_t call(Parameters... arguments) {
-    static auto real = (cudaError_t (*)(Parameters...))find_in_runtime(name);
+    static auto real = (cudaError_t (*)(Parameters...))find_in_library("libcudart", name);
     Call call(name);
     cudaError_t status = real(arguments...);
     if (status != cudaSuccess) report_runtime_failure(call, name, status);
@@ -39,7 +38,7 @@ template <const char *name, class... Parameters> struct Forwarder<name, cudaErro
 // knows only as a type, so the exported function is a jump to a template that can.
 #define FORWARD(name, declared)                                                                              \
   static constexpr char name_of_##name[] = #name;                                                            \
-  EXPORT __attribute__((naked)) void forward_##name() asm(#name);                                      \
+  EXPORT __attribute__((naked)) void forward_##name() asm(#name);                                            \
   void forward_##name() {                                                                                    \
     asm("jmp %P0" : : "X"(cudainstr::Forwarder<name_of_##name, decltype(declared)>::call));                  \
   }

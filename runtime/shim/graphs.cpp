@@ -30,8 +30,7 @@ static void list_kernels(CUgraph graph, std::vector<LaunchShape> &kernels) {
   }
 }
 
-template <class Make>
-static CUresult instantiate(CUgraphExec *executable, CUgraph graph, Make call) {
+template <class Make> static CUresult instantiate(CUgraphExec *executable, CUgraph graph, Make call) {
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   if (!session.collector.is_listening()) return call();

@@ -4,8 +4,7 @@
 using namespace cudainstr;
 
 // The lock is held across the call, so that the collector hears of launches in the order of their grid numbers.
-template <class Make>
-static CUresult record_launch(const LaunchShape &shape, CUstream stream, Make call) {
+template <class Make> static CUresult record_launch(const LaunchShape &shape, CUstream stream, Make call) {
   Session &session = Session::get();
   std::unique_lock lock(session.mutex);
   if (!session.collector.is_listening()) {

@@ -1,11 +1,11 @@
 // The driver's functions that allocate and free memory.
+#include "memory.h"
 #include "interpose.h"
 
 using namespace cudainstr;
 
-// Allocating also attaches, so that the hooks are on before a launch by a route that the shim does not see.
-static Context &report_allocation(Session &session, u64 address, size_t size, AllocationKind kind,
-                                  std::string_view symbol = {}) {
+Context &cudainstr::report_allocation(Session &session, u64 address, size_t size, AllocationKind kind,
+                                      std::string_view symbol) {
   Context &context = session.attach();
   message::Allocation allocation = {
       .device = u32(context.device), .kind = kind, .address = address, .size = size};
@@ -16,7 +16,10 @@ static Context &report_allocation(Session &session, u64 address, size_t size, Al
 static void add_allocation(Session &session, u64 address, size_t size, AllocationKind kind,
                            CUstream stream = nullptr) {
   Context &context = report_allocation(session, address, size, kind);
-  if (!is_capturing(stream)) session.checking.add(context, (const void *)address, size, kind, stream);
+  if (is_capturing(stream))
+    session.checking.add_of_graph(context, (const void *)address, size);
+  else
+    session.checking.add(context, (const void *)address, size, kind, stream);
 }
 
 // What `check` holds back must not make an allocation fail.
@@ -31,14 +34,14 @@ template <class Make> static CUresult with_all_memory(Make call) {
 template <class Address, class Make>
 static CUresult allocate(const Address *address, size_t size, AllocationKind kind, Make call,
                          CUstream stream = nullptr) {
-  size_t padding = if_checking(size_t(0), [&](Checking &checking) { return checking.padding_for(size, kind); });
+  size_t padding =
+      if_checking(size_t(0), [&](Checking &checking) { return checking.padding_for(size, kind); });
   CUresult status = with_all_memory([&] { return call(size + padding); });
   return on_success(status,
                     [&](Session &session) { add_allocation(session, u64(*address), size, kind, stream); });
 }
 
-// Reported before the call: after it, another thread may already have been given the address.
-static void report_free(u64 address) {
+void cudainstr::report_free(u64 address) {
   if (address)
     on_success(CUDA_SUCCESS, [&](Session &session) {
       session.collector.tell_with_caller(message::Free{.address = address});
@@ -79,46 +82,9 @@ static CUresult find_variable(const CUdeviceptr *address, size_t *size, const ch
   return found_variable(status, address, size ? *size : 0, symbol);
 }
 
-// The ends of the ranges that cuMemMap has mapped, by their starts. It needs the session's lock.
-static std::map<u64, u64> &mappings() {
-  static auto *ends = new std::map<u64, u64>;
-  return *ends;
-}
-
-// A program grows a buffer by mapping more behind it, so `check` takes mappings that touch as one object. As with
-// registered memory, it cannot pad that, poison it or hold it back.
-static void track_mappings_around(Session &session, u64 address) {
-  auto first = mappings().upper_bound(address);
-  if (first == mappings().begin() || (--first)->second <= address || !session.checking.is_on()) return;
-  auto last = first;
-  while (first != mappings().begin() && std::prev(first)->second == first->first) --first;
-  while (mappings().count(last->second)) ++last;
-  // Running kernels may use the shadow of the object that this one replaces.
-  if (first != last) REAL(cuCtxSynchronize)();
-  session.checking.add(session.attach(), (const void *)first->first, last->second - first->first,
-                       message::kRegistered);
-}
-
-static void add_mapping(Session &session, u64 start, size_t size) {
-  report_allocation(session, start, size, message::kDevice);
-  mappings()[start] = start + size;
-  track_mappings_around(session, start);
-}
-
-static void remove_mappings(Session &session, u64 start, size_t size) {
-  auto mapping = mappings().lower_bound(start);
-  while (mapping != mappings().end() && mapping->first < start + size) {
-    report_free(mapping->first);
-    if (session.checking.is_on()) REAL(cuCtxSynchronize)();
-    session.checking.drop((const void *)mapping->first, message::kRegistered);
-    mapping = mappings().erase(mapping);
-  }
-  track_mappings_around(session, start - 1);
-  track_mappings_around(session, start + size);
-}
-
 static size_t unpadded_size(u64 start) {
-  return if_checking(size_t(0), [&](Checking &checking) { return checking.unpadded_size((const void *)start); });
+  return if_checking(size_t(0),
+                     [&](Checking &checking) { return checking.unpadded_size((const void *)start); });
 }
 
 // The driver takes only the length of the whole allocation, padding included, or zero for the same.
@@ -150,8 +116,6 @@ INTERPOSE_STREAMED(cuMemAllocAsync, _ptsz, (CUdeviceptr *p, size_t size, CUstrea
                    allocate(p, size, message::kStreamOrdered, [&](size_t bytes) { return real(p, bytes, stream); }, resolve(stream)))
 INTERPOSE_STREAMED(cuMemAllocFromPoolAsync, _ptsz, (CUdeviceptr *p, size_t size, CUmemoryPool pool, CUstream stream),
                    allocate(p, size, message::kStreamOrdered, [&](size_t bytes) { return real(p, bytes, pool, stream); }, resolve(stream)))
-INTERPOSE(cuMemMap, (CUdeviceptr p, size_t size, size_t offset, CUmemGenericAllocationHandle memory, unsigned long long flags),
-          on_success(real(p, size, offset, memory, flags), [&](Session &session) { add_mapping(session, p, size); }))
 INTERPOSE_PROBE(cuModuleGetGlobal_v2, (CUdeviceptr *p, size_t *size, CUmodule module, const char *symbol),
                 find_variable(p, size, symbol, [&](size_t *bytes) { return real(p, bytes, module, symbol); }))
 INTERPOSE_PROBE(cuLibraryGetGlobal, (CUdeviceptr *p, size_t *size, CUlibrary library, const char *symbol),
@@ -162,8 +126,6 @@ INTERPOSE(cuMemFreeHost, (void *p), freeing(u64(p), true, nullptr, [&] { return 
 INTERPOSE(cuMemHostUnregister, (void *p), unregistering(p, [&] { return real(p); }))
 INTERPOSE_STREAMED(cuMemFreeAsync, _ptsz, (CUdeviceptr p, CUstream stream),
                    freeing(p, false, &(stream = resolve(stream)), [&] { return real(p, stream); }))
-INTERPOSE(cuMemUnmap, (CUdeviceptr p, size_t size),
-          on_success(real(p, size), [&](Session &session) { remove_mappings(session, p, size); }))
 
 INTERPOSE_STREAMED(cuStreamAttachMemAsync, _ptsz, (CUstream stream, CUdeviceptr p, size_t length, unsigned flags),
                    attach_memory(p, length, [&](size_t bytes) { return real(stream, p, bytes, flags); }))

@@ -2,27 +2,14 @@
 #include "forwarding.h"
 #include "interpose.h"
 
-#include <cstdio>
-#include <dlfcn.h>
-
-#define IN_RUNTIME(name) ((decltype(&name))cudainstr::find_in_runtime(#name))
+#define IN_RUNTIME(name) ((decltype(&name))cudainstr::find_in_library("libcudart", #name))
 
 namespace cudainstr {
 
-void *find_in_runtime(const char *name) {
-  if (void *function = dlsym(RTLD_NEXT, name)) return function;
-  // A library that was opened with RTLD_LOCAL keeps its runtime out of the global scope.
-  std::string library = "libcudart.so." + std::to_string(CUDART_VERSION / 1000);
-  if (void *runtime = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD))
-    if (void *function = dlsym(runtime, name)) return function;
-  fprintf(stderr, "cudainstr: %s lacks %s; run with the toolkit that built the program\n", library.c_str(),
-          name);
-  _exit(kOwnFailure);
-}
-
 void report_runtime_failure(Call &call, const char *name, cudaError_t status) {
   // The runtime refuses some launches without asking the driver.
-  for (const char *launcher : {"LaunchKernel", "LaunchCooperativeKernel", "GraphLaunch", "GraphAddKernelNode"})
+  for (const char *launcher :
+       {"LaunchKernel", "LaunchCooperativeKernel", "GraphLaunch", "GraphAddKernelNode"})
     if (strstr(name, launcher)) call.is_launch = true;
   call.report_failure(status, IN_RUNTIME(cudaGetErrorName)(status), IN_RUNTIME(cudaGetErrorString)(status));
 }
@@ -58,7 +45,8 @@ static void load_for_debugger() {
 } // namespace cudainstr
 
 EXPORT void __cudaRegisterFunction(void **handle, const char *stub, char *device_function, const char *symbol,
-                                   int limit, uint3 *tid, uint3 *bid, dim3 *block, dim3 *grid, int *warp_size) {
+                                   int limit, uint3 *tid, uint3 *bid, dim3 *block, dim3 *grid,
+                                   int *warp_size) {
   static auto real = IN_RUNTIME(__cudaRegisterFunction);
   real(handle, stub, device_function, symbol, limit, tid, bid, block, grid, warp_size);
   std::lock_guard lock(cudainstr::Session::get().mutex);

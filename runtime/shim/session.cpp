@@ -96,8 +96,9 @@ void Session::open(Context &context) {
   context.id = next_context_++;
   context.device = current_device();
   int processors = 0;
-  if (!check(REAL(cuDeviceGetAttribute)(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context.device),
-             "use the GPU") ||
+  if (!check(
+          REAL(cuDeviceGetAttribute)(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context.device),
+          "use the GPU") ||
       !check(REAL(cuStreamCreate)(&context.stream, CU_STREAM_NON_BLOCKING), "use the GPU"))
     return;
   // Exit handlers run last to first, so this one runs while the driver, which is up by now, still works.
@@ -291,7 +292,8 @@ void Session::after_launch(const Context &context, const LaunchShape &shape, u64
                             .first_key = replay.first_key,
                             .key_count = replay.grid_count,
                             .is_instrumented = is_instrumented};
-  collector.tell_with_caller(launch, is_instrumented ? kernel.symbol : kernel.symbol + '\n' + kernel.code->reason);
+  collector.tell_with_caller(launch,
+                             is_instrumented ? kernel.symbol : kernel.symbol + '\n' + kernel.code->reason);
   if (u64(shape.grid.x) * shape.grid.y * shape.grid.z > kMostRecordedBlocks)
     collector.tell_gap("a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
 }

@@ -1,7 +1,4 @@
 // Decides what is loaded in the place of the program's image: itself, or what the collector makes of it.
-//
-// A process that loads code but never uses it must leave no recording, and one that forks first must leave that to
-// its child. So each question has a connection of its own.
 #pragma once
 
 #include "code.h"

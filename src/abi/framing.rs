@@ -15,10 +15,10 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-/// A header that asks for more than this is damaged.
-const LARGEST_PART: u32 = 128 << 20;
-
 shared! {
+    /// A header that asks for more than this is damaged.
+    pub const LARGEST_PART: u32 = 1 << 30;
+
     #[derive(FromBytes, IntoBytes, Immutable)]
     pub struct MessageHeader {
         /// Never zero.
@@ -69,7 +69,7 @@ impl Message {
     pub fn read(from: &mut impl Read) -> io::Result<Message> {
         let mut header = MessageHeader::new_zeroed();
         from.read_exact(header.as_mut_bytes())?;
-        if header.body_bytes.max(header.frame_count).max(header.text_bytes) > LARGEST_PART {
+        if header.body_bytes.max(header.frame_count.saturating_mul(8)).max(header.text_bytes) > LARGEST_PART {
             return Err(malformed());
         }
         let mut message = Message {
@@ -120,6 +120,18 @@ impl Message {
 /// The structs that fill `bytes`.
 pub fn list_in<T: FromBytes>(bytes: &[u8]) -> io::Result<Vec<T>> {
     bytes.chunks(size_of::<T>()).map(|item| T::read_from_bytes(item).map_err(|_| malformed())).collect()
+}
+
+/// The parts of a text in which each follows its length, as a `u64`.
+pub fn parts_in(mut bytes: &[u8]) -> io::Result<Vec<&[u8]>> {
+    let mut parts = Vec::new();
+    while !bytes.is_empty() {
+        let (length, rest) = u64::read_from_prefix(bytes).map_err(|_| malformed())?;
+        let (part, rest) = rest.split_at_checked(length as usize).ok_or_else(malformed)?;
+        parts.push(part);
+        bytes = rest;
+    }
+    Ok(parts)
 }
 
 pub fn malformed() -> io::Error {

@@ -1,6 +1,6 @@
 //! What the shim and the collector say to each other. A flag is a number that is zero or one.
 //!
-//! A connection starts with `Hello`, `FindUnits`, `Load` or `Debugger`, and only the first of those starts a recording.
+//! A connection starts with `Hello`, `FindUnits`, `Load`, `Made` or `Debugger`, and only the first of those starts a recording.
 
 use super::framing::Dimensions;
 use super::header::{Number, shared};
@@ -165,6 +165,9 @@ shared! {
     /// The text is an instrumented fat binary. Answered by `Variables`.
     pub message FindVariables = 21 {}
 
+    /// The text has an image and then what it was compiled or linked from, each after its length. Answered by `Noted`.
+    pub message Made = 22 {}
+
     pub message Welcome = 101 {
         pub first_launch: u64,
         pub last_launch: u64,
@@ -202,9 +205,9 @@ shared! {
     /// The text lists a `FoundUnit` for each unit in each instrumented fat binary.
     pub message Units = 104 {}
 
-    /// The text is the path of a file that starts with the fat binary to load in the image's place.
+    /// The text has the units' ids, and then the path of a file that starts with the fat binary to load instead.
     pub message Substitute = 105 {
-        pub unit: u64,
+        pub unit_count: u64,
         /// It has the tracking kernel.
         pub can_track: u64,
     }
@@ -214,4 +217,6 @@ shared! {
 
     /// The text has a line for the symbol of each of the program's variables in global memory.
     pub message Variables = 107 {}
+
+    pub message Noted = 108 {}
 }

@@ -5,7 +5,6 @@ use crate::image::dwarf;
 use crate::image::fatbin::{self, Entry, Fatbin, Kind};
 use crate::toolchain::Architecture;
 use anyhow::{Context, Result, bail};
-use object::{Object, ObjectSymbol};
 use std::cmp::Reverse;
 
 pub struct Ptx {
@@ -16,30 +15,8 @@ pub struct Ptx {
 /// The hooks need what came with this one, and CUDA 13 assembles for nothing older.
 const OLDEST: u32 = 75;
 
-/// Only NVIDIA's device runtime defines this.
-const OF_THE_DEVICE_RUNTIME: &str = "__cudaCDP2GetLastError";
-
-/// `image` is a fat binary, a cubin or PTX. A fat binary that was linked from several is followed by those.
-pub fn modules_of(image: &[u8], device: Architecture) -> Result<Vec<Ptx>> {
-    let mut parts = Vec::new();
-    if fatbin::at_start(image).is_some() {
-        // The device runtime is linked in again, as it is.
-        parts.extend(fatbin::fatbins_in(image).skip(1).filter(|part| !is_device_runtime(part)));
-    }
-    if parts.is_empty() {
-        return Ok(vec![ptx_for(image, device)?]);
-    }
-    parts.iter().map(|part| ptx_for(&image[part.offset..part.end], device)).collect()
-}
-
-fn is_device_runtime(fatbin: &Fatbin) -> bool {
-    let first_cubin = fatbin.entries().find(|entry| entry.kind == Kind::Cubin);
-    let Some(Ok(cubin)) = first_cubin.map(|entry| entry.unpack()) else { return false };
-    let Ok(file) = object::File::parse(&*cubin) else { return false };
-    file.symbol_by_name(OF_THE_DEVICE_RUNTIME).is_some_and(|symbol| !symbol.is_undefined())
-}
-
-fn ptx_for(image: &[u8], device: Architecture) -> Result<Ptx> {
+/// `image` is a fat binary, a cubin or PTX.
+pub fn ptx_for(image: &[u8], device: Architecture) -> Result<Ptx> {
     let cure = format!("build it with -lineinfo or with PTX, as -arch={device} does");
     if image.starts_with(b"\x7fELF") {
         return kept_in(image)?.with_context(|| format!("it has only machine code; {cure}"));

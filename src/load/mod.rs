@@ -4,7 +4,10 @@
 //! in the cache by the image's content and the mode. Whatever goes wrong only means that the image runs as it is.
 
 mod choice;
+mod inputs;
 mod restoring;
+
+pub use inputs::keep_inputs;
 
 use crate::image::{embedded, substitute};
 use crate::instrument::ptx::{InlineHooks, Instrumented, PTX_FILE};
@@ -52,7 +55,7 @@ impl Loader {
         let version = (&self.workshop.key, cache::stamp(&std::env::current_exe()?));
         let settings = (self.device, self.mode, self.checks, self.values, &self.library_directories);
         let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image), |out| {
-            self.make_substitute(&choice::modules_of(image, self.device)?, out)?;
+            self.make_substitute(&inputs::modules_of(&self.workshop.cache, image, self.device)?, out)?;
             Ok(Vec::new())
         })?;
         Ok(directory.join(SUBSTITUTE))

@@ -88,7 +88,8 @@ impl<'d> Images<'d> {
 
     /// nvcc reaches its headers through links of its own, so the file's true place counts too.
     fn is_of_library(&self, file: &Path) -> bool {
-        let is_below = |file: &Path| self.library_directories.iter().any(|directory| file.starts_with(directory));
+        let is_below =
+            |file: &Path| self.library_directories.iter().any(|directory| file.starts_with(directory));
         is_below(file) || file.canonicalize().is_ok_and(|resolved| is_below(&resolved))
     }
 }

@@ -60,11 +60,16 @@ pub struct Settings {
     pub library_directories: Vec<PathBuf>,
     /// If the program is run by a debugger.
     pub stops: Option<Stops>,
-    pub load: Load,
+    pub loader: Box<dyn Loading>,
 }
 
-/// Gives the substitute for an image that a process loads, or the reason why there is none.
-pub type Load = Box<dyn Fn(&[u8]) -> Result<PathBuf> + Send + Sync>;
+/// Instruments the images that processes load.
+pub trait Loading: Send + Sync {
+    /// The file that takes the place of `image`, as `image::substitute` lays it out. An error says why there is none.
+    fn substitute_for(&self, image: &[u8]) -> Result<PathBuf>;
+    /// Takes note that `image` was compiled or linked from `inputs`.
+    fn keep_inputs(&self, image: &[u8], inputs: &[&[u8]]) -> Result<()>;
+}
 
 impl Settings {
     /// A bit for each check that is asked for and has hooks.
@@ -172,6 +177,7 @@ fn serve(
     let _hangup = match (first.kind, &settings.stops) {
         (FindUnits::KIND, _) => modules::find_units(first.path()).send(socket, None),
         (message::Load::KIND, _) => modules::substitute_for(&first.text, settings).send(socket, None),
+        (message::Made::KIND, _) => modules::note_inputs(&first.text, settings).send(socket, None),
         (Debugger::KIND, Some(stops)) => stops.serve(socket, first),
         _ => Ok(()),
     };

@@ -1,8 +1,8 @@
 //! The instrumented code of one process: which units it has, and whether their hooks may be switched on.
 
 use super::Settings;
-use crate::abi::framing::Message;
-use crate::abi::message::{FoundUnit, Gap, Substitute, Unchanged, Units};
+use crate::abi::framing::{Message, parts_in};
+use crate::abi::message::{FoundUnit, Gap, Noted, Substitute, Unchanged, Units};
 use crate::image::{self, embedded};
 use anyhow::{Context, Result};
 use citrace::model::{Checks, Event, Unit, short_name};
@@ -30,12 +30,23 @@ pub fn substitute_for(original: &[u8], settings: &Settings) -> Message {
     let describe = |path: PathBuf| {
         let found =
             image::units::find(&path, |_| true)?.pop().context("its substitute in the cache is damaged")?;
-        let substitute = Substitute { unit: found.units[0], can_track: found.can_track.into() };
-        Ok(Message::new(substitute).with(path.as_os_str().as_encoded_bytes()))
+        let substitute =
+            Substitute { unit_count: found.units.len() as u64, can_track: found.can_track.into() };
+        Ok(Message::new(substitute).with(&found.units).with(path.as_os_str().as_encoded_bytes()))
     };
-    (settings.load)(original)
+    settings
+        .loader
+        .substitute_for(original)
         .and_then(describe)
         .unwrap_or_else(|reason| Message::new(Unchanged {}).with(format!("{reason:#}").as_bytes()))
+}
+
+/// The answer to `Made`. An image whose inputs cannot be kept runs unchanged, and is listed then.
+pub fn note_inputs(text: &[u8], settings: &Settings) -> Message {
+    if let Ok([image, inputs @ ..]) = parts_in(text).as_deref() {
+        _ = settings.loader.keep_inputs(image, inputs);
+    }
+    Message::new(Noted {})
 }
 
 /// The units that a process has loaded, by their ids.

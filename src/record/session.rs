@@ -6,7 +6,9 @@ use super::modules::LoadedUnits;
 use super::ring::Channel;
 use super::{Settings, counters, events, variables};
 use crate::abi::framing::{Body, Message, list_in, malformed};
-use crate::abi::message::{Close, Counts, Fatal, FindVariables, Goodbye, Image, Launch, Module, Open, Opened, Selection, Welcome};
+use crate::abi::message::{
+    Close, Counts, Fatal, FindVariables, Goodbye, Image, Launch, Module, Open, Opened, Selection, Welcome,
+};
 use crate::support::listener;
 use citrace::model::{Event, HostLine, Mode, shown_path};
 use citrace::trace::writer::Writer;

@@ -3,12 +3,13 @@
 use super::device::Device;
 use super::program::Program;
 use crate::build::{Compiler, HookLibraries, Target};
-use crate::load::{Hooks, Loader};
+use crate::load::{self, Hooks, Loader};
 use crate::record;
-use anyhow::Context;
+use anyhow::{Context, Result};
 use citrace::model::{Checks, Mode};
+use std::path::PathBuf;
 
-pub fn loader(program: &Program, device: &Device, values: bool) -> record::Load {
+pub fn loader(program: &Program, device: &Device, values: bool) -> Loader {
     let workshop = program.workshop.clone();
     let with_checks = program.mode == Mode::Check;
     let hooks = move |source, machine| {
@@ -21,7 +22,7 @@ pub fn loader(program: &Program, device: &Device, values: bool) -> record::Load 
             libraries: libraries.ptx(with_checks)?,
         })
     };
-    let loader = Loader {
+    Loader {
         workshop: program.workshop.clone(),
         hooks: Box::new(hooks),
         device: device.architecture(),
@@ -29,6 +30,15 @@ pub fn loader(program: &Program, device: &Device, values: bool) -> record::Load 
         checks: Checks(program.checks.0 & Checks::ON_DEVICE.0),
         values,
         library_directories: program.library_directories.clone(),
-    };
-    Box::new(move |image| loader.substitute_for(image))
+    }
+}
+
+impl record::Loading for Loader {
+    fn substitute_for(&self, image: &[u8]) -> Result<PathBuf> {
+        Loader::substitute_for(self, image)
+    }
+
+    fn keep_inputs(&self, image: &[u8], inputs: &[&[u8]]) -> Result<()> {
+        load::keep_inputs(&self.workshop.cache, image, inputs)
+    }
 }

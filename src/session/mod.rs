@@ -144,7 +144,7 @@ impl<'r> Job<'r> {
             info: self.info()?,
             library_directories: self.program.library_directories.clone(),
             stops,
-            load: loading::loader(&self.program, &self.device, self.request.recipe.values),
+            loader: Box::new(loading::loader(&self.program, &self.device, self.request.recipe.values)),
         })
     }
 

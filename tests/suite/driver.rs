@@ -41,7 +41,8 @@ fn a_program_without_a_runtime_is_seen(sandbox: &Sandbox) {
     let mut compiler = sandbox.tool("c++");
     compiler.args(["-g", "-shared", "-fPIC", "-o", "libapp.so"]).arg(repository(DRIVER_API));
     Outcome::of(compiler.arg("-isystem").arg(sandbox.location_of("toolkit").join("include"))).exits(0);
-    Outcome::of(sandbox.tool("c++").args(["-o", "app", "./libapp.so", "-Wl,--allow-shlib-undefined"])).exits(0);
+    Outcome::of(sandbox.tool("c++").args(["-o", "app", "./libapp.so", "-Wl,--allow-shlib-undefined"]))
+        .exits(0);
 
     // Thread 31 stores 31 times the step, which is 1, 2 and 3. Each launch is one warp's load and store.
     for command in ["profile", "run"] {
@@ -79,7 +80,9 @@ fn a_static_runtime_is_seen(sandbox: &Sandbox) {
     for (case, printed) in [("arrivals", ARRIVED), ("refusals", REFUSED)] {
         assert_eq!(Outcome::of(sandbox.tool(sandbox.path("app")).arg(case)).exits(0).stdout, printed);
     }
-    assert_copies_are_checked(sandbox, |case| sandbox.cudainstr(&format!("check ./app --json report.json -- {case}")));
+    assert_copies_are_checked(sandbox, |case| {
+        sandbox.cudainstr(&format!("check ./app --json report.json -- {case}"))
+    });
     // A launch has 4 blocks of 2 warps, and each warp loads once and adds once.
     for command in ["profile", "run"] {
         let outcome = sandbox.cudainstr(&format!("{command} ./app -o t.citrace -- arrivals")).exits(0);

@@ -6,8 +6,8 @@
 #include <fstream>
 
 struct CUmod_st {
-  std::string path; // empty if the image lies in no file
-  u64 fatbin;       // the address that the file gives it
+  std::string path;          // empty if the image lies in no file
+  u64 fatbin;                // the address that the file gives it
   const void *handle = this; // by which the program loaded it
   std::optional<u64> number;
   std::map<std::string, CUfunction> functions;
@@ -83,7 +83,9 @@ CUfunction function_of(CUfunction handle) {
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   return current_context() ? load(module, image) : CUDA_ERROR_INVALID_CONTEXT;
 }
-CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) { return cuModuleLoadData(module, image); }
+CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
+  return cuModuleLoadData(module, image);
+}
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned, CUjit_option *, void **) {
   return cuModuleLoadData(module, image);
 }

@@ -1,7 +1,6 @@
 // Contexts, and each thread's stack of them.
 #include "device.h"
 
-
 namespace cudainstr::cpu {
 
 // Plain data, since programs call CUDA from destructors that run after those of thread-local objects.
@@ -56,8 +55,9 @@ static CUresult create_context(CUcontext *context, unsigned flags, CUdevice ordi
 }
 
 static std::map<CUlimit, size_t> &limits() {
-  static auto *values = new std::map<CUlimit, size_t>{
-      {CU_LIMIT_STACK_SIZE, 1024}, {CU_LIMIT_PRINTF_FIFO_SIZE, 1 << 20}, {CU_LIMIT_MALLOC_HEAP_SIZE, 8 << 20}};
+  static auto *values = new std::map<CUlimit, size_t>{{CU_LIMIT_STACK_SIZE, 1024},
+                                                      {CU_LIMIT_PRINTF_FIFO_SIZE, 1 << 20},
+                                                      {CU_LIMIT_MALLOC_HEAP_SIZE, 8 << 20}};
   return *values;
 }
 

@@ -79,7 +79,8 @@ static CUresult waited(CUresult status) { return status ? status : synchronize(n
 
 #define LINEAR_COPY(waiting, queued, To, to_type, From, from_type)                                           \
   CUresult queued(To to, From from, size_t bytes, CUstream stream) {                                         \
-    return copy({CU_MEMORYTYPE_##to_type, u64(to)}, {CU_MEMORYTYPE_##from_type, u64(from)}, {bytes}, stream); \
+    return copy({CU_MEMORYTYPE_##to_type, u64(to)}, {CU_MEMORYTYPE_##from_type, u64(from)}, {bytes},         \
+                stream);                                                                                     \
   }                                                                                                          \
   CUresult waiting(To to, From from, size_t bytes) { return waited(queued(to, from, bytes, nullptr)); }
 LINEAR_COPY(cuMemcpy, cuMemcpyAsync, CUdeviceptr, UNIFIED, CUdeviceptr, UNIFIED)
@@ -87,7 +88,8 @@ LINEAR_COPY(cuMemcpyHtoD, cuMemcpyHtoDAsync, CUdeviceptr, DEVICE, const void *, 
 LINEAR_COPY(cuMemcpyDtoH, cuMemcpyDtoHAsync, void *, HOST, CUdeviceptr, DEVICE)
 LINEAR_COPY(cuMemcpyDtoD, cuMemcpyDtoDAsync, CUdeviceptr, DEVICE, CUdeviceptr, DEVICE)
 
-CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes, CUstream stream) {
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes,
+                           CUstream stream) {
   return cuMemcpyDtoDAsync(to, from, bytes, stream);
 }
 CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes) {
@@ -105,8 +107,10 @@ CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D *p) { return cuMemcpy2D(p); }
 
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *p, CUstream stream) {
   if (!p) return CUDA_ERROR_INVALID_VALUE;
-  Box to = box_at(p->dstMemoryType, p->dstHost, p->dstDevice, p->dstPitch, p->dstHeight, p->dstXInBytes, p->dstY, p->dstZ);
-  Box from = box_at(p->srcMemoryType, p->srcHost, p->srcDevice, p->srcPitch, p->srcHeight, p->srcXInBytes, p->srcY, p->srcZ);
+  Box to = box_at(p->dstMemoryType, p->dstHost, p->dstDevice, p->dstPitch, p->dstHeight, p->dstXInBytes,
+                  p->dstY, p->dstZ);
+  Box from = box_at(p->srcMemoryType, p->srcHost, p->srcDevice, p->srcPitch, p->srcHeight, p->srcXInBytes,
+                    p->srcY, p->srcZ);
   return copy(to, from, {p->WidthInBytes, p->Height, p->Depth}, stream);
 }
 CUresult cuMemcpy3D(const CUDA_MEMCPY3D *p) { return waited(cuMemcpy3DAsync(p, nullptr)); }

@@ -73,7 +73,7 @@ static CUresult describe(CUresult code, const char *ErrorText::*part, const char
 static int attribute_of_device(CUdevice_attribute attribute) {
   switch (attribute) {
 #define IS(name) case CU_DEVICE_ATTRIBUTE_##name
-  // clang-format off
+    // clang-format off
   IS(COMPUTE_CAPABILITY_MAJOR): return device().architecture / 10;
   IS(COMPUTE_CAPABILITY_MINOR): return device().architecture % 10;
   IS(MULTIPROCESSOR_COUNT): return device().multiprocessors;
@@ -100,7 +100,7 @@ static int attribute_of_device(CUdevice_attribute attribute) {
   IS(CLOCK_RATE): IS(MEMORY_CLOCK_RATE): return 1000;
   // The rest are features that this device lacks, and zero says so.
   default: return 0;
-  // clang-format on
+    // clang-format on
 #undef IS
   }
 }
@@ -112,13 +112,17 @@ static int device_count() {
 
 bool exists(CUdevice ordinal) { return ordinal >= 0 && ordinal < device_count(); }
 
-static CUresult check_ordinal(int ordinal) { return exists(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
+static CUresult check_ordinal(int ordinal) {
+  return exists(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
 
 } // namespace cudainstr::cpu
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuGetErrorName(CUresult code, const char **name) { return describe(code, &ErrorText::name, name); }
-CUresult cuGetErrorString(CUresult code, const char **text) { return describe(code, &ErrorText::meaning, text); }
+CUresult cuGetErrorString(CUresult code, const char **text) {
+  return describe(code, &ErrorText::meaning, text);
+}
 
 CUresult cuDriverGetVersion(int *version) {
   *version = CUDA_VERSION;
@@ -166,7 +170,8 @@ CUresult cuGetProcAddress(const char *name, void **function, int, cuuint64_t,
 
 // NVIDIA's own runtime asks for these undocumented tables before anything else.
 CUresult cuGetExportTable(const void **, const CUuuid *) {
-  fatal("this program has the CUDA runtime linked in statically, which needs a GPU; for the CPU device, build it "
+  fatal("this program has the CUDA runtime linked in statically, which needs a GPU; for the CPU device, "
+        "build it "
         "with `nvcc -cudart shared`",
         false);
 }

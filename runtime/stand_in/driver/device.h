@@ -56,7 +56,7 @@ struct CUgraphNode_st {
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
   std::vector<CUstream> streams; // those that capture into it
-  bool is_invalidated = false;       // by a call that a capture does not allow
+  bool is_invalidated = false;   // by a call that a capture does not allow
 };
 
 namespace cudainstr::cpu {
@@ -83,7 +83,7 @@ struct Device : request::Description {
   std::recursive_mutex mutex;
   char *device_memory = nullptr; // a second mapping, through which copies reach what the host must not touch
   std::map<u64, Allocation> allocations;
-  std::vector<u64> pending;          // the streams of kernels that have not ended
+  std::vector<u64> pending;      // the streams of kernels that have not ended
   std::vector<CUgraph> captures; // those under way
   std::string printed;
   CUresult fault = CUDA_SUCCESS;  // a kernel's, before the program has waited for it
@@ -131,7 +131,8 @@ void release_memory_of(CUcontext);
 // The allocation that holds the address, and its start.
 std::optional<std::pair<u64, Allocation>> allocation_at(u64 address);
 // Fills rows of `width` elements, each of which is the low bytes of `value`.
-CUresult fill(CUdeviceptr, size_t pitch, u32 value, size_t element_bytes, size_t width, size_t height, CUstream);
+CUresult fill(CUdeviceptr, size_t pitch, u32 value, size_t element_bytes, size_t width, size_t height,
+              CUstream);
 // What a CUfunction or a CUkernel stands for in the current context. Null if nothing.
 CUfunction function_of(CUfunction);
 

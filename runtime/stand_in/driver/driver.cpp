@@ -5,5 +5,6 @@
 #include "device.cpp"
 #include "graphs.cpp"
 #include "kernels.cpp"
+#include "links.cpp"
 #include "memory.cpp"
 #include "streams.cpp"

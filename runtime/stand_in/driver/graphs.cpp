@@ -66,8 +66,8 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
                               const CUDA_KERNEL_NODE_PARAMS *p) {
   return add_node(node, graph, [&](CUstream stream) {
     return cuLaunchKernel(p->func ? p->func : CUfunction(p->kern), p->gridDimX, p->gridDimY, p->gridDimZ,
-                          p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes, stream, p->kernelParams,
-                          p->extra);
+                          p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes, stream,
+                          p->kernelParams, p->extra);
   });
 }
 
@@ -84,9 +84,8 @@ CUresult cuGraphAddMemsetNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
 }
 
 CUresult cuGraphAddHostNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *, size_t,
-                                 const CUDA_HOST_NODE_PARAMS *p) {
-  return add_node(node, graph,
-                  [&](CUstream stream) { return cuLaunchHostFunc(stream, p->fn, p->userData); });
+                            const CUDA_HOST_NODE_PARAMS *p) {
+  return add_node(node, graph, [&](CUstream stream) { return cuLaunchHostFunc(stream, p->fn, p->userData); });
 }
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {

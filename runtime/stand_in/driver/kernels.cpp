@@ -25,7 +25,8 @@ static bool is_within(Dimensions size, Dimensions limit) {
 }
 
 // Why a GPU would refuse a launch of this shape, if it would.
-static CUresult check_shape(const CUfunc_st &kernel, Dimensions grid, Dimensions block, size_t shared, bool cooperative) {
+static CUresult check_shape(const CUfunc_st &kernel, Dimensions grid, Dimensions block, size_t shared,
+                            bool cooperative) {
   if (!is_within(grid, {kMaxGridWidth, kMaxGridHeightOrDepth, kMaxGridHeightOrDepth}) ||
       !is_within(block, {kMaxBlockThreads, kMaxBlockThreads, kMaxBlockDepth}))
     return CUDA_ERROR_INVALID_VALUE;
@@ -100,7 +101,8 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
-                                   unsigned by, unsigned bz, unsigned shared, CUstream stream, void **arguments) {
+                                   unsigned by, unsigned bz, unsigned shared, CUstream stream,
+                                   void **arguments) {
   return launch(kernel, {gx, gy, gz}, {bx, by, bz}, shared, stream, arguments, nullptr, true);
 }
 
@@ -137,14 +139,16 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
   CUfunction kernel = function_of(handle);
   if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return result();
-  if (value < 0 || value + kernel->facts.static_shared_bytes > kMaxSharedBytes) return CUDA_ERROR_INVALID_VALUE;
+  if (value < 0 || value + kernel->facts.static_shared_bytes > kMaxSharedBytes)
+    return CUDA_ERROR_INVALID_VALUE;
   kernel->dynamic_shared_limit = value;
   return result();
 }
 
 CUresult cuFuncSetCacheConfig(CUfunction, CUfunc_cache) { return result(); }
 
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction handle, int threads, size_t shared) {
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction handle, int threads,
+                                                     size_t shared) {
   CUfunction kernel = function_of(handle);
   if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
   *blocks = blocks_per_sm(*kernel, threads, shared);

@@ -78,13 +78,15 @@ CUresult cuMemFreeHost(void *p) { return p && synchronize(kAllStreams) ? result(
 CUresult cuMemFreeAsync(CUdeviceptr p, CUstream stream) {
   // A graph keeps its allocations from one replay to the next.
   bool in_graph = actual_stream(stream)->capture;
-  return enqueue(stream, CU_GRAPH_NODE_TYPE_MEM_FREE, [=] { return in_graph ? CUDA_SUCCESS : release(p, false); });
+  return enqueue(stream, CU_GRAPH_NODE_TYPE_MEM_FREE,
+                 [=] { return in_graph ? CUDA_SUCCESS : release(p, false); });
 }
 
 CUresult cuMemHostRegister(void *p, size_t bytes, unsigned) {
   std::lock_guard lock(device().mutex);
   if (!p || !bytes) return CUDA_ERROR_INVALID_VALUE;
-  if (allocation_at(u64(p)) || allocation_at(u64(p) + bytes - 1)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  if (allocation_at(u64(p)) || allocation_at(u64(p) + bytes - 1))
+    return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
   device().allocations[u64(p)] = {bytes, kHostMemory, false, current_context()};
   ask(request::Register{.address = u64(p), .bytes = bytes});
   return result();
@@ -93,7 +95,8 @@ CUresult cuMemHostRegister(void *p, size_t bytes, unsigned) {
 CUresult cuMemHostUnregister(void *p) {
   std::lock_guard lock(device().mutex);
   auto found = allocation_at(u64(p));
-  if (!found || found->first != u64(p) || found->second.is_releasable) return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+  if (!found || found->first != u64(p) || found->second.is_releasable)
+    return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
   device().allocations.erase(u64(p));
   ask(request::Unregister{.address = u64(p)});
   return result();
@@ -124,7 +127,9 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
   case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = allocation.type == kManagedMemory; break;
   case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)value = allocation.context; break;
   case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: *(CUdeviceptr *)value = p; break;
-  case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)value = allocation.context ? allocation.context->device : 0; break;
+  case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+    *(int *)value = allocation.context ? allocation.context->device : 0;
+    break;
   default: cudainstr_lacks("this attribute of a pointer");
   }
   return result();
@@ -155,8 +160,12 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice) {
   *pool = &default_pool;
   return result();
 }
-CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice ordinal) { return cuDeviceGetDefaultMemPool(pool, ordinal); }
-CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *) { return cuDeviceGetDefaultMemPool(pool, 0); }
+CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice ordinal) {
+  return cuDeviceGetDefaultMemPool(pool, ordinal);
+}
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *) {
+  return cuDeviceGetDefaultMemPool(pool, 0);
+}
 CUresult cuMemPoolDestroy(CUmemoryPool) { return result(); }
 CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) { return result(); }
 CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void *) { return result(); }

@@ -183,12 +183,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned) {
   return cuEventRecord(event, stream);
 }
-CUresult cuEventQuery(CUevent event) {
-  return event->stream ? cuStreamQuery(event->stream) : result();
-}
-CUresult cuEventSynchronize(CUevent event) {
-  return event->stream ? synchronize(event->stream) : result();
-}
+CUresult cuEventQuery(CUevent event) { return event->stream ? cuStreamQuery(event->stream) : result(); }
+CUresult cuEventSynchronize(CUevent event) { return event->stream ? synchronize(event->stream) : result(); }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   // Waiting for a stream that is being captured joins its capture.

@@ -67,7 +67,9 @@ static ErrorText describe(cudaError_t code) {
 } // namespace cudainstr::cpu
 
 cudaError_t cudaPeekAtLastError() { return last_error ? last_error : sticky_error.load(); }
-cudaError_t cudaGetLastError() { return last_error ? std::exchange(last_error, cudaSuccess) : sticky_error.load(); }
+cudaError_t cudaGetLastError() {
+  return last_error ? std::exchange(last_error, cudaSuccess) : sticky_error.load();
+}
 const char *cudaGetErrorName(cudaError_t code) { return describe(code).name; }
 const char *cudaGetErrorString(cudaError_t code) { return describe(code).meaning; }
 
@@ -89,7 +91,9 @@ cudaError_t cudaSetDevice(int ordinal) {
 cudaError_t cudaInitDevice(int ordinal, unsigned, unsigned) {
   return result(primary_context(ordinal) ? cudaSuccess : cudaErrorInvalidDevice);
 }
-cudaError_t cudaSetDeviceFlags(unsigned flags) { return result(cuDevicePrimaryCtxSetFlags(current_ordinal(), flags)); }
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  return result(cuDevicePrimaryCtxSetFlags(current_ordinal(), flags));
+}
 cudaError_t cudaGetDeviceFlags(unsigned *flags) {
   int is_active;
   return result(cuDevicePrimaryCtxGetState(current_ordinal(), flags, &is_active));
@@ -97,11 +101,17 @@ cudaError_t cudaGetDeviceFlags(unsigned *flags) {
 cudaError_t cudaDeviceCanAccessPeer(int *can, int ordinal, int peer) {
   return result(cuDeviceCanAccessPeer(can, ordinal, peer));
 }
-cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache config) { return IN_CONTEXT(cuCtxSetCacheConfig(CUfunc_cache(config))); }
+cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache config) {
+  return IN_CONTEXT(cuCtxSetCacheConfig(CUfunc_cache(config)));
+}
 cudaError_t cudaProfilerStart() { return result(); }
 cudaError_t cudaProfilerStop() { return result(); }
-cudaError_t cudaDeviceGetLimit(size_t *value, cudaLimit limit) { return IN_CONTEXT(cuCtxGetLimit(value, CUlimit(limit))); }
-cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) { return IN_CONTEXT(cuCtxSetLimit(CUlimit(limit), value)); }
+cudaError_t cudaDeviceGetLimit(size_t *value, cudaLimit limit) {
+  return IN_CONTEXT(cuCtxGetLimit(value, CUlimit(limit)));
+}
+cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
+  return IN_CONTEXT(cuCtxSetLimit(CUlimit(limit), value));
+}
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int ordinal) {
   CUresult status = cuDeviceGetAttribute(value, CUdevice_attribute(attribute), ordinal);

@@ -23,8 +23,9 @@ cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t *node, cudaGraph_t graph, con
                                    size_t count, const cudaKernelNodeParams *p) {
   CUfunction kernel = find_kernel(p->func);
   if (!kernel) return result(cudaErrorInvalidDeviceFunction);
-  CUDA_KERNEL_NODE_PARAMS launch = {kernel, p->gridDim.x, p->gridDim.y, p->gridDim.z, p->blockDim.x, p->blockDim.y,
-                                    p->blockDim.z, p->sharedMemBytes, p->kernelParams, p->extra};
+  CUDA_KERNEL_NODE_PARAMS launch = {kernel,          p->gridDim.x,  p->gridDim.y,  p->gridDim.z,
+                                    p->blockDim.x,   p->blockDim.y, p->blockDim.z, p->sharedMemBytes,
+                                    p->kernelParams, p->extra};
   return result(cuGraphAddKernelNode(node, graph, after, count, &launch));
 }
 
@@ -45,7 +46,8 @@ cudaError_t cudaGraphAddMemcpyNode(cudaGraphNode_t *node, cudaGraph_t graph, con
 
 cudaError_t cudaGraphAddMemsetNode(cudaGraphNode_t *node, cudaGraph_t graph, const cudaGraphNode_t *after,
                                    size_t count, const cudaMemsetParams *p) {
-  CUDA_MEMSET_NODE_PARAMS fill = {CUdeviceptr(p->dst), p->pitch, p->value, p->elementSize, p->width, p->height};
+  CUDA_MEMSET_NODE_PARAMS fill = {CUdeviceptr(p->dst), p->pitch, p->value,
+                                  p->elementSize,      p->width, p->height};
   return result(cuGraphAddMemsetNode(node, graph, after, count, &fill, use_context()));
 }
 

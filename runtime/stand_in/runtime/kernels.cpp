@@ -44,7 +44,8 @@ static Symbol *loaded_symbol(const void *host_name) {
   auto entry = registry().symbols.find(host_name);
   if (entry == registry().symbols.end()) return nullptr;
   Fatbin &fatbin = *entry->second.fatbin;
-  if (!fatbin.library) cuLibraryLoadData(&fatbin.library, fatbin.wrapper, nullptr, nullptr, 0, nullptr, nullptr, 0);
+  if (!fatbin.library)
+    cuLibraryLoadData(&fatbin.library, fatbin.wrapper, nullptr, nullptr, 0, nullptr, nullptr, 0);
   return &entry->second;
 }
 
@@ -148,7 +149,9 @@ cudaError_t cudaGetKernel(cudaKernel_t *kernel, const void *stub) {
   *kernel = cudaKernel_t(find_kernel(stub));
   return *kernel ? cudaSuccess : result(cudaErrorInvalidDeviceFunction);
 }
-EXPORT cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub) { return cudaGetKernel(kernel, stub); }
+EXPORT cudaError_t __cudaGetKernel(cudaKernel_t *kernel, const void *stub) {
+  return cudaGetKernel(kernel, stub);
+}
 
 cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
                              cudaStream_t stream) {
@@ -166,17 +169,26 @@ EXPORT cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block
 cudaError_t cudaLaunchCooperativeKernel(const void *stub, dim3 grid, dim3 block, void **arguments,
                                         size_t shared, cudaStream_t stream) {
   return with_kernel(stub, [&](CUfunction kernel) {
-    return cuLaunchCooperativeKernel(kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, clamped(shared),
-                                     stream, arguments);
+    return cuLaunchCooperativeKernel(kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                                     clamped(shared), stream, arguments);
   });
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *p, const void *stub, void **arguments) {
   if (!p) return result(cudaErrorInvalidValue);
   static_assert(sizeof(cudaLaunchAttribute) == sizeof(CUlaunchAttribute));
-  CUlaunchConfig config = {p->gridDim.x, p->gridDim.y, p->gridDim.z, p->blockDim.x, p->blockDim.y, p->blockDim.z,
-                           clamped(p->dynamicSmemBytes), p->stream, (CUlaunchAttribute *)p->attrs, p->numAttrs};
-  return with_kernel(stub, [&](CUfunction kernel) { return cuLaunchKernelEx(&config, kernel, arguments, nullptr); });
+  CUlaunchConfig config = {p->gridDim.x,
+                           p->gridDim.y,
+                           p->gridDim.z,
+                           p->blockDim.x,
+                           p->blockDim.y,
+                           p->blockDim.z,
+                           clamped(p->dynamicSmemBytes),
+                           p->stream,
+                           (CUlaunchAttribute *)p->attrs,
+                           p->numAttrs};
+  return with_kernel(
+      stub, [&](CUfunction kernel) { return cuLaunchKernelEx(&config, kernel, arguments, nullptr); });
 }
 
 // A launch in the per-thread stream is allowed where one in the legacy stream is not.
@@ -187,7 +199,8 @@ LAUNCH_PER_THREAD(cudaLaunchKernel, const void *)
 LAUNCH_PER_THREAD(cudaLaunchCooperativeKernel, const void *)
 LAUNCH_PER_THREAD(__cudaLaunchKernel, cudaKernel_t)
 
-EXPORT cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t *config, const void *stub, void **arguments) {
+EXPORT cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t *config, const void *stub,
+                                            void **arguments) {
   if (!config) return result(cudaErrorInvalidValue);
   cudaLaunchConfig_t resolved = *config;
   resolved.stream = per_thread(config->stream);
@@ -215,14 +228,18 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, const void *stub) {
 }
 
 cudaError_t cudaFuncSetAttribute(const void *stub, cudaFuncAttribute attribute, int value) {
-  return with_kernel(stub, [&](CUfunction kernel) { return cuFuncSetAttribute(kernel, CUfunction_attribute(attribute), value); });
+  return with_kernel(stub, [&](CUfunction kernel) {
+    return cuFuncSetAttribute(kernel, CUfunction_attribute(attribute), value);
+  });
 }
 
 cudaError_t cudaFuncSetCacheConfig(const void *stub, cudaFuncCache config) {
-  return with_kernel(stub, [&](CUfunction kernel) { return cuFuncSetCacheConfig(kernel, CUfunc_cache(config)); });
+  return with_kernel(stub,
+                     [&](CUfunction kernel) { return cuFuncSetCacheConfig(kernel, CUfunc_cache(config)); });
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads, size_t shared) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads,
+                                                          size_t shared) {
   return with_kernel(stub, [&](CUfunction kernel) {
     return cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared);
   });

@@ -46,7 +46,8 @@ cudaError_t translate(const cudaMemcpy3DParms &p, CUDA_MEMCPY3D &copy) {
 }
 
 // `copy` takes the address of the part.
-template <class Copy> static cudaError_t with_part_of(const void *shadow, size_t offset, size_t bytes, Copy copy) {
+template <class Copy>
+static cudaError_t with_part_of(const void *shadow, size_t offset, size_t bytes, Copy copy) {
   std::optional<Variable> variable = find_variable(shadow);
   if (!variable) return result(cudaErrorInvalidSymbol);
   if (offset > variable->bytes || bytes > variable->bytes - offset) return result(cudaErrorInvalidValue);
@@ -76,11 +77,14 @@ cudaError_t cudaMallocAsync(void **p, size_t bytes, cudaStream_t stream) {
   return allocate(p, bytes, [&](CUdeviceptr *place) { return cuMemAllocAsync(place, bytes, stream); });
 }
 cudaError_t cudaMallocFromPoolAsync(void **p, size_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
-  return allocate(p, bytes, [&](CUdeviceptr *place) { return cuMemAllocFromPoolAsync(place, bytes, pool, stream); });
+  return allocate(p, bytes,
+                  [&](CUdeviceptr *place) { return cuMemAllocFromPoolAsync(place, bytes, pool, stream); });
 }
 cudaError_t cudaMallocPitch(void **p, size_t *pitch, size_t width, size_t height) {
   *pitch = 0;
-  return allocate(p, width * height, [&](CUdeviceptr *place) { return cuMemAllocPitch(place, pitch, width, height, sizeof(int)); });
+  return allocate(p, width * height, [&](CUdeviceptr *place) {
+    return cuMemAllocPitch(place, pitch, width, height, sizeof(int));
+  });
 }
 cudaError_t cudaMalloc3D(cudaPitchedPtr *memory, cudaExtent size) {
   memory->xsize = size.width;
@@ -144,12 +148,14 @@ cudaError_t cudaGetSymbolSize(size_t *bytes, const void *shadow) {
   return result();
 }
 
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
   use_context();
   switch (kind) {
   case cudaMemcpyHostToDevice: return result(cuMemcpyHtoDAsync(CUdeviceptr(to), from, bytes, stream));
   case cudaMemcpyDeviceToHost: return result(cuMemcpyDtoHAsync(to, CUdeviceptr(from), bytes, stream));
-  case cudaMemcpyDeviceToDevice: return result(cuMemcpyDtoDAsync(CUdeviceptr(to), CUdeviceptr(from), bytes, stream));
+  case cudaMemcpyDeviceToDevice:
+    return result(cuMemcpyDtoDAsync(CUdeviceptr(to), CUdeviceptr(from), bytes, stream));
   case cudaMemcpyDefault: return result(cuMemcpyAsync(CUdeviceptr(to), CUdeviceptr(from), bytes, stream));
   default: return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
   }
@@ -180,24 +186,29 @@ cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int f
 
 cudaError_t cudaMemcpyToSymbolAsync(const void *shadow, const void *from, size_t bytes, size_t offset,
                                     cudaMemcpyKind kind, cudaStream_t stream) {
-  return with_part_of(shadow, offset, bytes, [&](char *part) { return cudaMemcpyAsync(part, from, bytes, kind, stream); });
+  return with_part_of(shadow, offset, bytes,
+                      [&](char *part) { return cudaMemcpyAsync(part, from, bytes, kind, stream); });
 }
 cudaError_t cudaMemcpyFromSymbolAsync(void *to, const void *shadow, size_t bytes, size_t offset,
                                       cudaMemcpyKind kind, cudaStream_t stream) {
-  return with_part_of(shadow, offset, bytes, [&](char *part) { return cudaMemcpyAsync(to, part, bytes, kind, stream); });
+  return with_part_of(shadow, offset, bytes,
+                      [&](char *part) { return cudaMemcpyAsync(to, part, bytes, kind, stream); });
 }
 
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
   return IN_CONTEXT(cuMemsetD8Async(CUdeviceptr(to), value, bytes, stream));
 }
-cudaError_t cudaMemset2DAsync(void *to, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream) {
+cudaError_t cudaMemset2DAsync(void *to, size_t pitch, int value, size_t width, size_t height,
+                              cudaStream_t stream) {
   return IN_CONTEXT(cuMemsetD2D8Async(CUdeviceptr(to), pitch, value, width, height, stream));
 }
 cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent size, cudaStream_t stream) {
-  if (size.height == to.ysize) return cudaMemset2DAsync(to.ptr, to.pitch, value, size.width, size.height * size.depth, stream);
+  if (size.height == to.ysize)
+    return cudaMemset2DAsync(to.ptr, to.pitch, value, size.width, size.height * size.depth, stream);
   cudaError_t status = result();
   for (size_t z = 0; z < size.depth && !status; z++)
-    status = cudaMemset2DAsync((char *)to.ptr + z * to.pitch * to.ysize, to.pitch, value, size.width, size.height, stream);
+    status = cudaMemset2DAsync((char *)to.ptr + z * to.pitch * to.ysize, to.pitch, value, size.width,
+                               size.height, stream);
   return status;
 }
 

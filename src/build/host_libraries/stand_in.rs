@@ -28,7 +28,12 @@ pub fn stand_in_driver(workshop: &Workshop) -> Result<HostLibrary> {
     let toolkit = &workshop.toolkit;
     let directory = workshop.build_once("the CPU device's driver", (), |sources, out| {
         let mut functions = functions_in(toolkit, "cuda.h", "CUresult", &[])?;
-        functions.extend(functions_in(toolkit, "cuda.h", "CUresult", &["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"])?);
+        functions.extend(functions_in(
+            toolkit,
+            "cuda.h",
+            "CUresult",
+            &["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"],
+        )?);
         let generated = out.join("stubs.cpp");
         fs_err::write(&generated, stubs(functions.iter().map(String::as_str)))?;
 
@@ -47,7 +52,10 @@ pub fn stand_in_runtime(workshop: &Workshop) -> Result<HostLibrary> {
     let directory = workshop.build_once("the CPU device's runtime", (), |sources, out| {
         let generated = out.join("stubs.cpp");
         let functions = workshop.toolkit.runtime_functions()?;
-        fs_err::write(&generated, stubs(functions.iter().map(String::as_str).chain(GPU_ONLY.iter().copied())))?;
+        fs_err::write(
+            &generated,
+            stubs(functions.iter().map(String::as_str).chain(GPU_ONLY.iter().copied())),
+        )?;
         let versions = out.join("versions");
         fs_err::write(&versions, format!("{name} {{ global: cuda*; __cuda*; }};"))?;
 

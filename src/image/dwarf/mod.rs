@@ -95,7 +95,7 @@ impl DebugInfo {
     }
 }
 
-pub(super) fn parse(cubin: &[u8]) -> Result<ElfFile64<'_, Endianness>> {
+pub fn parse(cubin: &[u8]) -> Result<ElfFile64<'_, Endianness>> {
     match ElfFile64::<Endianness>::parse(cubin) {
         Ok(file) if file.elf_header().e_machine(file.endian()) == EM_CUDA => Ok(file),
         _ => bail!("the device code is not a whole cubin"),
