@@ -1,7 +1,7 @@
 //! What the Rust side shares with the device code in `hooks/` and the host code in `runtime/`.
 //!
-//! Each layout and constant is defined here, once. `sources::unpack` writes a C++ header for each module into
-//! `abi/`, beside those two folders. Layouts that only C++ uses stay in C++.
+//! Each layout and constant is defined here, once. `headers` makes a C++ header of each module, for
+//! `abi/` beside those two folders. Layouts that only C++ uses stay in C++. `build.rs` compiles this module too.
 
 pub mod channel;
 pub mod checks;
@@ -11,5 +11,35 @@ pub mod framing;
 mod header;
 pub mod message;
 pub mod request;
-pub mod sources;
 pub mod symbols;
+
+pub const INLINED_HOOKS: &str = "hooks/common/inlined.cu";
+pub const COMMON_HOOKS: &str = "hooks/common/library.cu";
+pub const CHECK_HOOKS: &str = "hooks/check/library.cu";
+/// With which clang compiles those.
+pub const HOOK_OPTIONS: [&str; 10] = [
+    "-x",
+    "cuda",
+    "--cuda-device-only",
+    "-nocudainc",
+    "-nocudalib",
+    "-fgpu-rdc",
+    "-std=c++17",
+    "-O2",
+    "-S",
+    "-fno-verbose-asm",
+];
+
+/// Each one's path, and its text.
+pub fn headers() -> [(&'static str, String); 8] {
+    [
+        ("abi/channel.h", channel::header().into_text("cudainstr", &["debugger.h"])),
+        ("abi/checks.h", checks::header().into_text("cudainstr", &[])),
+        ("abi/counters.h", counters::header().into_text("cudainstr", &[])),
+        ("abi/debugger.h", debugger::header().into_text("cudainstr", &[])),
+        ("abi/framing.h", framing::header().into_text("cudainstr", &[])),
+        ("abi/message.h", message::header().into_text("cudainstr::message", &["checks.h", "framing.h"])),
+        ("abi/request.h", request::header().into_text("cudainstr::request", &["framing.h"])),
+        ("abi/symbols.h", symbols::header().into_text("cudainstr", &[])),
+    ]
+}

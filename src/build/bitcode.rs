@@ -1,7 +1,7 @@
 //! Runs the pass on files of device bitcode, whether clang has just made them or the user supplied them.
 
 use super::compile::Compilation;
-use super::{Flags, HookLibraries};
+use super::{Flags, hook_libraries};
 use crate::instrument::{self, Options};
 use crate::llvm::{Context, Module};
 use crate::support::Usage;
@@ -78,17 +78,16 @@ pub fn prepare(input: &Path, mode: Mode, output: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn instrument_unit(
-    compilation: &Compilation,
-    hooks: &HookLibraries,
-    input: &Path,
-    output: &Path,
-) -> Result<Instrumented> {
+pub fn instrument_unit(compilation: &Compilation, input: &Path, output: &Path) -> Result<Instrumented> {
     let flags = compilation.flags;
     let context = Context::create()?;
     let module = Module::read(&context, input)?;
     // Under -G, whole hooks are calls.
-    let fast_hooks = if flags.device_debug { None } else { Some(Module::read(&context, &hooks.inlined()?)?) };
+    let fast_hooks = if flags.device_debug {
+        None
+    } else {
+        Some(Module::read(&context, &hook_libraries::inlined_ir(compilation.compiler)?)?)
+    };
     let directory = std::env::current_dir()?.to_string_lossy().into_owned();
     let options = Options {
         optimised: !flags.device_debug,

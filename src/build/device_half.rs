@@ -29,7 +29,11 @@ pub fn compile(
     show_phase: &dyn Fn(&str),
 ) -> Result<DeviceHalf> {
     let Compilation { compiler, flags, .. } = *compilation;
-    let hooks = HookLibraries { compiler, max_registers: flags.max_registers };
+    let hooks = HookLibraries {
+        workshop: compiler.workshop,
+        target: compiler.target,
+        max_registers: flags.max_registers,
+    };
     let steps = Steps { compilation, jobs, scratch, hooks };
 
     show_phase("device code");
@@ -40,7 +44,7 @@ pub fn compile(
 
     show_phase("instrumenting");
     let hooked = scratch.join("hooked.bc");
-    let instrumented = bitcode::instrument_unit(compilation, &steps.hooks, &plain, &hooked)?;
+    let instrumented = bitcode::instrument_unit(compilation, &plain, &hooked)?;
     let ptx = steps.make_ptx(&hooked, &instrumented)?;
 
     show_phase("assembling");

@@ -44,7 +44,11 @@ impl Linker<'_> {
         let flags = &self.flags.compile;
         // A build system may give the mode only to the compiler.
         let with_checks = flags.mode == Mode::Check || words.iter().any(|word| calls_checks(word));
-        let hooks = HookLibraries { compiler: self.compiler, max_registers: flags.max_registers };
+        let hooks = HookLibraries {
+            workshop: self.compiler.workshop,
+            target: self.compiler.target,
+            max_registers: flags.max_registers,
+        };
         let registrations = scratch.join(REGISTRATIONS);
 
         let mut inputs = Vec::from_iter(hooks.cubins(with_checks)?.into_iter().map(OsString::from));

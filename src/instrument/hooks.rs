@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn the_libraries_define_each_hook_with_its_signature() {
         let sources = tempfile::tempdir().unwrap();
-        crate::abi::sources::unpack(sources.path()).unwrap();
+        crate::toolchain::sources::unpack(sources.path()).unwrap();
         let mut defined = Vec::new();
         for library in ["hooks/common/library.cu", "hooks/check/library.cu"] {
             let flags = "-x cuda --cuda-device-only -nocudainc -nocudalib -fgpu-rdc -std=c++17 -w -O1 -S -o - \

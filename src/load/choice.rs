@@ -4,7 +4,7 @@ use super::restoring;
 use crate::image::dwarf;
 use crate::image::fatbin::{self, Entry, Fatbin, Kind};
 use crate::toolchain::Architecture;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use std::cmp::Reverse;
 
 pub struct Ptx {
@@ -12,8 +12,8 @@ pub struct Ptx {
     pub architecture: Architecture,
 }
 
-/// The hooks need what came with this one, and CUDA 13 assembles for nothing older.
-const OLDEST: u32 = 75;
+/// The hooks need what came with this one, so older PTX is taken as PTX for it.
+const OLDEST: Architecture = Architecture::plain(75);
 
 /// `image` is a fat binary, a cubin or PTX.
 pub fn ptx_for(image: &[u8], device: Architecture) -> Result<Ptx> {
@@ -71,10 +71,12 @@ fn read(bytes: &[u8]) -> Result<Ptx> {
     let text = String::from_utf8_lossy(&bytes[..end]).into_owned();
     let name = crate::ptx::target_in(&text).context("it is neither a whole fat binary nor PTX")?;
     let architecture: Architecture = name.parse().map_err(anyhow::Error::msg)?;
-    if architecture.number < OLDEST {
-        bail!("its PTX is for {architecture}; build it for sm_{OLDEST} or later");
+    if architecture.number >= OLDEST.number {
+        return Ok(Ptx { text, architecture });
     }
-    Ok(Ptx { text, architecture })
+    let start = name.as_ptr().addr() - text.as_ptr().addr();
+    let text = format!("{}{OLDEST}{}", &text[..start], &text[start + name.len()..]);
+    Ok(Ptx { text, architecture: OLDEST })
 }
 
 #[cfg(test)]
@@ -97,6 +99,12 @@ mod tests {
     fn the_newest_ptx_that_the_device_can_run_is_taken() {
         let all = [(1, 75, "sm_75"), (1, 90, "sm_90"), (1, 90, "sm_90a"), (1, 100, "sm_100a")];
         assert_eq!([86, 90, 120].map(|device| chosen(&all, device).unwrap()), ["sm_75", "sm_90a", "sm_90"]);
+    }
+
+    #[test]
+    fn ptx_for_a_retired_architecture_is_taken_as_the_oldest() {
+        let ptx = read(b"// .target sm_30\n.version 6.0\n.target sm_30, debug\n").unwrap();
+        assert_eq!(ptx.text, "// .target sm_30\n.version 6.0\n.target sm_75, debug\n");
     }
 
     #[test]

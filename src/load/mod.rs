@@ -45,6 +45,8 @@ pub struct Loader {
     pub checks: Checks,
     /// Also record the values loaded and stored.
     pub values: bool,
+    /// Every access gets a hook of its own, at which a debugger can stop.
+    pub with_stops: bool,
     /// Code below these is not the user's own.
     pub library_directories: Vec<PathBuf>,
 }
@@ -53,7 +55,8 @@ impl Loader {
     /// The file that takes the place of `image`, as `image::substitute` lays it out. An error says why there is none.
     pub fn substitute_for(&self, image: &[u8]) -> Result<PathBuf> {
         let version = (&self.workshop.key, cache::stamp(&std::env::current_exe()?));
-        let settings = (self.device, self.mode, self.checks, self.values, &self.library_directories);
+        let settings =
+            (self.device, self.mode, self.checks, self.values, self.with_stops, &self.library_directories);
         let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image), |out| {
             self.make_substitute(&inputs::modules_of(&self.workshop.cache, image, self.device)?, out)?;
             Ok(Vec::new())
@@ -75,6 +78,7 @@ impl Loader {
             values: self.values,
             library_directories: &self.library_directories,
             limit_registers: true,
+            optimised: !self.with_stops,
             ..Options::default()
         };
         let mut modules = Vec::new();

@@ -26,9 +26,6 @@ pub fn with_line_info(kept: &KeptPtx) -> Result<String> {
     if module.is_debug {
         bail!("it was built with -G and has only machine code; build it with -lineinfo, or with PTX");
     }
-    if kept.places.is_empty() {
-        return Ok(kept.text.clone());
-    }
     let (mut files, mut functions) = (Numbers::default(), Numbers::default());
     let (mut text, mut copied, mut line) = (String::new(), 0, 1);
     for function in &module.functions {
@@ -47,7 +44,9 @@ pub fn with_line_info(kept: &KeptPtx) -> Result<String> {
             }
         }
     }
-    text.push_str(&kept.text[copied..]);
+    // The sections at the end have lost their data, and ptxas fails on the labels that are left.
+    let rest = &kept.text[copied..];
+    text.push_str(rest.split_once("\n.section").map_or(rest, |(before, _)| before));
     for (path, number) in &files.0 {
         let escaped = path.bytes().map(|byte| match byte {
             b' '..=b'~' if !b"\\\"".contains(&byte) => char::from(byte).to_string(),

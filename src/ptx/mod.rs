@@ -62,6 +62,8 @@ pub struct Declaration {
     pub linkage: Linkage,
     pub space: StateSpace,
     pub element_bytes: u64,
+    /// Each element is a vector of so many such parts.
+    pub vector_length: Option<u32>,
     pub alignment: u64,
     /// None for a scalar, and 0 for an array of unknown length.
     pub elements: Option<u64>,
@@ -74,7 +76,8 @@ pub struct Declaration {
 
 impl Declaration {
     pub fn bytes(&self) -> u64 {
-        self.element_bytes.saturating_mul(self.elements.unwrap_or(1).max(self.initial.len() as u64))
+        let declared = self.elements.unwrap_or(1).saturating_mul(self.vector_length.unwrap_or(1).into());
+        self.element_bytes.saturating_mul(declared.max(self.initial.len() as u64))
     }
 }
 

@@ -280,6 +280,8 @@ impl<'t> Parser<'t> {
                         head.alignment = alignment;
                     }
                 }
+                ("v2", _) => head.vector_length = Some(2),
+                ("v4", _) => head.vector_length = Some(4),
                 ("ptr", _) => describes_pointee = true,
                 ("attribute", _) => {
                     self.expect("(")?;
@@ -289,7 +291,7 @@ impl<'t> Parser<'t> {
                 _ => {}
             }
         }
-        head.alignment = head.alignment.max(head.element_bytes);
+        head.alignment = head.alignment.max(head.element_bytes * u64::from(head.vector_length.unwrap_or(1)));
         Ok(head)
     }
 

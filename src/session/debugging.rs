@@ -54,7 +54,7 @@ fn stops_for(job: &Job, debugger: Option<&Debugger>) -> Stops {
     let refusal = match (&job.device, debugger) {
         (Device::Cpu(_), _) => Some(ON_CPU_DEVICE),
         (_, Some(debugger)) if !debugger.sees_kernels => Some(PLAIN_GDB),
-        (_, Some(_)) if job.program.is_optimised => Some(OPTIMISED),
+        (_, Some(_)) if !job.program.can_stop => Some(OPTIMISED),
         _ => None,
     };
     if let Some(reason) = refusal {

@@ -2,12 +2,12 @@
 
 use super::program::Program;
 use super::{Audience, Request};
+use crate::build::HookLibraries;
 use crate::build::host_libraries::{self, HostLibrary};
-use crate::build::{Compiler, HookLibraries};
 use crate::simulator::{self, Audit};
 use crate::toolchain::gpu::{self, Gpu};
 use crate::toolchain::{Architecture, Toolkit, Workshop};
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use citrace::model::{DeviceInfo, Mode};
 use std::process::Command;
 
@@ -18,9 +18,6 @@ pub enum DeviceChoice {
     Gpu,
     Cpu,
 }
-
-const NEEDS_CLANG: &str =
-    "an earlier cudainstr built this program, so the CPU device needs clang for it unless it is built again";
 
 pub enum Device {
     Gpu(Gpu),
@@ -99,10 +96,8 @@ impl Device {
         let workshop = program.workshop.clone();
         let target = program.target;
         let with_checks = program.mode == Mode::Check;
-        let compile_hooks = move || {
-            let compiler = Compiler::new(&workshop, target).context(NEEDS_CLANG)?;
-            HookLibraries { compiler: &compiler, max_registers: None }.ptx(with_checks)
-        };
+        let compile_hooks =
+            move || HookLibraries { workshop: &workshop, target, max_registers: None }.ptx(with_checks);
         let settings = simulator::Settings {
             architecture,
             compile_hooks: Box::new(compile_hooks),

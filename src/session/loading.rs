@@ -2,20 +2,19 @@
 
 use super::device::Device;
 use super::program::Program;
-use crate::build::{Compiler, HookLibraries, Target};
+use crate::build::{HookLibraries, Target};
 use crate::load::{self, Hooks, Loader};
 use crate::record;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use citrace::model::{Checks, Mode};
 use std::path::PathBuf;
 
-pub fn loader(program: &Program, device: &Device, values: bool) -> Loader {
+pub fn loader(program: &Program, device: &Device, values: bool, with_stops: bool) -> Loader {
     let workshop = program.workshop.clone();
     let with_checks = program.mode == Mode::Check;
     let hooks = move |source, machine| {
-        let compiler =
-            Compiler::new(&workshop, Target { source, machine }).context("the hooks cannot be compiled")?;
-        let libraries = HookLibraries { compiler: &compiler, max_registers: None };
+        let libraries =
+            HookLibraries { workshop: &workshop, target: Target { source, machine }, max_registers: None };
         Ok(Hooks {
             inlined: libraries.inlined_ptx()?,
             cubins: libraries.cubins(with_checks)?,
@@ -29,6 +28,7 @@ pub fn loader(program: &Program, device: &Device, values: bool) -> Loader {
         mode: program.mode,
         checks: Checks(program.checks.0 & Checks::ON_DEVICE.0),
         values,
+        with_stops,
         library_directories: program.library_directories.clone(),
     }
 }

@@ -143,8 +143,13 @@ impl<'r> Job<'r> {
             filters: self.request.filters.clone(),
             info: self.info()?,
             library_directories: self.program.library_directories.clone(),
+            loader: Box::new(loading::loader(
+                &self.program,
+                &self.device,
+                self.request.recipe.values,
+                stops.is_some(),
+            )),
             stops,
-            loader: Box::new(loading::loader(&self.program, &self.device, self.request.recipe.values)),
         })
     }
 

@@ -59,6 +59,8 @@ pub struct Program {
     pub checks: Checks,
     /// Not built with `-G`.
     pub is_optimised: bool,
+    /// Its code has stops for a debugger, or gets them when it is loaded.
+    pub can_stop: bool,
     /// Code below these is not the user's own.
     pub library_directories: Vec<PathBuf>,
     executable: PathBuf,
@@ -82,6 +84,7 @@ impl Program {
         let mut mode = recipe.mode;
         let mut checks = recipe.checks();
         let mut is_optimised = !flags.compile.device_debug;
+        let mut can_stop = true;
         let mut name = origin.path().to_owned();
         let entry = if let Origin::Built(path) = origin { first_entry(path, device)? } else { None };
 
@@ -102,6 +105,7 @@ impl Program {
             (Origin::Built(path), Some(Entry { unit, library_directories, .. })) => {
                 recipe.refuse_for_built_program()?;
                 is_optimised = !unit.has_stops;
+                can_stop = unit.has_stops;
                 if let Some(built_for) = unit.mode {
                     check_mode(path, built_for, recipe.mode, audience)?;
                     mode = built_for;
@@ -129,6 +133,7 @@ impl Program {
             mode,
             checks,
             is_optimised,
+            can_stop,
             library_directories,
             executable,
             name,

@@ -17,6 +17,7 @@ mod lower;
 mod machine;
 mod memory;
 mod program;
+mod scalars;
 mod scheduler;
 mod server;
 

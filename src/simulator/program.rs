@@ -5,8 +5,8 @@
 //! variables that it names, so one that is reached only through a pointer from elsewhere has none.
 
 use super::code::{Code, Line};
-use super::lower;
 use super::memory::{Memory, Part, window_of};
+use super::{lower, scalars};
 use crate::abi::request::{MAX_BLOCK_THREADS, Parameter};
 use crate::ptx::{self, Declaration, Kind, Linkage, Operand, StateSpace, Statement, Type};
 use anyhow::{Context, Result};
@@ -74,7 +74,7 @@ impl Symbol {
 
 pub enum Callee {
     Builtin(Builtin),
-    Defined { unit: UnitId, syntax: ptx::Function, code: OnceCell<Rc<Code>> },
+    Defined { unit: UnitId, syntax: Box<ptx::Function>, code: OnceCell<Rc<Code>> },
 }
 
 struct Unit {
@@ -177,9 +177,10 @@ impl Program {
                     initialised.push((unit, variable));
                 }
             }
-            for function in syntax.functions.into_iter().filter(|function| !function.body.is_empty()) {
+            for mut function in syntax.functions.into_iter().filter(|function| !function.body.is_empty()) {
+                function.body = scalars::split_vectors(function.body);
                 self.define(unit, &function.name, function.linkage, Symbol::Function(self.functions.len()));
-                self.functions.push(Callee::Defined { unit, syntax: function, code: OnceCell::new() });
+                self.functions.push(Callee::Defined { unit, syntax: function.into(), code: OnceCell::new() });
             }
             for (alias, target) in syntax.aliases {
                 if let Some(symbol) = self.symbol(unit, &target) {

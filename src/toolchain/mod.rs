@@ -4,6 +4,7 @@ mod architecture;
 mod assembler;
 mod clang;
 pub mod gpu;
+pub mod sources;
 mod toolkit;
 mod workshop;
 

@@ -1,7 +1,6 @@
 //! What every kind of build needs, whichever compiler it uses.
 
-use super::Toolkit;
-use crate::abi::sources;
+use super::{Toolkit, sources};
 use crate::support::cache::{self, Cache};
 use crate::support::progress::Progress;
 use anyhow::{Context, Result};

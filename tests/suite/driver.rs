@@ -63,7 +63,7 @@ fn a_program_without_a_runtime_is_seen(sandbox: &Sandbox) {
 fn assert_copies_are_checked(sandbox: &Sandbox, check: impl Fn(&str) -> Outcome) {
     assert_eq!(check("arrivals").exits(0).stdout, ARRIVED);
     check("gaps").exits(1);
-    assert_eq!(findings(&sandbox.report()), [("uninitialised", line_of(TRANSFERS, "read"))]);
+    assert_eq!(findings(&sandbox.report()), [("uninitialized-read", line_of(TRANSFERS, "read"))]);
     assert_eq!(check("refusals").exits(1).stdout, REFUSED);
     let expected = [("out-of-bounds", "tall"), ("use-after-free", "freed"), ("use-after-free", "peer")];
     assert_eq!(findings(&sandbox.report()), expected.map(|(kind, label)| (kind, line_of(TRANSFERS, label))));

@@ -14,9 +14,11 @@ const MACHINE_CODE_ONLY: &str = "-gencode arch=compute_90,code=sm_90";
 
 pub fn add(suite: &mut Suite) {
     for topic in ["bounds", "init", "races"] {
-        suite.on_each_device(&format!("unrebuilt::labelled::{topic}"), move |sandbox| {
-            labelled(sandbox, topic)
-        });
+        for level in ["-lineinfo", "-G"] {
+            suite.on_each_device(&format!("unrebuilt::labelled::{topic}::{level}"), move |sandbox| {
+                labelled(sandbox, topic, level)
+            });
+        }
     }
     for name in ["assembly", "copies", "registers", "rounding", "spaces", "warps", "widths"] {
         suite.on_each_device(&format!("unrebuilt::counted::{name}"), move |sandbox| {
@@ -52,9 +54,9 @@ fn nvcc(sandbox: &Sandbox, sources: &[impl AsRef<OsStr>], flags: &str) -> String
     shlex::try_quote(program.to_str().unwrap()).unwrap().into_owned()
 }
 
-fn labelled(sandbox: &Sandbox, topic: &str) {
+fn labelled(sandbox: &Sandbox, topic: &str, level: &str) {
     let file = format!("testdata/checked/{topic}.cu");
-    let (mut text, mut flags) = (read(&file).replace(", with cp.async", ""), WITH_PTX.to_owned());
+    let (mut text, mut flags) = (read(&file).replace(", with cp.async", ""), format!("-arch=sm_90 {level}"));
     if sandbox.device == "gpu" {
         (text, flags) = (text.replace(", with clusters", ""), flags + " -DWITH_CLUSTERS");
     }

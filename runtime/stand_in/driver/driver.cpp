@@ -7,4 +7,5 @@
 #include "kernels.cpp"
 #include "links.cpp"
 #include "memory.cpp"
+#include "retired.cpp"
 #include "streams.cpp"

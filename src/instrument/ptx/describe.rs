@@ -15,7 +15,7 @@ use crate::instrument::operation::*;
 use crate::instrument::sites::Source;
 use crate::instrument::term::Term;
 use crate::instrument::writer::{Arithmetic, Comparison, Line, Spot, Type, Writer};
-use crate::ptx::{Consistency, Instruction, Memory, Operand, Order, StateSpace, Statement};
+use crate::ptx::{Consistency, Instruction, Memory, Operand, Order, Semantics, StateSpace, Statement};
 use citrace::model::{Mode, Op, Space};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -102,8 +102,14 @@ impl<'p> Walk<'_, 'p> {
                 self.visit_parameter_load(statement, instruction)
             }
             _ if instruction.memory() != Memory::Nothing => {
+                if self.code.runs_in_lockstep() {
+                    self.add_event(
+                        statement,
+                        EventKind::Ordering(Semantics { order: Order::WarpBarrier, ..Semantics::default() }),
+                    );
+                }
                 self.visit_access(statement, instruction);
-                self.is_in_step = is_ordinary;
+                self.is_in_step = is_ordinary && !self.code.runs_in_lockstep();
             }
             _ => {}
         }

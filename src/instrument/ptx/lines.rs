@@ -4,15 +4,21 @@
 //! inlined in turn. Without line info, a statement's place is its own line of the PTX.
 
 use super::PTX_FILE;
+use super::copies::Copy;
 use crate::instrument::sites::{Source, SourceFrame};
 use crate::ptx::{Function, Location, Module, Position, Statement};
 use citrace::model::short_name;
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 
-/// nvcc names its own headers by paths that have one of these.
-const TOOLKIT_MARKS: [&str; 4] =
-    ["/bin/../include/", "/bin/..//include/", "/targets/x86_64-linux/include/", "/include/cccl/"];
+/// nvcc names its own headers, and GCC its OpenMP runtime, by paths that have one of these.
+const TOOLKIT_MARKS: [&str; 5] = [
+    "/bin/../include/",
+    "/bin/..//include/",
+    "/targets/x86_64-linux/include/",
+    "/include/cccl/",
+    "/src-nvptx/",
+];
 
 /// A frame, and the index of the one that it is inlined into.
 struct Link<'p> {
@@ -24,6 +30,7 @@ pub struct Sources<'p> {
     module: &'p Module,
     function: &'p Function,
     line_starts: &'p [usize],
+    copy: Option<&'p Copy>,
     links: Vec<Link<'p>>,
     /// For each statement: its innermost frame, and whether that is only the one before a `.loc` of no line.
     places: Vec<Option<(usize, bool)>>,
@@ -46,8 +53,14 @@ pub fn toolkit_directories(module: &Module) -> Vec<PathBuf> {
 }
 
 impl<'p> Sources<'p> {
-    pub fn of(module: &'p Module, function: &'p Function, line_starts: &'p [usize]) -> Self {
-        let mut sources = Sources { module, function, line_starts, links: Vec::new(), places: Vec::new() };
+    pub fn of(
+        module: &'p Module,
+        function: &'p Function,
+        line_starts: &'p [usize],
+        copy: Option<&'p Copy>,
+    ) -> Self {
+        let mut sources =
+            Sources { module, function, line_starts, copy, links: Vec::new(), places: Vec::new() };
         let mut latest_at = FxHashMap::<Position, usize>::default();
         let mut current: Option<(usize, bool)> = None;
         for statement in &function.body {
@@ -70,7 +83,11 @@ impl<'p> Sources<'p> {
 
     pub fn of_statement(&self, statement: usize) -> Source {
         let first_of_function = (!self.links.is_empty()).then_some((0, true));
+        let callers = self.copy.map_or(&[][..], |copy| &copy.callers);
         let Some((innermost, approximate)) = self.places[statement].or(first_of_function) else {
+            if !callers.is_empty() {
+                return Source { frames: callers.to_vec(), approximate: false };
+            }
             let offset = self.function.spans[statement].start;
             let line = self.line_starts.partition_point(|&start| start <= offset) as u32;
             let frame = SourceFrame {
@@ -83,7 +100,10 @@ impl<'p> Sources<'p> {
         };
         let chain =
             std::iter::successors(Some(&self.links[innermost]), |link| Some(&self.links[link.caller?]));
-        Source { frames: chain.map(|link| self.frame(link.location)).collect(), approximate }
+        Source {
+            frames: chain.map(|link| self.frame(link.location)).chain(callers.iter().cloned()).collect(),
+            approximate,
+        }
     }
 
     /// The file that declares the function.
@@ -97,7 +117,7 @@ impl<'p> Sources<'p> {
             .function
             .as_ref()
             .and_then(|label| self.module.strings.get(label))
-            .unwrap_or(&self.function.name);
+            .unwrap_or(self.copy.map_or(&self.function.name, |copy| &copy.original));
         let path = self.module.files.get(&file).map_or(PTX_FILE.into(), path_clean::clean);
         SourceFrame { path, line, column, function: short_name(symbol) }
     }

@@ -3,6 +3,7 @@
 //! The text is spliced and never printed, so whatever the parser skips passes through as it was. PTX is not SSA: an
 //! access's address is copied just before it, and a pointer's extent travels in registers beside the pointer's own.
 
+mod copies;
 mod describe;
 mod flow;
 mod fusion;
@@ -25,6 +26,7 @@ use crate::abi::symbols::UNIT_MARKER;
 use crate::ptx::{self, Module};
 use anyhow::{Result, bail};
 use citrace::model::{Route, Unit};
+use copies::Copies;
 use writer::PtxWriter;
 
 pub use citrace::model::PTX_FILE;
@@ -38,7 +40,7 @@ pub struct Instrumented {
     pub is_debug: bool,
 }
 
-/// `module` is what `text` parses to. Whether it is optimised is read from it, and not from `options`.
+/// `module` is what `text` parses to. Code that was compiled with `-G` is never treated as optimised.
 pub fn instrument(
     text: &str,
     module: &Module,
@@ -49,15 +51,32 @@ pub fn instrument(
         bail!("it is instrumented already");
     }
     let library_directories = [options.library_directories, &lines::toolkit_directories(module)].concat();
-    let options =
-        &Options { optimised: !module.is_debug, library_directories: &library_directories, ..*options };
+    let options = &Options {
+        optimised: options.optimised && !module.is_debug,
+        library_directories: &library_directories,
+        ..*options
+    };
     let id = unit_id(text.as_bytes(), options);
-    let line_starts = lines::line_starts(text);
+    if !module.is_debug {
+        return Ok(add_hooks(text, module, &Copies::default(), id, hooks, options));
+    }
+    let (text, copies) = copies::with_copies(text, module, options);
+    Ok(add_hooks(&text, &ptx::parse_module(&text)?, &copies, id, hooks, options))
+}
 
+fn add_hooks(
+    text: &str,
+    module: &Module,
+    copies: &Copies,
+    id: u64,
+    hooks: &InlineHooks,
+    options: &Options,
+) -> Instrumented {
+    let line_starts = lines::line_starts(text);
     let mut emitter = Emitter::new(PtxWriter::new(text, module, hooks), id, options);
     for function in module.functions.iter().filter(|function| !function.body.is_empty()) {
         emitter.code.begin(function);
-        let sources = lines::Sources::of(module, function, &line_starts);
+        let sources = lines::Sources::of(module, function, &line_starts, copies.get(&function.name));
         let description = describe::function(&mut emitter.code, &sources, options);
         emitter.hook_function(&description);
         let has_own_limit = function.max_threads.is_some() || function.max_registers.is_some();
@@ -66,12 +85,7 @@ pub fn instrument(
     }
     let ptx = emitter.code.spliced(&format!(".visible .global .b8 {UNIT_MARKER}{id:011x} = 1;\n"));
     let unit = Unit { route: Route::Ptx, ..emitter.finish() };
-    Ok(Instrumented {
-        ptx,
-        unit,
-        register_limit: register_limit(&module.functions),
-        is_debug: module.is_debug,
-    })
+    Instrumented { ptx, unit, register_limit: register_limit(&module.functions), is_debug: module.is_debug }
 }
 
 fn register_limit(functions: &[ptx::Function]) -> u32 {

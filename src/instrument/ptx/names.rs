@@ -5,6 +5,9 @@ use crate::ptx::{Declaration, Function, Instruction, Linkage, Operand, StateSpac
 use citrace::model::{self, Space, demangle};
 use rustc_hash::FxHashMap;
 
+/// A vector register counts as too wide for a hook to copy.
+const VECTOR_BITS: u32 = 128;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Named {
     Register(RegisterId),
@@ -171,7 +174,11 @@ impl<'p> Names<'p> {
         symbols: &mut Symbols,
         is_leading: bool,
     ) {
-        let bits = if declaration.is_predicate { 1 } else { declaration.element_bytes as u32 * 8 };
+        let bits = match declaration {
+            Declaration { is_predicate: true, .. } => 1,
+            Declaration { vector_length: Some(_), .. } => VECTOR_BITS,
+            _ => declaration.element_bytes as u32 * 8,
+        };
         if declaration.is_family {
             scope.families.insert(&declaration.name, bits);
         } else if declaration.space == StateSpace::Register {

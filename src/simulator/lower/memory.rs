@@ -98,10 +98,8 @@ impl<'f> Lowering<'f> {
     fn scalar_parameter(&mut self, place: &'f Operand) -> Option<(Register, i64)> {
         let Operand::Address(parts) = place else { return None };
         let Operand::Name(name, offset) = parts.first()? else { return None };
-        let Binding::Register(register) = self.look_up(name).filter(|_| !name.starts_with('%'))? else {
-            return None;
-        };
-        Some((register, *offset))
+        let Binding::Register(register) = self.look_up(name)? else { return None };
+        self.parameters.contains(&register).then_some((register, *offset))
     }
 
     fn address(

@@ -15,7 +15,7 @@ use super::alu::{self, Compute, Int, lanewise};
 use super::code::*;
 use super::program::{Program, UnitId};
 use crate::ptx::{self, Declaration, Instruction, Operand, StateSpace, Statement};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What a name inside a function stands for.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ enum Binding<'f> {
 #[derive(Default)]
 struct Scope<'f> {
     names: FxHashMap<&'f str, Binding<'f>>,
-    families: Vec<&'f str>,
+    families: Vec<&'f Declaration>,
 }
 
 struct Lowering<'f> {
@@ -44,6 +44,8 @@ struct Lowering<'f> {
     constants: Vec<u64>,
     constant_indices: FxHashMap<u64, u32>,
     registers: u32,
+    /// The registers that stand for scalar parameters.
+    parameters: FxHashSet<Register>,
     local_bytes: u64,
     guard: Option<Register>,
     line: Option<Line>,
@@ -69,6 +71,7 @@ pub fn lower(program: &Program, unit: UnitId, function: &ptx::Function) -> Code 
         constants: vec![0],
         constant_indices: FxHashMap::from_iter([(0, 0)]),
         registers: TEMPORARIES.end,
+        parameters: FxHashSet::default(),
         local_bytes: 0,
         guard: None,
         line: None,
@@ -176,13 +179,13 @@ impl<'f> Lowering<'f> {
     fn declare(&mut self, declaration: &'f Declaration) {
         if declaration.is_family {
             if let Some(scope) = self.scopes.last_mut() {
-                scope.families.push(&declaration.name);
+                scope.families.push(declaration);
             }
             return;
         }
         let binding = match declaration.space {
-            StateSpace::Register => Binding::Register(self.new_register()),
-            StateSpace::Parameter if declaration.elements.is_none() => Binding::Register(self.new_register()),
+            StateSpace::Register => self.register_for(declaration),
+            StateSpace::Parameter if declaration.elements.is_none() => self.register_for(declaration),
             StateSpace::Parameter | StateSpace::Local => {
                 let offset = self.local_bytes.next_multiple_of(declaration.alignment);
                 let length = declaration.bytes();
@@ -198,6 +201,14 @@ impl<'f> Lowering<'f> {
         if let Some(scope) = self.scopes.last_mut() {
             scope.names.insert(name, binding);
         }
+    }
+
+    fn register_for(&mut self, declaration: &Declaration) -> Binding<'f> {
+        let register = self.new_register();
+        if declaration.space == StateSpace::Parameter {
+            self.parameters.insert(register);
+        }
+        Binding::Register(register)
     }
 
     fn new_register(&mut self) -> Register {

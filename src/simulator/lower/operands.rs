@@ -76,8 +76,9 @@ impl<'f> Lowering<'f> {
                 return Some(binding);
             }
             // Only the members of a family that are used get registers.
-            if family != name && self.scopes[index].families.contains(&family) {
-                let binding = Binding::Register(self.new_register());
+            let declared = self.scopes[index].families.iter().find(|declared| declared.name == family);
+            if let Some(&declaration) = declared.filter(|_| family != name) {
+                let binding = self.register_for(declaration);
                 self.scopes[index].names.insert(name, binding);
                 return Some(binding);
             }

@@ -148,6 +148,11 @@ impl<'p> PtxWriter<'p> {
         self.edits.apply(self.text)
     }
 
+    /// In GCC's code a warp is one OpenMP thread, whose lanes all do the same in step. They do not race with each other.
+    pub fn runs_in_lockstep(&self) -> bool {
+        self.text.starts_with("// BEGIN PREAMBLE")
+    }
+
     pub fn function(&self) -> &'p Function {
         self.function.expect("a function has begun")
     }
