@@ -10,6 +10,7 @@
 namespace cudainstr {
 
 using Site = CUDAINSTR_GLOBAL CheckedSite;
+CUDAINSTR_INLINE bool has_value(Site *site) { return site->traits & kHasValue; }
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker *checker() {
   return &((CUDAINSTR_GLOBAL CheckingRecorder *)recorder())->checker;

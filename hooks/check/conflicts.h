@@ -34,7 +34,7 @@ CUDAINSTR_INLINE Announcement announcement_of(const Touch &touch, u64 record) {
 // for this very store, it has announced its value. Otherwise the value gets a moment to arrive.
 CUDAINSTR_INLINE bool stores_same_value(const Touch &touch, u64 record, Site *other) {
   const Access &access = touch.access;
-  if (!access.site->has_value || access.site->op != kStore || other->op != kStore ||
+  if (!has_value(access.site) || access.site->op != kStore || other->op != kStore ||
       find_count(kRacing, access.site->site, other->site, nullptr))
     return false;
   auto [slot, digest] = announcement_of(touch, record);
@@ -62,6 +62,9 @@ CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &p
                                    int twins = -1) {
   const Access &access = touch.access;
   Site *own = access.site, *other = site_of(record);
+  bool is_of_own_warp = past.relation == Past::kSameBlock && past.thread / 32 == thread_in_block() / 32;
+  if (is_of_own_warp && own->traits & kInLockstep) return 0;
+  if (other && own->traits & other->traits & kOfRuntime) return 0;
   // Without the other's site, only an access that promises nothing is sure to race.
   u32 ours = own->strength, theirs = other ? other->strength : kAtomicEverywhere;
   auto signals = [](u32 strength, u32 op) {
@@ -81,8 +84,7 @@ CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &p
       holds_ticket(touch.block, past, cell))
     return 0;
   Finding finding = finding_of(kRacing, access.address, access.size);
-  if (ours == kVolatile && theirs == kVolatile && past.relation == Past::kSameBlock &&
-      past.thread / 32 == thread_in_block() / 32)
+  if (ours == kVolatile && theirs == kVolatile && is_of_own_warp)
     finding.verdict = kWarpSynchronous;
   else if (twins >= 0 ? twins : other && stores_same_value(touch, record, other))
     finding.verdict = kSameValue;

@@ -75,7 +75,7 @@ CUDAINSTR_COLD u32 report_uninitialised(const Touch &touch, u64 shadow, u64 addr
   u32 outcome = report(access.site, touch.space, finding);
   // A skipped load gives zero in place of the poison.
   bool is_all_poison = touch.space == kGlobal && op == kLoad && !is_any_written;
-  bool may_be_replaced = access.site->strength < kVolatile && access.site->has_value;
+  bool may_be_replaced = access.site->strength < kVolatile && has_value(access.site);
   return outcome | (is_all_poison && may_be_replaced ? kSkip : 0);
 }
 

@@ -129,14 +129,14 @@ CUDAINSTR_INLINE u32 note_write(const Touch &touch, const Moment &now, Record *c
                  other_lane != lane_id();
   if (__nvvm_vote_any_sync(lanes, is_twin)) {
     u32 source = is_twin ? other_lane : lane_id();
-    bool agrees = from_lane(lanes, touch.value, source) == touch.value && site->has_value;
+    bool agrees = from_lane(lanes, touch.value, source) == touch.value && has_value(site);
     is_twin &= from_lane(lanes, touch.access.address, source) == touch.access.address;
     if (is_twin && site->strength < kPolled)
       outcome |= report_conflict(touch, writer, past_of<space>(writer), cell, agrees);
   }
   if (!is_twin) outcome |= against_writer<space>(touch, now, cell, writer, own);
   outcome |= against_reader<space>(touch, now, cell, reader, own);
-  bool draws_ticket = site->op == kAtomic && site->has_value;
+  bool draws_ticket = site->op == kAtomic && has_value(site);
   if (draws_ticket) write_in_block(now.block->warps[now.thread / 32].ticket_counter, u32(u64(cell) | 1));
   if (site->strength >= kAtomicInBlock) keep_displaced_store<space>(cell, writer, own);
   return outcome;

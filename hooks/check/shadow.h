@@ -21,7 +21,7 @@ CUDAINSTR_INLINE u32 check_words(const Touch &touch, u32 checks, u64 shadow, boo
     if (!(number & kNumberedSites)) number = number_site(site);
     own = record_of(now, number) |
           (space == kShared && site->strength == kAsync && op == kStore ? kAsynchronous : 0);
-    if (op == kStore && site->has_value) {
+    if (op == kStore && has_value(site)) {
       auto [slot, digest] = announcement_of(touch, own);
       write_through(slot, digest);
     }

@@ -50,6 +50,13 @@ shared! {
     /// How many arrays a kernel can declare to its block's state.
     pub const DECLARED_ARRAYS: usize = 12;
 
+    /// A site's trait: the hook is given a store's value, a load's may be replaced, and an atomic's is a ticket.
+    pub const HAS_VALUE: u8 = 1;
+    /// Another: the lanes of a warp act as one thread, and do not race with each other.
+    pub const IN_LOCKSTEP: u8 = 2;
+    /// Another: it is in GCC's OpenMP runtime, whose teams all write its settings, with the same values.
+    pub const OF_RUNTIME: u8 = 4;
+
     /// The pass writes one for each site.
     #[derive(Clone, Copy, Debug, Default, PartialEq, IntoBytes, Immutable)]
     #[repr(align(16))]
@@ -63,8 +70,7 @@ shared! {
         /// A `Strength`.
         pub strength: u8,
         pub alignment: u8,
-        /// If set, the hook is given a store's value, a load's may be replaced, and an atomic's is a ticket.
-        pub has_value: u8,
+        pub traits: u8,
         /// Its short name in shadow memory, once it has run. The pass writes zero.
         pub number: u32,
         pub site: u64,
@@ -120,7 +126,7 @@ mod tests {
             op: 1,
             strength: 3,
             alignment: 16,
-            has_value: 1,
+            traits: HAS_VALUE,
             number: 0,
             site: 7,
             place: 9,

@@ -79,7 +79,7 @@ macro_rules! integer_constants {
     };
 }
 // Device code counts in 32 bits.
-integer_constants!(u32 => "u32", usize => "u32", u64 => "u64");
+integer_constants!(u8 => "u32", u32 => "u32", usize => "u32", u64 => "u64");
 
 impl Constant for &str {
     fn define(&self, name: &str) -> String {

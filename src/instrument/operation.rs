@@ -16,6 +16,9 @@ pub struct Function<V> {
     pub is_kernel: bool,
     /// It is declared in a library's file, and not in the user's.
     pub is_toolkits: bool,
+    /// A warp is one thread of the source, whose lanes all do the same in step. Each such thread goes its own way, so
+    /// they may meet at different barriers.
+    pub runs_in_lockstep: bool,
     /// It calls other functions, whose accesses are not among its own.
     pub calls_out: bool,
     pub instruction_count: usize,

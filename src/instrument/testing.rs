@@ -67,6 +67,7 @@ pub fn kernel(accesses: Vec<Access<Name>>) -> Function<Name> {
         symbol: "k".into(),
         is_kernel: true,
         is_toolkits: false,
+        runs_in_lockstep: false,
         calls_out: false,
         instruction_count: accesses.len(),
         start: 0,

@@ -231,10 +231,12 @@ KERNEL array_in_argument(int *out, Shape shape, int next) {
 }
 CASE(array_in_argument) { array_in_argument<fixed><<<1, fixed ? 4 : 6>>>(fresh(6), Shape{{1, 2, 3, 4}}, 0); }
 
+#ifndef NVCC_DEBUG
 KERNEL before_argument(int *out, const __grid_constant__ Shape shape) {
   out[threadIdx.x] = shape.sizes[int(threadIdx.x) - !fixed]; //= out-of-bounds
 }
 CASE(before_argument) { before_argument<fixed><<<1, 4>>>(fresh(4), Shape{{1, 2, 3, 4}}); }
+#endif
 
 KERNEL argument_written(int *out, Shape shape, int axis) {
   shape.sizes[axis] = 1; //= out-of-bounds
@@ -256,12 +258,14 @@ KERNEL retry_past_the_end(int *cells) {
 }
 CASE(retry_past_the_end) { retry_past_the_end<fixed><<<1, fixed ? 4 : 5>>>(zeroed(4)); }
 
+#ifndef NVCC_DEBUG
 KERNEL retry_in_shared(int index) {
   __shared__ int cells[4];
   cells[3] = 0;
   while (atomicCAS(&cells[index], 0, 1) != 0) {} //= out-of-bounds
 }
 CASE(retry_in_shared) { retry_in_shared<fixed><<<1, 1>>>(fixed ? 3 : 4); }
+#endif
 
 KERNEL flag_past_the_end(volatile int *flag) {
   if (threadIdx.x == 32) *flag = 1; //= out-of-bounds
@@ -274,11 +278,13 @@ KERNEL vector_copy_misaligned(float *out, const float *in) {
 }
 CASE(vector_copy_misaligned) { vector_copy_misaligned<fixed><<<1, 1>>>(fresh<float>(4), zeroed<float>(8) + (fixed ? 4 : 2)); }
 
+#ifndef NVCC_DEBUG
 // libcu++ works on the whole word around the byte.
 KERNEL byte_atomic(unsigned char *counts) {
   cuda::atomic_ref<unsigned char>(counts[threadIdx.x]).fetch_add(1); //= out-of-bounds
 }
 CASE(byte_atomic) { byte_atomic<fixed><<<1, fixed ? 5 : 6>>>(zeroed<unsigned char>(5)); }
+#endif
 
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 #define COPY_PART(to, from, bytes) \

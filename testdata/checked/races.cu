@@ -268,6 +268,7 @@ KERNEL named_barrier(int *out) {
 }
 CASE(named_barrier) { named_barrier<fixed><<<1, 96>>>(fresh(64)); }
 
+#ifndef NVCC_DEBUG
 KERNEL copy_not_awaited(int *out, const int *in) {
   __shared__ int s[64];
   __pipeline_memcpy_async(&s[threadIdx.x], &in[threadIdx.x], 4); //= race, with cp.async
@@ -277,6 +278,7 @@ KERNEL copy_not_awaited(int *out, const int *in) {
   out[threadIdx.x] = s[63 - threadIdx.x]; //= race, with cp.async
 }
 CASE(copy_not_awaited) { copy_not_awaited<fixed><<<1, 64>>>(fresh(64), zeroed(64)); }
+#endif
 
 KERNEL same_value(int *found, int value) {
   if (!fixed || threadIdx.x + blockIdx.x == 0) *found = value; //= same-value
@@ -342,6 +344,7 @@ KERNEL named_reduction(int *out) {
 }
 CASE(named_reduction) { named_reduction<fixed><<<1, 96>>>(fresh(96)); }
 
+#ifndef NVCC_DEBUG
 KERNEL byte_atomic_beside_a_store(unsigned char *bytes) {
   if (threadIdx.x == 0) cuda::atomic_ref<unsigned char>(bytes[1]).fetch_add(1); //= race
   if (threadIdx.x == 32) bytes[fixed ? 2 : 1] = 7;                              //= race
@@ -356,3 +359,4 @@ KERNEL short_atomic_beside_a_load(int *out) {
   if (threadIdx.x == 32) *out = ((unsigned char *)s)[fixed ? 2 : 1];                               //= race
 }
 CASE(short_atomic_beside_a_load) { short_atomic_beside_a_load<fixed><<<1, 64>>>(fresh(1)); }
+#endif

@@ -45,6 +45,12 @@ fn check(sandbox: &Sandbox, line: &str) -> Outcome {
     Outcome::of(&mut sandbox.recording("check", line))
 }
 
+/// The kind and the line of each finding.
+pub fn findings(report: &Value) -> Vec<(&str, u64)> {
+    let found = list(&report["findings"]).iter();
+    found.map(|finding| (finding["kind"].as_str().unwrap(), finding["line"].as_u64().unwrap())).collect()
+}
+
 pub fn named_lines(report: &Value) -> BTreeSet<String> {
     let lines = |finding: &Value| {
         [finding, &finding["other"]]

@@ -1,11 +1,9 @@
-//! What the shim sees at the driver: programs with no runtime or a static one, and every kind of copy.
+//! What the shim sees at the driver: programs with a static runtime, and every kind of memory and copy.
 
-use crate::harness::{Outcome, Sandbox, Suite, line_of, list, repository};
+use crate::checking::findings;
+use crate::harness::{Outcome, Sandbox, Suite, line_of, repository};
 use crate::register;
-use serde_json::Value;
 
-const DRIVER_API: &str = "testdata/programs/driver_api.cpp";
-const DRIVER_KERNEL: &str = "testdata/programs/driver_kernel.cu";
 const TRANSFERS: &str = "testdata/programs/transfers.cu";
 
 /// Each sum is of 256 bytes of 0xa7.
@@ -13,50 +11,15 @@ const ARRIVED: &str = "2D 42752\nfill 42752\n3D 42752\npeer 42752\nsymbol 42752\
 const REFUSED: &str = "tall cudaErrorInvalidValue\nfreed cudaErrorInvalidValue\npeer cudaErrorInvalidValue\n";
 
 pub fn add(suite: &mut Suite) {
-    register!(suite.on_each_device: a_program_without_a_runtime_is_seen, every_kind_of_copy_is_checked);
-    register!(suite.on_gpu: a_static_runtime_is_seen, mappings_that_touch_are_one_object);
+    register!(suite.on_each_device: every_kind_of_copy_is_checked);
+    register!(suite.on_gpu: a_static_runtime_is_seen, mappings_that_touch_are_one_object, borrowed_memory_has_bounds);
     register!(suite.on_cpu: a_static_runtime_is_told_the_cure);
 }
 
 fn nvcc(sandbox: &Sandbox, source: &str, options: &str) {
-    let toolkit = sandbox.location_of("toolkit");
-    let mut nvcc = sandbox.tool(toolkit.join("bin/nvcc"));
+    let mut nvcc = sandbox.plain_nvcc();
     nvcc.args(["-arch=sm_90", "-g", "-lineinfo"]).arg(repository(source)).args(options.split(' '));
-    Outcome::of(nvcc.arg(format!("-L{}/lib", toolkit.display()))).exits(0);
-}
-
-/// The kind and the line of each finding.
-fn findings(report: &Value) -> Vec<(&str, u64)> {
-    let found = list(&report["findings"]).iter();
-    found.map(|finding| (finding["kind"].as_str().unwrap(), finding["line"].as_u64().unwrap())).collect()
-}
-
-fn launch_lines(sandbox: &Sandbox) -> Vec<u64> {
-    list(&sandbox.export()["launches"]).iter().map(|launch| launch["at"]["line"].as_u64().unwrap()).collect()
-}
-
-fn a_program_without_a_runtime_is_seen(sandbox: &Sandbox) {
-    nvcc(sandbox, DRIVER_KERNEL, "-ptx -o count.ptx");
-    // A machine without a driver has none to link with, and only a library may leave its functions to the loader.
-    let mut compiler = sandbox.tool("c++");
-    compiler.args(["-g", "-shared", "-fPIC", "-o", "libapp.so"]).arg(repository(DRIVER_API));
-    Outcome::of(compiler.arg("-isystem").arg(sandbox.location_of("toolkit").join("include"))).exits(0);
-    Outcome::of(sandbox.tool("c++").args(["-o", "app", "./libapp.so", "-Wl,--allow-shlib-undefined"]))
-        .exits(0);
-
-    // Thread 31 stores 31 times the step, which is 1, 2 and 3. Each launch is one warp's load and store.
-    for command in ["profile", "run"] {
-        let outcome = sandbox.cudainstr(&format!("{command} ./app -o t.citrace -- count.ptx 32")).exits(0);
-        assert_eq!(outcome.says("6 requests in 3 launches").stdout, "31\n62\n93\n");
-    }
-    assert_eq!(launch_lines(sandbox), [line_of(DRIVER_API, "launch"); 3]);
-
-    sandbox.cudainstr("check ./app --json report.json -- count.ptx 33").exits(1).says("3 times");
-    assert_eq!(findings(&sandbox.report()), [("out-of-bounds", line_of(DRIVER_KERNEL, "store"))]);
-    sandbox
-        .cudainstr("check ./app -- count.ptx 2048")
-        .says("error[failed-launch]: count never ran")
-        .says("blockDim.x is 2048");
+    Outcome::of(&mut nvcc).exits(0);
 }
 
 /// `check` runs one case of the program.
@@ -88,7 +51,7 @@ fn a_static_runtime_is_seen(sandbox: &Sandbox) {
         let outcome = sandbox.cudainstr(&format!("{command} ./app -o t.citrace -- arrivals")).exits(0);
         assert_eq!(outcome.says("80 requests in 5 launches").stdout, ARRIVED);
     }
-    assert_eq!(launch_lines(sandbox), [line_of(TRANSFERS, "launch"); 5]);
+    assert_eq!(sandbox.launch_lines(), [line_of(TRANSFERS, "launch"); 5]);
 }
 
 fn a_static_runtime_is_told_the_cure(sandbox: &Sandbox) {
@@ -101,4 +64,17 @@ fn mappings_that_touch_are_one_object(sandbox: &Sandbox) {
     nvcc(sandbox, MAPPED, "-lcuda -o app");
     sandbox.cudainstr("check ./app --json report.json").exits(1).says("checked 3 launches");
     assert_eq!(findings(&sandbox.report()), [("out-of-bounds", line_of(MAPPED, "past the end"))]);
+}
+
+fn borrowed_memory_has_bounds(sandbox: &Sandbox) {
+    const BORROWED: &str = "testdata/programs/borrowed.cu";
+    nvcc(sandbox, BORROWED, "-o app");
+    for owner in ["graph", "process"] {
+        let outcome = sandbox.cudainstr(&format!("check ./app --json report.json -- {owner}")).exits(1);
+        assert_eq!(
+            findings(&sandbox.report()),
+            [("out-of-bounds", line_of(BORROWED, "past the end"))],
+            "{outcome:?}"
+        );
+    }
 }

@@ -33,6 +33,16 @@ impl Suite {
         self.add(name, "auto", programs.iter().any(|program| which::which(program).is_err()), body);
     }
 
+    /// The tests that `add` registers are skipped unless what they need is there.
+    pub fn only_if(&mut self, is_there: bool, add: impl FnOnce(&mut Suite)) {
+        let first = self.trials.len();
+        add(self);
+        if !is_there {
+            let added = self.trials.split_off(first);
+            self.trials.extend(added.into_iter().map(|trial| trial.with_ignored_flag(true)));
+        }
+    }
+
     pub fn on_gpu(&mut self, name: &str, body: impl FnOnce(&Sandbox) + Send + 'static) {
         self.add(&format!("{name}::gpu"), "gpu", !self.has_gpu, |sandbox| {
             let _shared = GPU.read();
@@ -240,6 +250,11 @@ impl Sandbox {
         serde_json::from_str(&self.cudainstr("export t.citrace --format json").exits(0).stdout).unwrap()
     }
 
+    /// The host line of each launch in `t.citrace`.
+    pub fn launch_lines(&self) -> Vec<u64> {
+        list(&self.export()["launches"]).iter().map(|launch| launch["at"]["line"].as_u64().unwrap()).collect()
+    }
+
     /// Where `doctor` finds the "clang" or the "toolkit".
     pub fn location_of(&self, part: &str) -> PathBuf {
         static FINDINGS: std::sync::OnceLock<String> = std::sync::OnceLock::new();
@@ -250,6 +265,24 @@ impl Sandbox {
             .unwrap()
             .1
             .into()
+    }
+
+    /// The toolkit's own nvcc.
+    pub fn plain_nvcc(&self) -> Command {
+        let toolkit = self.location_of("toolkit");
+        // A toolkit from wheels has its libraries in `lib`, and the shared runtime only under its versioned name.
+        let runtime = toolkit.join("lib/libcudart.so.13");
+        if runtime.exists() {
+            _ = std::os::unix::fs::symlink(runtime, self.path("libcudart.so"));
+        }
+        let mut nvcc = self.tool(toolkit.join("bin/nvcc"));
+        nvcc.arg("-L").arg(toolkit.join("lib")).arg("-L").arg(self.path(""));
+        nvcc
+    }
+
+    /// nvcc's flags for its default, the static runtime, unless the device cannot run that.
+    pub fn runtime_that_runs(&self) -> Option<&str> {
+        (self.device == "cpu").then_some("-cudart=shared")
     }
 
     /// clang for CUDA, with no instrumentation.

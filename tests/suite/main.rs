@@ -14,6 +14,7 @@ mod formats;
 mod harness;
 mod layering;
 mod like_nvcc;
+mod loading;
 mod no_rebuild;
 mod profiling;
 mod programs;
@@ -45,6 +46,7 @@ fn main() {
         formats::add,
         layering::add,
         like_nvcc::add,
+        loading::add,
         no_rebuild::add,
         unrebuilt::add,
         profiling::add,

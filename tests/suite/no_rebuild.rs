@@ -3,7 +3,7 @@
 use crate::building::{KERNEL, MAIN};
 use crate::formats::{check_report_schema, check_schemas};
 use crate::harness::{Outcome, Sandbox, Suite, list, read, rows};
-use crate::register;
+use crate::{register, without_llvm};
 use serde_json::{Value, json};
 
 pub fn add(suite: &mut Suite) {
@@ -13,6 +13,8 @@ pub fn add(suite: &mut Suite) {
     );
     // The CPU device cannot run machine code.
     register!(suite.on_gpu: a_kernel_without_ptx_is_listed_with_its_reason);
+    register!(suite.on_gpu: debug_stops_at_findings_and_watchpoints);
+    register!(suite.on_each_device: neither_clang_nor_llvm_is_needed, filters_choose_kernels_and_launches);
     register!(suite.test:
         nvccs_builds_are_cached_by_content, what_both_reject_is_shown_once, hooks_need_clang,
         help_lists_no_option_that_is_refused,
@@ -27,17 +29,9 @@ const ROW: &str = "a.cu:2 k global store 2 64 256";
 
 /// Builds `app` from `PROGRAM`, without cudainstr.
 fn plain_nvcc(sandbox: &Sandbox, flags: &str) {
-    let toolkit = sandbox.location_of("toolkit");
     sandbox.write("a.cu", PROGRAM);
-    let mut nvcc = sandbox.tool(toolkit.join("bin/nvcc"));
-    nvcc.args(["a.cu", "-o", "app", "-cudart", "shared", "-L."]).args(flags.split(' '));
-    // A toolkit from wheels has its libraries in `lib`, and the runtime only under its versioned name.
-    nvcc.arg("-L").arg(toolkit.join("lib"));
-    for entry in fs_err::read_dir(toolkit.join("lib")).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with("libcudart.so.") {
-            _ = std::os::unix::fs::symlink(entry.path(), sandbox.path("libcudart.so"));
-        }
-    }
+    let mut nvcc = sandbox.plain_nvcc();
+    nvcc.args(["a.cu", "-o", "app"]).args(sandbox.runtime_that_runs()).args(flags.split(' '));
     Outcome::of(&mut nvcc).exits(0);
 }
 
@@ -80,6 +74,38 @@ fn one_program_serves_every_mode(sandbox: &Sandbox) {
     sandbox.cudainstr("check ./app --json report.json -- short").exits(1);
     assert_finds_the_overrun(&sandbox.report());
     assert_eq!(sandbox.report()["kernels"], json!([kernel("ptx", 2)]));
+}
+
+fn neither_clang_nor_llvm_is_needed(sandbox: &Sandbox) {
+    plain_nvcc(sandbox, "-lineinfo");
+    Outcome::of(&mut without_llvm::bare(sandbox, "check ./app --json report.json -- short")).exits(1);
+    assert_finds_the_overrun(&sandbox.report());
+}
+
+fn filters_choose_kernels_and_launches(sandbox: &Sandbox) {
+    plain_nvcc(sandbox, "-lineinfo");
+    let cases = [
+        ("--launch 1", vec!["a.cu:2 k global store 1 32 128"]),
+        ("--kernel k", vec![ROW]),
+        ("--kernel other", vec![]),
+    ];
+    for (filter, expected) in cases {
+        sandbox.cudainstr(&format!("run ./app {filter} --json report.json")).exits(0);
+        assert_eq!(rows(&sandbox.report()), expected, "{filter}");
+    }
+}
+
+fn debug_stops_at_findings_and_watchpoints(sandbox: &Sandbox) {
+    for level in ["-G", "-lineinfo"] {
+        plain_nvcc(sandbox, &format!("-g -arch=sm_90 {level}"));
+        sandbox
+            .cudainstr("debug ./app --stop-at finding=out-of-bounds -batch -ex 'print threadIdx.x' -ex backtrace -- short")
+            .says("$1 = 31")
+            .says("a.cu:2");
+        let watching =
+            "-ex 'break a.cu:4' -ex run -ex 'cudainstr watch p+5' -ex continue -ex 'print threadIdx.x'";
+        sandbox.cudainstr(&format!("debug ./app -batch {watching}")).says("$1 = 5");
+    }
 }
 
 fn one_build_tree_serves_two_modes(sandbox: &Sandbox) {

@@ -39,17 +39,12 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_gpu: a_kernel_may_launch_a_kernel, random_sums_of_products_keep_every_bit);
 }
 
-/// Builds in the repository, and returns the program's path as one word. The CPU device needs the shared runtime.
+/// Builds in the repository, and returns the program's path as one word.
 fn nvcc(sandbox: &Sandbox, sources: &[impl AsRef<OsStr>], flags: &str) -> String {
-    let (toolkit, program) = (sandbox.location_of("toolkit"), sandbox.path("program"));
-    let mut nvcc = sandbox.tool(toolkit.join("bin/nvcc"));
+    let program = sandbox.path("program");
+    let mut nvcc = sandbox.plain_nvcc();
     nvcc.current_dir(repository(".")).args(["-w", "-g", "-Ihooks/include", "-o"]).arg(&program).args(sources);
-    nvcc.args(flags.split_whitespace()).arg("-L").arg(toolkit.join("lib"));
-    if sandbox.device == "cpu" {
-        // The toolkit from PyPI has the runtime only under its versioned name.
-        _ = std::os::unix::fs::symlink(toolkit.join("lib/libcudart.so.13"), sandbox.path("libcudart.so"));
-        nvcc.args(["-cudart=shared", "-L"]).arg(sandbox.path(""));
-    }
+    nvcc.args(flags.split_whitespace()).args(sandbox.runtime_that_runs());
     Outcome::of(&mut nvcc).exits(0);
     shlex::try_quote(program.to_str().unwrap()).unwrap().into_owned()
 }
@@ -59,6 +54,13 @@ fn labelled(sandbox: &Sandbox, topic: &str, level: &str) {
     let (mut text, mut flags) = (read(&file).replace(", with cp.async", ""), format!("-arch=sm_90 {level}"));
     if sandbox.device == "gpu" {
         (text, flags) = (text.replace(", with clusters", ""), flags + " -DWITH_CLUSTERS");
+    }
+    // docs/built-programs.md says how these cases differ under -G.
+    if level == "-G" {
+        flags += " -DNVCC_DEBUG";
+        let section = regex::Regex::new("(?s)#ifndef NVCC_DEBUG.*?#endif").unwrap();
+        text =
+            section.replace_all(&text, |found: &regex::Captures| found[0].replace("//= ", "")).into_owned();
     }
     // `cudainstr_pool.h` does nothing in nvcc's build.
     let needs_pools = |line: &str| {

@@ -14,7 +14,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 /// cudainstr with clang and libLLVM out of reach, and a cache that starts empty.
-fn bare(sandbox: &Sandbox, line: &str) -> Command {
+pub fn bare(sandbox: &Sandbox, line: &str) -> Command {
     let mut command = sandbox.command(line);
     command.env("CUDAINSTR_CLANG", sandbox.path("absent")).env("CUDAINSTR_LIBLLVM", sandbox.path("absent"));
     command.env("CUDAINSTR_CACHE", sandbox.path("cache")).env("CUDA_PATH", sandbox.location_of("toolkit"));

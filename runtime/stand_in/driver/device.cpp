@@ -1,5 +1,6 @@
 // The link to the simulator, errors, and the device's description.
 #include "device.h"
+#include "../../common/images.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -168,11 +169,13 @@ CUresult cuGetProcAddress(const char *name, void **function, int, cuuint64_t,
   return CUDA_SUCCESS;
 }
 
-// NVIDIA's own runtime asks for these undocumented tables before anything else.
+// NVIDIA's own runtime asks for these undocumented tables before anything else. Its compilers only try them.
 CUresult cuGetExportTable(const void **, const CUuuid *) {
+  std::optional<LoadedImage> caller = image_at(u64(__builtin_return_address(0)));
+  for (const char *compiler : {"libnvrtc", "libnvJitLink"})
+    if (caller && caller->path().find(compiler) != std::string::npos) return CUDA_ERROR_NOT_SUPPORTED;
   fatal("this program has the CUDA runtime linked in statically, which needs a GPU; for the CPU device, "
-        "build it "
-        "with `nvcc -cudart shared`",
+        "build it with `nvcc -cudart shared`",
         false);
 }
 

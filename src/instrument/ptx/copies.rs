@@ -4,7 +4,9 @@
 //! A copy has one caller, and its accesses can be reported at that caller's line, as if they were inlined there.
 
 use super::lines::{self, Sources};
+use super::names::{Names, Symbols};
 use super::splice::{Edits, Layer};
+use super::uses;
 use crate::instrument::Options;
 use crate::instrument::sites::SourceFrame;
 use crate::ptx::{Function, Instruction, Memory, Module, Operand, Order, StateSpace, Statement};
@@ -24,6 +26,8 @@ pub struct Copy {
     pub original: String,
     /// Where the user's code calls it, or what calls it in turn. Innermost first.
     pub callers: Vec<SourceFrame>,
+    /// The user's code ignores what its call returns.
+    pub is_result_dropped: bool,
 }
 
 /// By their symbols.
@@ -47,6 +51,7 @@ pub fn with_copies(text: &str, module: &Module, options: &Options) -> (String, C
     let mut edits = Edits::default();
     let mut copies = Copies::default();
     for (function, sources) in users {
+        let names = Names::of(function, &mut Symbols::default());
         for (index, statement) in function.body.iter().enumerate() {
             let Some(&callee) = callee_of(statement).and_then(|name| library.get(name)) else { continue };
             let wanted = reached.entry(&callee.name).or_insert_with(|| worth_copying(callee, &library));
@@ -60,8 +65,11 @@ pub fn with_copies(text: &str, module: &Module, options: &Options) -> (String, C
                 let (head, body) = copy_of(text, original, &suffix, wanted);
                 edits.insert(module.head_end, Layer::After, format!(" {head};"));
                 edits.insert(text.len(), Layer::After, format!("\n{head}\n{{\n{body}}}\n"));
-                let copy =
-                    Copy { original: original.name.clone(), callers: sources.of_statement(index).frames };
+                let copy = Copy {
+                    original: original.name.clone(),
+                    callers: sources.of_statement(index).frames,
+                    is_result_dropped: drops_result(&names, index),
+                };
                 copies.insert(format!("{}{suffix}", original.name), copy);
             }
         }
@@ -76,6 +84,12 @@ fn callee_of(statement: &Statement) -> Option<&str> {
         Some(Operand::Name(name, _)) if call.opcode() == "call" => Some(name),
         _ => None,
     }
+}
+
+/// nvcc loads a call's result straight after it.
+fn drops_result(names: &Names, call: usize) -> bool {
+    let receiver = (call + 1..names.body.len()).find(|&next| names.instruction(next).is_some());
+    receiver.is_some_and(|receiver| !uses::of(names, receiver).is_used)
 }
 
 /// A copy would not share them with the original.

@@ -15,7 +15,7 @@ use crate::instrument::operation::*;
 use crate::instrument::sites::Source;
 use crate::instrument::term::Term;
 use crate::instrument::writer::{Arithmetic, Comparison, Line, Spot, Type, Writer};
-use crate::ptx::{Consistency, Instruction, Memory, Operand, Order, Semantics, StateSpace, Statement};
+use crate::ptx::{Consistency, Instruction, Memory, Operand, Order, StateSpace, Statement};
 use citrace::model::{Mode, Op, Space};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -23,6 +23,8 @@ use std::cell::RefCell;
 const CHANGES_OF_COURSE: [&str; 7] = ["bra", "brx", "call", "ret", "exit", "trap", "activemask"];
 /// Where libcu++ works on the whole word around an atomic of one or two bytes.
 const SMALL_ATOMICS_FILE: &str = "cuda_ptx_derived.h";
+/// What nvcc says before a load of which no byte matters.
+const ONLY_PADDING: &str = "\"used_bytes_mask 0\"";
 /// A call's arguments and its result are this near to it.
 const CALL_SEQUENCE: usize = 16;
 
@@ -49,6 +51,7 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
         symbol: syntax.name.clone(),
         is_kernel: syntax.is_kernel,
         is_toolkits: sources.own_file().is_some_and(|file| !options.is_users(&file)),
+        runs_in_lockstep: code.is_gccs(),
         calls_out: false,
         instruction_count: 0,
         start: Handle::Statement(names::first_code(&syntax.body)),
@@ -102,14 +105,8 @@ impl<'p> Walk<'_, 'p> {
                 self.visit_parameter_load(statement, instruction)
             }
             _ if instruction.memory() != Memory::Nothing => {
-                if self.code.runs_in_lockstep() {
-                    self.add_event(
-                        statement,
-                        EventKind::Ordering(Semantics { order: Order::WarpBarrier, ..Semantics::default() }),
-                    );
-                }
                 self.visit_access(statement, instruction);
-                self.is_in_step = is_ordinary && !self.code.runs_in_lockstep();
+                self.is_in_step = is_ordinary;
             }
             _ => {}
         }
@@ -224,6 +221,10 @@ impl<'p> Walk<'_, 'p> {
             access.target = Target::Known(Space::Global);
         }
         access.uses = uses::of(&self.code.names, statement);
+        // Under -G the toolkit's function returns the old value, also to a caller that only means to store.
+        if access.semantics.is_exchange && self.sources.is_result_dropped() {
+            access.uses.is_used = false;
+        }
         if !matches!(instruction.memory(), Memory::Typed(_)) {
             return;
         }
@@ -247,6 +248,9 @@ impl<'p> Walk<'_, 'p> {
         let is_weak_load = access.op == Op::Load && access.semantics.consistency == Consistency::Weak;
         if is_weak_load && (is_toolkits || uses::may_cover_padding(&self.code.names, statement)) {
             access.semantics.consistency = Consistency::Untyped;
+        }
+        if self.options.mode == Mode::Check && self.code.text_before(statement).contains(ONLY_PADDING) {
+            access.bytes_read = Some(Term::Number(0));
         }
         if let Address::Computed(term) = &access.address {
             let mut address = term.write(self.code, Type::Long);

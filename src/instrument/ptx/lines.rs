@@ -106,6 +106,11 @@ impl<'p> Sources<'p> {
         }
     }
 
+    /// Whether the function is a copy of the toolkit's, for a call whose result the user's code ignores.
+    pub fn is_result_dropped(&self) -> bool {
+        self.copy.is_some_and(|copy| copy.is_result_dropped)
+    }
+
     /// The file that declares the function.
     pub fn own_file(&self) -> Option<PathBuf> {
         Some(self.frame(self.links.first()?.location).path)

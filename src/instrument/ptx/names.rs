@@ -126,8 +126,12 @@ impl std::ops::Index<SymbolId> for Symbols {
 
 /// The first statement that is no declaration and no line. Code may go before it.
 pub fn first_code(body: &[Statement]) -> usize {
-    let is_code =
-        |statement: &Statement| !matches!(statement, Statement::Declare(_) | Statement::Location(_));
+    let is_code = |statement: &Statement| match statement {
+        Statement::Declare(_) | Statement::Location(_) => false,
+        // Under -G nvcc declares shared variables after this label, to which nothing branches.
+        Statement::Label(name) => !name.starts_with("$L__func_begin"),
+        _ => true,
+    };
     body.iter().position(is_code).unwrap_or(body.len().saturating_sub(1))
 }
 

@@ -3,7 +3,10 @@
 use super::plan::{Group, Plan, State};
 use super::screen::Screened;
 use super::{extents, ordering};
-use crate::abi::checks::{CheckedSite, DECLARED_ARRAYS, LARGEST_GROUP, Strength, Synchronisation};
+use crate::abi::checks::{
+    CheckedSite, DECLARED_ARRAYS, HAS_VALUE, IN_LOCKSTEP, LARGEST_GROUP, OF_RUNTIME, Strength,
+    Synchronisation,
+};
 use crate::instrument::emitter::Emitter;
 use crate::instrument::grouping::Grouping;
 use crate::instrument::hooks::Hook;
@@ -194,8 +197,16 @@ impl<W: Writer> Checking<'_, '_, W> {
             op: if is_blind { Op::Store } else { access.op } as u8,
             strength: strength as u8,
             alignment: access.alignment as u8,
-            has_value: has_value.into(),
+            traits: if has_value { HAS_VALUE } else { 0 } | self.traits_of_function(),
             ..self.bare_site(self.sites[index], &self.function.operations[index].source)
+        }
+    }
+
+    fn traits_of_function(&self) -> u8 {
+        match (self.function.runs_in_lockstep, self.function.is_toolkits) {
+            (true, true) => IN_LOCKSTEP | OF_RUNTIME,
+            (true, false) => IN_LOCKSTEP,
+            (false, _) => 0,
         }
     }
 
@@ -321,7 +332,7 @@ impl<W: Writer> Checking<'_, '_, W> {
 
     fn follow_ordering(&mut self, event: &Event<W::Value>, semantics: Semantics) {
         if let Order::BlockBarrier { is_aligned } = semantics.order {
-            return self.follow_block_barrier(event, is_aligned);
+            return self.follow_block_barrier(event, is_aligned && !self.function.runs_in_lockstep);
         }
         let steps = ordering::steps_around(semantics);
         self.emitter.move_before(event.instruction);

@@ -148,9 +148,16 @@ impl<'p> PtxWriter<'p> {
         self.edits.apply(self.text)
     }
 
-    /// In GCC's code a warp is one OpenMP thread, whose lanes all do the same in step. They do not race with each other.
-    pub fn runs_in_lockstep(&self) -> bool {
+    /// GCC compiled it, and so gave each OpenMP thread a whole warp.
+    pub fn is_gccs(&self) -> bool {
         self.text.starts_with("// BEGIN PREAMBLE")
+    }
+
+    /// What the parser skipped between a statement and the one before, such as a pragma.
+    pub fn text_before(&self, statement: usize) -> &'p str {
+        let spans = &self.function().spans;
+        let start = statement.checked_sub(1).map_or(spans[statement].start, |previous| spans[previous].end);
+        self.text.get(start..spans[statement].start).unwrap_or_default()
     }
 
     pub fn function(&self) -> &'p Function {
