@@ -10,6 +10,7 @@ use crate::support::cache::Cache;
 use crate::toolchain::Architecture;
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSymbol};
+use rustc_hash::FxHashSet;
 
 const KEY: &str = "inputs";
 /// A linker's input may be a compiler's output. A longer chain is a linker that gave its input back.
@@ -29,7 +30,10 @@ pub fn keep_inputs(cache: &Cache, image: &[u8], inputs: &[&[u8]]) -> Result<()> 
 
 /// The modules that are to be instrumented and linked in the place of `image`.
 pub fn modules_of(cache: &Cache, image: &[u8], device: Architecture) -> Result<Vec<Ptx>> {
-    let modules = modules_within(cache, image, device, DEEPEST)?;
+    let mut modules = modules_within(cache, image, device, DEEPEST)?;
+    // Sources without device code all give one and the same PTX, whose unit must not be defined twice.
+    let mut seen = FxHashSet::default();
+    modules.retain(|module| seen.insert(module.text.clone()));
     ensure!(!modules.is_empty(), "it has no code but NVIDIA's device runtime");
     Ok(modules)
 }

@@ -119,7 +119,8 @@ fn separately_compiled_files_are_linked_again(sandbox: &Sandbox) {
     let caller = "__device__ void put(int *); __global__ void k(int *p) { put(p); }\n\
         int main() { int *p; cudaMalloc(&p, 4); k<<<1, 2>>>(p); return cudaDeviceSynchronize(); }";
     let callee = "__device__ int one = 1;\n__device__ void put(int *p) { p[threadIdx.x] = one; }";
-    let sources = [sandbox.write("a.cu", caller), sandbox.write("b.cu", callee)];
+    let files = [("a.cu", caller), ("b.cu", callee), ("empty.cu", ""), ("empty_too.cu", "")];
+    let sources = files.map(|(name, text)| sandbox.write(name, text));
     let program = nvcc(sandbox, &sources, &format!("{WITH_PTX} -rdc=true"));
     sandbox.cudainstr(&format!("check {program} --json report.json")).exits(1).says("b.cu:2");
     assert_eq!(named_lines(&sandbox.report()), ["2 out-of-bounds".to_owned()].into());
