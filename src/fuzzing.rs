@@ -2,8 +2,11 @@
 //!
 //! Checksums would turn away nearly all random damage, so frames are edited unpacked and then packed again.
 
+use crate::instrument::Options;
+use crate::instrument::ptx::{InlineHooks, instrument};
 use crate::report::{Report, export, findings, html, text};
-use citrace::model::Space;
+use crate::toolchain::Architecture;
+use citrace::model::{Checks, Mode, Space};
 use citrace::query::{self, Viewpoint, usage};
 use citrace::trace::Recording;
 use citrace::trace::frame::{self, Header};
@@ -127,6 +130,24 @@ pub fn read_ptx(input: &[u8]) {
     }
 }
 
+/// Takes the bytes as an image that a program loads, as far as that needs no tool. Returns whether it had PTX.
+pub fn read_image(input: &[u8]) -> bool {
+    _ = crate::image::fatbin::cubins_in(input);
+    crate::load::ptx_for(input, Architecture::plain(90)).is_ok()
+}
+
+/// The first byte picks the mode, and the rest is PTX. Returns whether it was spliced.
+pub fn splice_ptx(input: &[u8]) -> bool {
+    let Some((&which, text)) = input.split_first() else { return false };
+    let text = String::from_utf8_lossy(text);
+    let Ok(module) = crate::ptx::parse_module(&text) else { return false };
+    let hooks = InlineHooks::read(".version 9.0\n.target sm_90\n.address_size 64\n").unwrap();
+    let mode = [Mode::Trace, Mode::Profile, Mode::Check][usize::from(which) % 3];
+    let options =
+        Options { mode, checks: Checks::ON_DEVICE, values: true, optimised: true, ..Options::default() };
+    instrument(&text, &module, &hooks, &options).is_ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -142,6 +163,26 @@ mod tests {
     fn huge_numbers_do_not_overflow() {
         let inputs: [&[u8]; 2] = [b"\x5b\x74\x6c\x75\x01\x00\x00", b"\x3d\x32\xe3\x5b\x29\x00\x67"];
         assert_eq!(inputs.map(read_recording), [true, true]);
+    }
+
+    const PTX: &[u8] = b".version 9.0\n.target sm_90\n.address_size 64\n.entry k(.param .u64 p) {\n\
+        .reg .b64 %rd1; ld.param.u64 %rd1, [p]; st.global.u64 [%rd1], %rd1; ret; }";
+
+    #[test]
+    fn a_damaged_image_gives_ptx_or_an_error() {
+        let whole = crate::image::fatbin::tests::packed(&[(2, b"\x7fELF"), (1, PTX)]);
+        assert!(read_image(&whole) && splice_ptx(&[b"\x02", PTX].concat()));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut read = 0;
+        for _ in 0..5000 {
+            let mut image = whole.clone();
+            for _ in 0..random.usize(1..4) {
+                image[random.usize(..whole.len())] = random.u8(..);
+            }
+            read += usize::from(read_image(&image));
+            splice_ptx(&image[whole.len() - PTX.len() - 1..]);
+        }
+        assert!((100..4900).contains(&read), "{read}");
     }
 
     proptest! {

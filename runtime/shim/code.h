@@ -3,6 +3,7 @@
 // Every function here needs the session's lock.
 #pragma once
 
+#include "../../abi/message.h"
 #include "driver.h"
 
 #include <memory>
@@ -25,7 +26,7 @@ struct DeviceCode {
 
   // The rest is only for instrumented code.
   std::vector<u64> units;
-  bool can_track = false;
+  message::CodeTraits traits = {};
   std::string_view image;      // its fat binary, which stays mapped
   std::string substitute_path; // the file of that, if it was instrumented as it was loaded
 };

@@ -5,7 +5,9 @@
 using namespace cudainstr;
 
 static LaunchShape shape_of(const CUDA_KERNEL_NODE_PARAMS &node) {
-  return {node.func ? (const void *)node.func : node.kern,
+  // A node may have both, and the driver may have made the function without the shim's seeing it.
+  bool has_known_kernel = Session::get().code.known_kernel(node.kern);
+  return {node.func && !has_known_kernel ? (const void *)node.func : node.kern,
           {node.gridDimX, node.gridDimY, node.gridDimZ},
           {node.blockDimX, node.blockDimY, node.blockDimZ},
           node.sharedMemBytes};

@@ -68,6 +68,11 @@ Context &Session::attach() {
   return context;
 }
 
+Context *Session::attached_context() {
+  auto entry = contexts_.find(current_context());
+  return entry == contexts_.end() ? nullptr : &entry->second;
+}
+
 // The hooks' own kernels are alike in every module, so any will do.
 static void choose_own_kernels(Context &context) {
   context.marker = nullptr;
@@ -176,9 +181,10 @@ void Session::attach_module(Context &context, const DeviceCode &loaded) {
       return;
     code.add_module_of(loaded.handle, module);
   }
+  if (loaded.traits.has_unsized_stack && !context.programs_stack_bytes) enlarge_stacks(context);
   REAL(cuModuleGetFunction)(&attachment.marker, module, kMarkingKernel);
   bool is_on = switch_hooks_on(context, loaded, module);
-  if (is_on && checking.is_on() && loaded.can_track)
+  if (is_on && checking.is_on() && loaded.traits.can_track)
     check(REAL(cuModuleGetFunction)(&attachment.tracker, module, kTrackingKernel), "load the checks");
   choose_own_kernels(context);
   if (!attachment.tracker) return;

@@ -56,6 +56,7 @@ struct Context {
   std::unordered_map<CUgraphExec, Graph> graphs;
   u32 next_replay_key = kFirstReplayKey;
   CUevent replayed = nullptr;
+  size_t programs_stack_bytes = 0; // the limit as the program knows it, once the shim has raised it
   bool window_opened = false, window_closed = false;
 };
 
@@ -72,6 +73,8 @@ public:
 
   // Makes the current context ready to record. Without one, the result has no recorder.
   Context &attach();
+  // The current one, if it has been attached.
+  Context *attached_context();
   // Call before the program unloads a module or a library.
   void unload(const void *handle);
   void before_launch(Context &);
@@ -109,6 +112,8 @@ private:
   u64 launches_ = 0;
   std::unordered_set<std::string> foreign_kernels_told_;
 };
+
+void enlarge_stacks(Context &);
 
 // These copy from and to the device on the shim's own stream, and wait.
 CUresult read_now(const Context &, void *to, const void *from, size_t bytes);

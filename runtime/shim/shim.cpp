@@ -16,4 +16,5 @@
 #include "memory.cpp"
 #include "runtime_calls.cpp"
 #include "session.cpp"
+#include "stacks.cpp"
 #include "substitutes.cpp"

@@ -62,7 +62,7 @@ static DeviceCode as_built(std::string_view fatbin) {
   for (const message::FoundUnit &unit : units->second) {
     if (file->bias + unit.fatbin != u64(fatbin.data())) continue;
     code.units.push_back(unit.id);
-    code.can_track = unit.can_track;
+    code.traits = unit.traits;
     code.image = fatbin;
   }
   return code;
@@ -79,7 +79,7 @@ static DeviceCode substitute_for(std::string_view image) {
   std::string_view file = map_file(path.c_str());
   if (file.empty()) return unchanged("its instrumented form, " + path + ", cannot be read");
   return {.units = list_in<u64>(answer.text.substr(0, unit_bytes)),
-          .can_track = substitute->can_track != 0,
+          .traits = substitute->traits,
           .image = whole_image(file.data()),
           .substitute_path = path};
 }

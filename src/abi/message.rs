@@ -193,13 +193,21 @@ shared! {
     /// Carries the file descriptor of the memory to share.
     pub message Opened = 103 {}
 
+    /// Of an instrumented fat binary.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+    pub struct CodeTraits {
+        /// It has the tracking kernel.
+        pub can_track: u32,
+        /// The linker could not tell how much stack one of its kernels needs.
+        pub has_unsized_stack: u32,
+    }
+
     #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
     pub struct FoundUnit {
         /// The address that the file gives to the fat binary.
         pub fatbin: u64,
         pub id: u64,
-        /// The fat binary has the tracking kernel.
-        pub can_track: u64,
+        pub traits: CodeTraits,
     }
 
     /// The text lists a `FoundUnit` for each unit in each instrumented fat binary.
@@ -208,8 +216,7 @@ shared! {
     /// The text has the units' ids, and then the path of a file that starts with the fat binary to load instead.
     pub message Substitute = 105 {
         pub unit_count: u64,
-        /// It has the tracking kernel.
-        pub can_track: u64,
+        pub traits: CodeTraits,
     }
 
     /// The text says why the image cannot be instrumented.

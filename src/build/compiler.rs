@@ -63,6 +63,6 @@ impl<'w> Compiler<'w> {
     }
 
     pub(super) fn assembler(&self, for_debugger: bool) -> Assembler<'w> {
-        Assembler { workshop: self.workshop, machine: self.target.machine, for_debugger }
+        Assembler { workshop: self.workshop, machine: self.target.machine, for_debugger, is_quiet: false }
     }
 }

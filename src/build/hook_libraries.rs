@@ -57,7 +57,8 @@ impl HookLibraries<'_> {
             let cubin = out.join(&name);
             let ptx = cubin.with_extension("ptx");
             fs_err::write(&ptx, &text)?;
-            let assembler = Assembler { workshop: self.workshop, machine, for_debugger: false };
+            let assembler =
+                Assembler { workshop: self.workshop, machine, for_debugger: false, is_quiet: false };
             assembler.assemble(&ptx, &["-c", "-maxrregcount", &registers.to_string()], &cubin)?;
             convergence::remove_yields(&cubin)
         })?;

@@ -4,6 +4,7 @@ pub mod convergence;
 pub mod dwarf;
 pub mod embedded;
 pub mod fatbin;
+mod stacks;
 pub mod substitute;
 pub mod units;
 

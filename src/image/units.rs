@@ -4,6 +4,8 @@
 //! read from the bytes. A cubin that another tool has compressed since then counts as foreign.
 
 use super::fatbin::{self, Entry, Fatbin};
+use super::stacks::has_unsized_stack;
+use crate::abi::message::CodeTraits;
 use crate::abi::symbols::{TRACKING_KERNEL, UNIT_MARKER};
 use anyhow::{Context, Result};
 use memchr::memmem;
@@ -17,7 +19,7 @@ pub struct Instrumented {
     pub address: u64,
     /// Sorted, and never empty.
     pub units: Vec<u64>,
-    pub can_track: bool,
+    pub traits: CodeTraits,
 }
 
 /// The instrumented fat binaries of a file, among those whose addresses `wanted` accepts. A substitute has one, at zero.
@@ -49,7 +51,9 @@ fn describe(fatbin: &Fatbin, address: u64) -> Option<Instrumented> {
     units.sort_unstable();
     units.dedup();
     let can_track = cubins().any(|cubin| memmem::find(cubin, TRACKING_KERNEL.as_bytes()).is_some());
-    Some(Instrumented { address, units, can_track })
+    let traits =
+        CodeTraits { can_track: can_track.into(), has_unsized_stack: cubins().any(has_unsized_stack).into() };
+    Some(Instrumented { address, units, traits })
 }
 
 fn units_in(cubin: &[u8]) -> impl Iterator<Item = u64> {
@@ -79,11 +83,15 @@ mod tests {
         let parts =
             [packed(&[(2, CHECKED)]), packed(&[(2, b"\x7fELF"), (1, TRACED)]), packed(&[(2, TRACED)])];
         let expected = [
-            Instrumented { address: 0, units: vec![0xa, 0x2b], can_track: true },
+            Instrumented {
+                address: 0,
+                units: vec![0xa, 0x2b],
+                traits: CodeTraits { can_track: 1, has_unsized_stack: 0 },
+            },
             Instrumented {
                 address: (parts[0].len() + parts[1].len()) as u64,
                 units: vec![0xc],
-                can_track: false,
+                traits: CodeTraits::default(),
             },
         ];
         assert_eq!(instrumented_in(&parts.concat()), expected);

@@ -76,6 +76,11 @@ fn read(bytes: &[u8]) -> Result<Ptx> {
     }
     let start = name.as_ptr().addr() - text.as_ptr().addr();
     let text = format!("{}{OLDEST}{}", &text[..start], &text[start + name.len()..]);
+    // The driver takes these as rounded to nearest, which today's PTX must say.
+    let text = text
+        .replace("mad.f32", "mad.rn.f32")
+        .replace("mad.f64", "mad.rn.f64")
+        .replace(", map_f64_to_f32", "");
     Ok(Ptx { text, architecture: OLDEST })
 }
 
@@ -105,6 +110,8 @@ mod tests {
     fn ptx_for_a_retired_architecture_is_taken_as_the_oldest() {
         let ptx = read(b"// .target sm_30\n.version 6.0\n.target sm_30, debug\n").unwrap();
         assert_eq!(ptx.text, "// .target sm_30\n.version 6.0\n.target sm_75, debug\n");
+        let ptx = read(b".target sm_10, map_f64_to_f32\nmad.f32 %f1, %f2, %f3, %f4;").unwrap();
+        assert_eq!(ptx.text, ".target sm_75\nmad.rn.f32 %f1, %f2, %f3, %f4;");
     }
 
     #[test]

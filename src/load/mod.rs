@@ -7,6 +7,8 @@ mod choice;
 mod inputs;
 mod restoring;
 
+#[cfg(any(test, fuzzing))]
+pub use choice::ptx_for;
 pub use inputs::keep_inputs;
 
 use crate::image::{embedded, substitute};
@@ -91,7 +93,7 @@ impl Loader {
             modules.push(instrumented);
         }
         let for_debugger = modules.iter().any(|module| module.is_debug);
-        let assembler = Assembler { workshop: &self.workshop, machine, for_debugger };
+        let assembler = Assembler { workshop: &self.workshop, machine, for_debugger, is_quiet: true };
         let fatbin =
             assemble(&assembler, &modules, &hooks, out).context("its instrumented PTX does not assemble")?;
 

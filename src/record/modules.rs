@@ -19,7 +19,7 @@ pub fn find_units(path: &Path) -> Message {
     let mut found = Vec::new();
     for fatbin in fatbins {
         for id in fatbin.units {
-            found.push(FoundUnit { fatbin: fatbin.address, id, can_track: fatbin.can_track.into() });
+            found.push(FoundUnit { fatbin: fatbin.address, id, traits: fatbin.traits });
         }
     }
     Message::new(Units {}).with(&found)
@@ -30,8 +30,7 @@ pub fn substitute_for(original: &[u8], settings: &Settings) -> Message {
     let describe = |path: PathBuf| {
         let found =
             image::units::find(&path, |_| true)?.pop().context("its substitute in the cache is damaged")?;
-        let substitute =
-            Substitute { unit_count: found.units.len() as u64, can_track: found.can_track.into() };
+        let substitute = Substitute { unit_count: found.units.len() as u64, traits: found.traits };
         Ok(Message::new(substitute).with(&found.units).with(path.as_os_str().as_encoded_bytes()))
     };
     settings

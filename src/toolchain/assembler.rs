@@ -1,8 +1,8 @@
 //! From PTX to a fat binary, with the toolkit's ptxas, nvlink and fatbinary and nothing else.
 
 use super::{Architecture, Workshop};
-use crate::support::command::joined;
-use anyhow::Result;
+use crate::support::command::{capture, joined};
+use anyhow::{Result, ensure};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
@@ -12,6 +12,8 @@ pub struct Assembler<'w> {
     pub machine: Architecture,
     /// `-G`, for linking and packing. To ptxas it is one of the caller's options.
     pub for_debugger: bool,
+    /// The code is not of the user's writing, so the tools' messages are not shown. A failure quotes their first error.
+    pub is_quiet: bool,
 }
 
 impl Assembler<'_> {
@@ -20,7 +22,7 @@ impl Assembler<'_> {
         let mut ptxas = self.tool("ptxas");
         ptxas.arg("--gpu-name").arg(self.machine.to_string());
         ptxas.arg("--output-file").arg(cubin).arg(ptx).args(options);
-        self.workshop.progress.run(&mut ptxas)
+        self.run(&mut ptxas, |_| None)
     }
 
     /// Joins relocatable code. `words` are nvlink's inputs and further options. `explain` is given its messages if
@@ -38,7 +40,7 @@ impl Assembler<'_> {
             nvlink.arg("-g");
         }
         nvlink.arg("-o").arg(cubin).args(words);
-        self.workshop.progress.run_explained(&mut nvlink, explain)
+        self.run(&mut nvlink, explain)
     }
 
     /// Makes a fat binary beside the cubin, and returns its bytes.
@@ -64,6 +66,18 @@ impl Assembler<'_> {
         let image = format!("--image3=kind=elf,sm={},file=", machine.trim_start_matches("sm_"));
         fatbinary.arg(joined(&image, cubin.file_name().unwrap_or_default()));
         fatbinary
+    }
+
+    fn run(&self, tool: &mut Command, explain: impl FnOnce(&str) -> Option<String>) -> Result<()> {
+        if !self.is_quiet {
+            return self.workshop.progress.run_explained(tool, explain);
+        }
+        let output = capture(tool)?;
+        let messages = String::from_utf8_lossy(&output.stderr);
+        let first_error = messages.lines().find(|line| line.contains(" error ") || line.contains(" fatal "));
+        let cause = first_error.and_then(|line| line.split_once(" : ")).map(|(_, cause)| cause.to_owned());
+        ensure!(output.status.success(), cause.unwrap_or_else(|| output.status.to_string()));
+        Ok(())
     }
 
     fn tool(&self, name: &str) -> Command {

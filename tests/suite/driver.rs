@@ -11,7 +11,7 @@ const ARRIVED: &str = "2D 42752\nfill 42752\n3D 42752\npeer 42752\nsymbol 42752\
 const REFUSED: &str = "tall cudaErrorInvalidValue\nfreed cudaErrorInvalidValue\npeer cudaErrorInvalidValue\n";
 
 pub fn add(suite: &mut Suite) {
-    register!(suite.on_each_device: every_kind_of_copy_is_checked);
+    register!(suite.on_each_device: every_kind_of_copy_is_checked, recursion_has_room_for_hooks);
     register!(suite.on_gpu: a_static_runtime_is_seen, mappings_that_touch_are_one_object, borrowed_memory_has_bounds);
     register!(suite.on_cpu: a_static_runtime_is_told_the_cure);
 }
@@ -75,6 +75,25 @@ fn borrowed_memory_has_bounds(sandbox: &Sandbox) {
             findings(&sandbox.report()),
             [("out-of-bounds", line_of(BORROWED, "past the end"))],
             "{outcome:?}"
+        );
+    }
+}
+
+/// Without hooks, the 10 frames fit the default of 1 KiB. The hooks of `check` alone nearly fill that.
+fn recursion_has_room_for_hooks(sandbox: &Sandbox) {
+    let source = "#include <cstdio>\n\
+        __device__ __noinline__ int sum(int *p, int n) { if (!n) return 0; int rest = sum(p, n - 1); return p[n] = p[n - 1] + rest + 1; }\n\
+        __global__ void k(int *p, int n) { p[0] = sum(p, n); }\n\
+        int main() { int *p, total; size_t before, after; cudaMalloc(&p, 64); cudaMemset(p, 0, 64);\n\
+        k<<<1, 1>>>(p, 10); cudaMemcpy(&total, p, 4, cudaMemcpyDeviceToHost); cudaDeviceGetLimit(&before, cudaLimitStackSize);\n\
+        cudaDeviceSetLimit(cudaLimitStackSize, 2048); cudaDeviceGetLimit(&after, cudaLimitStackSize);\n\
+        printf(\"%d %zu %zu\\n\", total, before, after); }";
+    sandbox.write("a.cu", source);
+    for compiler in ["clang", "nvcc"] {
+        // Each call gives twice the one before, plus one.
+        assert_eq!(
+            sandbox.cudainstr(&format!("check a.cu --compiler {compiler}")).exits(0).stdout,
+            "1023 1024 2048\n"
         );
     }
 }

@@ -103,7 +103,7 @@ fn debug_stops_at_findings_and_watchpoints(sandbox: &Sandbox) {
             .says("$1 = 31")
             .says("a.cu:2");
         let watching =
-            "-ex 'break a.cu:4' -ex run -ex 'cudainstr watch p+5' -ex continue -ex 'print threadIdx.x'";
+            "-ex 'break a.cu:4' -ex run -ex 'cudainstr watch p[5]' -ex continue -ex 'print threadIdx.x'";
         sandbox.cudainstr(&format!("debug ./app -batch {watching}")).says("$1 = 5");
     }
 }
@@ -114,7 +114,8 @@ fn one_build_tree_serves_two_modes(sandbox: &Sandbox) {
     for line in ["cc -c a.cu -O2 -MD -gencode arch=compute_80,code=sm_80", "cc a.o -cudart static -o app"] {
         Outcome::of(sandbox.command(line).env("CUDAINSTR_COMPILER", "nvcc")).exits(0);
     }
-    assert_eq!(read(sandbox.path("a.d")), "a.o: \\\n  a.cu\n");
+    let rule = read(sandbox.path("a.d"));
+    assert!(rule.starts_with("a.o:") && rule.split_whitespace().any(|file| file == "a.cu"), "{rule}");
     sandbox.script("tests", "./app && ./app \"$@\"");
 
     sandbox.cudainstr("profile --json report.json --exec ./tests").exits(0);

@@ -144,7 +144,7 @@ fn an_unused_field_may_be_unwritten(sandbox: &Sandbox) {
 }
 
 fn results_are_kept(sandbox: &Sandbox, source: &str) {
-    let program = nvcc(sandbox, &[source], WITH_PTX);
+    let program = nvcc(sandbox, &[source], &format!("{WITH_PTX} --extended-lambda"));
     let plain = Outcome::of(&mut sandbox.tool(sandbox.path("program"))).exits(0).stdout;
     for command in ["run", "profile", "check"] {
         let printed = Outcome::of(&mut sandbox.recording(command, &program)).stdout;

@@ -8,6 +8,7 @@ use super::names::{Names, Symbols};
 use super::splice::{Edits, Layer};
 use super::uses;
 use crate::instrument::Options;
+use crate::instrument::operation::Uses;
 use crate::instrument::sites::SourceFrame;
 use crate::ptx::{Function, Instruction, Memory, Module, Operand, Order, StateSpace, Statement};
 use regex::{Captures, Regex};
@@ -26,8 +27,8 @@ pub struct Copy {
     pub original: String,
     /// Where the user's code calls it, or what calls it in turn. Innermost first.
     pub callers: Vec<SourceFrame>,
-    /// The user's code ignores what its call returns.
-    pub is_result_dropped: bool,
+    /// What the user's code does with the result of its call.
+    pub result_uses: Uses,
 }
 
 /// By their symbols.
@@ -68,7 +69,7 @@ pub fn with_copies(text: &str, module: &Module, options: &Options) -> (String, C
                 let copy = Copy {
                     original: original.name.clone(),
                     callers: sources.of_statement(index).frames,
-                    is_result_dropped: drops_result(&names, index),
+                    result_uses: uses_of_result(&names, index),
                 };
                 copies.insert(format!("{}{suffix}", original.name), copy);
             }
@@ -87,9 +88,9 @@ fn callee_of(statement: &Statement) -> Option<&str> {
 }
 
 /// nvcc loads a call's result straight after it.
-fn drops_result(names: &Names, call: usize) -> bool {
+fn uses_of_result(names: &Names, call: usize) -> Uses {
     let receiver = (call + 1..names.body.len()).find(|&next| names.instruction(next).is_some());
-    receiver.is_some_and(|receiver| !uses::of(names, receiver).is_used)
+    receiver.map(|receiver| uses::of(names, receiver)).unwrap_or_default()
 }
 
 /// A copy would not share them with the original.

@@ -221,9 +221,10 @@ impl<'p> Walk<'_, 'p> {
             access.target = Target::Known(Space::Global);
         }
         access.uses = uses::of(&self.code.names, statement);
-        // Under -G the toolkit's function returns the old value, also to a caller that only means to store.
-        if access.semantics.is_exchange && self.sources.is_result_dropped() {
-            access.uses.is_used = false;
+        // Under -G the toolkit's function only returns an atomic's result, and its caller shows what that is for.
+        if let Some(of_caller) = self.sources.result_uses().filter(|_| access.op == Op::Atomic) {
+            access.uses.is_used &= of_caller.is_used;
+            access.uses.is_compared |= of_caller.is_compared;
         }
         if !matches!(instruction.memory(), Memory::Typed(_)) {
             return;

@@ -5,6 +5,7 @@
 
 use super::PTX_FILE;
 use super::copies::Copy;
+use crate::instrument::operation::Uses;
 use crate::instrument::sites::{Source, SourceFrame};
 use crate::ptx::{Function, Location, Module, Position, Statement};
 use citrace::model::short_name;
@@ -106,9 +107,9 @@ impl<'p> Sources<'p> {
         }
     }
 
-    /// Whether the function is a copy of the toolkit's, for a call whose result the user's code ignores.
-    pub fn is_result_dropped(&self) -> bool {
-        self.copy.is_some_and(|copy| copy.is_result_dropped)
+    /// If the function is a copy of the toolkit's, what the user's code does with the result of its call.
+    pub fn result_uses(&self) -> Option<Uses> {
+        self.copy.map(|copy| copy.result_uses)
     }
 
     /// The file that declares the function.

@@ -37,7 +37,7 @@ pub fn short_name(symbol: &str) -> String {
 
 fn demangle_with(symbol: &str, options: &cpp_demangle::DemangleOptions) -> String {
     // clang makes a file-local name unique under -rdc by adding one of these and a hash.
-    let mut mangled = symbol;
+    let mut mangled = without_nvccs_prefix(symbol).unwrap_or(symbol);
     for suffix in ["__intern__", "__static__"] {
         mangled = mangled.split_once(suffix).map_or(mangled, |(name, _)| name);
     }
@@ -47,6 +47,12 @@ fn demangle_with(symbol: &str, options: &cpp_demangle::DemangleOptions) -> Strin
     }
     let parsed = cpp_demangle::Symbol::new(mangled).ok();
     parsed.and_then(|name| name.demangle_with_options(options).ok()).unwrap_or_else(|| symbol.to_owned())
+}
+
+/// nvcc makes a file-local name unique under -rdc by a prefix, which has the length of the unit's id and then that id.
+fn without_nvccs_prefix(symbol: &str) -> Option<&str> {
+    let (length, rest) = symbol.strip_prefix("__nv_static_")?.split_once('_')?;
+    rest.get(length.parse().ok()?..)?.strip_prefix('_')
 }
 
 #[cfg(test)]
@@ -66,6 +72,7 @@ mod tests {
         assert_eq!(short_name("_Z4axpyfPf"), "axpy");
         assert_eq!(short_name("_Z4fillIiEvPT_"), "fill<int>");
         assert_eq!(short_name("_ZL4axpyPf__intern__ab12"), "axpy");
+        assert_eq!(short_name("__nv_static_36__da58bd29_14_nv12_resize_cu_d5a6aa57__Z4axpyPf"), "axpy");
         assert_eq!(short_name("f"), "f");
         assert_eq!(demangle("_Z4axpyfPf"), "axpy(float, float*)");
     }
