@@ -144,6 +144,14 @@ mod tests {
     use crate::abi::message::{Close, Free, Image};
 
     #[test]
+    fn parts_are_read_only_when_whole() {
+        let bytes = [&2u64.to_ne_bytes()[..], b"ab", &0u64.to_ne_bytes()].concat();
+        assert_eq!(parts_in(&bytes).unwrap(), [&b"ab"[..], b""]);
+        let whole_at: Vec<_> = (0..=bytes.len()).filter(|&cut| parts_in(&bytes[..cut]).is_ok()).collect();
+        assert_eq!(whole_at, [0, 10, 18]);
+    }
+
+    #[test]
     fn a_body_is_read_only_as_its_own_kind_and_size() {
         let (sender, mut receiver) = UnixStream::pair().unwrap();
         Message::new(Free { address: 7 }).with(&[1u64, 2]).send(&sender, None).unwrap();
