@@ -65,6 +65,19 @@ fn only_rounding_that_a_hook_could_change_is_stated() {
     );
 }
 
+#[test]
+fn a_ticket_is_followed_through_a_store_that_is_loaded_again() {
+    let is_compared = |loaded: &str| {
+        let text = module_with(&format!(
+            "atom.add.u32 %r1, [%rd1], 1; st.u32 [%rd2], %r1; ld.u32 %r2, [{loaded}]; setp.eq.u32 %p1, %r2, 7;"
+        ));
+        let module = ptx::parse_module(&text).unwrap();
+        let names = Names::of(&module.functions[0], &mut Symbols::default());
+        uses::of(&names, names::first_code(names.body)).is_compared
+    };
+    assert_eq!(["%rd2", "%rd3"].map(is_compared), [true, false]);
+}
+
 const PIECES: [&str; 24] = [
     "ld.param.u64 %rd1, [p];",
     "ld.param.u64 %rd2, [q+8];",

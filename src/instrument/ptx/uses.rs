@@ -61,11 +61,21 @@ fn reaches(
 ) -> bool {
     let leads_there = |&reader: &usize| {
         let Some(instruction) = names.instruction(reader) else { return false };
-        let goes_on = depth > 0 && by_way_of.contains(&instruction.opcode());
-        is_sought(instruction) || goes_on && reaches(names, reader, is_sought, by_way_of, depth - 1)
+        let next =
+            if by_way_of.contains(&instruction.opcode()) { Some(reader) } else { reload_of(names, reader) };
+        is_sought(instruction)
+            || next.is_some_and(|next| depth > 0 && reaches(names, next, is_sought, by_way_of, depth - 1))
     };
     names
         .written_by(statement)
         .into_iter()
         .any(|id| names.register(id).readers.iter().take(WIDEST).any(leads_there))
+}
+
+/// Under -G, `a = b[i] = value` stores the value and loads it again at once.
+fn reload_of(names: &Names, store: usize) -> Option<usize> {
+    let stored = names.instruction(store).filter(|stored| stored.opcode() == "st")?;
+    let (next, load) =
+        (store + 1..names.body.len()).find_map(|next| Some((next, names.instruction(next)?)))?;
+    (load.opcode() == "ld" && load.addresses().eq(stored.addresses())).then_some(next)
 }
