@@ -110,8 +110,8 @@ mod tests {
     fn ptx_for_a_retired_architecture_is_taken_as_the_oldest() {
         let ptx = read(b"// .target sm_30\n.version 6.0\n.target sm_30, debug\n").unwrap();
         assert_eq!(ptx.text, "// .target sm_30\n.version 6.0\n.target sm_75, debug\n");
-        let ptx = read(b".target sm_10, map_f64_to_f32\nmad.f32 %f1, %f2, %f3, %f4;").unwrap();
-        assert_eq!(ptx.text, ".target sm_75\nmad.rn.f32 %f1, %f2, %f3, %f4;");
+        let ptx = read(b".version 1.4\n.target sm_10, map_f64_to_f32\nmad.f32 %f1, %f2, %f3, %f4;").unwrap();
+        assert_eq!(ptx.text, ".version 1.4\n.target sm_75\nmad.rn.f32 %f1, %f2, %f3, %f4;");
     }
 
     #[test]
