@@ -9,7 +9,7 @@ use std::process::Command;
 
 pub fn add(suite: &mut Suite) {
     register!(suite.on_each_device: a_built_program_runs_and_is_reported);
-    register!(suite.on_cpu: a_program_without_its_hooks_needs_clang);
+    register!(suite.on_cpu: a_program_without_its_hooks_gets_ours);
     register!(suite.test: building_names_what_it_lacks, a_missing_host_compiler_is_named);
 }
 
@@ -54,7 +54,7 @@ fn a_built_program_runs_and_is_reported(sandbox: &Sandbox) {
 }
 
 /// Version 0.1.0 stored nothing but these fields with a unit.
-fn a_program_without_its_hooks_needs_clang(sandbox: &Sandbox) {
+fn a_program_without_its_hooks_gets_ours(sandbox: &Sandbox) {
     const HEAD_BYTES: usize = 24;
     sandbox.write("a.cu", format!("{KERNEL}{MAIN}"));
     sandbox.cudainstr("build a.cu -o a").exits(0);
@@ -68,11 +68,8 @@ fn a_program_without_its_hooks_needs_clang(sandbox: &Sandbox) {
     sandbox.write("section", [&head[..HEAD_BYTES - 8], &packed.len().to_le_bytes(), &packed].concat());
     Outcome::of(sandbox.tool("objcopy").args(["--update-section", ".cudainstr=section", "a"])).exits(0);
 
-    sandbox.cudainstr("run ./a --json report.json").exits(0);
+    Outcome::of(&mut bare(sandbox, "run ./a --json report.json")).exits(0);
     assert_eq!(rows(&sandbox.report()), ["a.cu:1 k global store 1 32 128"]);
-    Outcome::of(sandbox.command("run ./a").env("CUDAINSTR_CLANG", sandbox.path("absent")))
-        .exits(125)
-        .says("an earlier cudainstr built this program");
 }
 
 fn building_names_what_it_lacks(sandbox: &Sandbox) {
