@@ -48,11 +48,7 @@ pub fn with_line_info(kept: &KeptPtx) -> Result<String> {
     let rest = &kept.text[copied..];
     text.push_str(rest.split_once("\n.section").map_or(rest, |(before, _)| before));
     for (path, number) in &files.0 {
-        let escaped = path.bytes().map(|byte| match byte {
-            b' '..=b'~' if !b"\\\"".contains(&byte) => char::from(byte).to_string(),
-            _ => format!("\\{byte:03o}"),
-        });
-        writeln!(text, "\n.file {number} \"{}\"", escaped.collect::<String>())?;
+        writeln!(text, "\n.file {number} \"{}\"", ptx::strings::escape(path))?;
     }
     if !functions.0.is_empty() {
         text.push_str(".section .debug_str\n{\n");

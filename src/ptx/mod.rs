@@ -3,6 +3,7 @@
 mod effects;
 mod lexer;
 mod parser;
+pub mod strings;
 
 pub use effects::{Consistency, Memory, Order, Scope, Semantics};
 pub use parser::{parse_module, parse_statements, target_in};

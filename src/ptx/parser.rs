@@ -50,21 +50,8 @@ fn literal(word: &str) -> Option<Operand> {
     }
 }
 
-/// A quoted string whose only escapes are octal ones.
 fn unquote(token: &str) -> String {
-    let mut parts = token.trim_matches('"').split('\\');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let escaped = part.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
-        match escaped {
-            Some(byte) => {
-                bytes.push(byte);
-                bytes.extend(part[3..].bytes());
-            }
-            None => bytes.extend(part.bytes()),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8_lossy(&super::strings::unescape(token.trim_matches('"').as_bytes())).into_owned()
 }
 
 impl<'t> Parser<'t> {

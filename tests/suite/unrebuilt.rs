@@ -35,7 +35,7 @@ pub fn add(suite: &mut Suite) {
     }
     register!(suite.on_each_device: machine_code_gives_its_ptx_and_lines, without_line_info_lines_are_the_ptxs);
     register!(suite.on_each_device: separately_compiled_files_are_linked_again, an_unused_field_may_be_unwritten);
-    register!(suite.on_cpu: compressed_code_is_read);
+    register!(suite.on_cpu: compressed_code_is_read, machine_code_keeps_accented_paths);
     register!(suite.on_gpu: a_kernel_may_launch_a_kernel, random_sums_of_products_keep_every_bit);
 }
 
@@ -90,6 +90,19 @@ fn counted(sandbox: &Sandbox, name: &str, flags: &str) {
 
 fn machine_code_gives_its_ptx_and_lines(sandbox: &Sandbox) {
     counted(sandbox, "spaces", &format!("{MACHINE_CODE_ONLY} -lineinfo"));
+}
+
+fn machine_code_keeps_accented_paths(sandbox: &Sandbox) {
+    let text = "__global__ void k(int *p) { *p = 1; }\n\
+        int main() { int *p; cudaMalloc(&p, 4); k<<<1, 1>>>(p); return cudaDeviceSynchronize(); }";
+    for name in ["a.cu", "café.cu"] {
+        let program = nvcc(sandbox, &[sandbox.write(name, text)], &format!("{MACHINE_CODE_ONLY} -lineinfo"));
+        sandbox.cudainstr(&format!("profile {program} --json report.json")).exits(0);
+        assert_eq!(rows(&sandbox.report()), [format!("{name}:1 k global store 1 1 4")]);
+        sandbox.cudainstr(&format!("inspect {program} k+0")).exits(0).says(&format!("{name}:1 in k("));
+        sandbox.cudainstr(&format!("build {name} -o app")).exits(0);
+        sandbox.cudainstr("inspect app k+0").exits(0).says(&format!("{name}:1 in k("));
+    }
 }
 
 fn compressed_code_is_read(sandbox: &Sandbox) {

@@ -1,8 +1,8 @@
 //! The line tables.
 
 use super::{DebugInfo, LineRow, Reader};
+use crate::ptx::strings::unescape;
 use gimli::{AttributeValue, DebugLineOffset, Section};
-use std::path::PathBuf;
 
 pub(super) const ADDRESS_BYTES: u8 = 8;
 
@@ -35,14 +35,45 @@ pub(super) fn read(dwarf: &gimli::Dwarf<Reader>, info: &mut DebugInfo) -> gimli:
 }
 
 pub(super) fn path_of(file: &gimli::FileEntry<Reader>, header: &gimli::LineProgramHeader<Reader>) -> String {
-    let directory = PathBuf::from(file.directory(header).map(text_of).unwrap_or_default());
-    path_clean::clean(directory.join(text_of(file.path_name()))).to_string_lossy().into_owned()
+    let directory = file.directory(header).map(text_of).unwrap_or_default();
+    path_clean::clean(join(directory, text_of(file.path_name()))).to_string_lossy().into_owned()
 }
 
 /// ptxas writes names in place, and never refers to a table of strings.
-fn text_of(value: AttributeValue<Reader>) -> String {
+fn text_of<'d>(value: AttributeValue<Reader<'d>>) -> &'d [u8] {
     match value {
-        AttributeValue::String(text) => text.to_string_lossy().into_owned(),
-        _ => String::new(),
+        AttributeValue::String(text) => text.slice(),
+        _ => &[],
+    }
+}
+
+/// ptxas leaves a path escaped as it was in the PTX, and cuts it in two at its last slash or backslash, which it drops.
+/// So a cut in a file's own name, as in `caf\303\251.cu`, shows only by the escape or the letter that it breaks.
+fn join(directory: &[u8], name: &[u8]) -> String {
+    if directory.is_empty() || name.starts_with(b"/") {
+        return String::from_utf8_lossy(&unescape(name)).into_owned();
+    }
+    let [at_slash, at_backslash] = [b'/', b'\\'].map(|cut| unescape(&[directory, &[cut], name].concat()));
+    let breaks_an_escape = directory.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+    let breaks_a_letter = str::from_utf8(&at_slash).is_err() && str::from_utf8(&at_backslash).is_ok();
+    String::from_utf8_lossy(if breaks_an_escape || breaks_a_letter { &at_backslash } else { &at_slash })
+        .into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_ptxas_cut_is_whole_again() {
+        for (directory, name, path) in [
+            ("", "a.cu", "a.cu"),
+            (r"/caf\303\251", "a.cu", "/café/a.cu"),
+            (r"/caf\303\251", "251.cu", "/café/251.cu"),
+            (r"/src/caf\303", "251.cu", "/src/café.cu"),
+            (r"C:\\src\", "test.cu", r"C:\src\test.cu"),
+        ] {
+            assert_eq!(join(directory.as_bytes(), name.as_bytes()), path);
+        }
     }
 }
