@@ -36,7 +36,7 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_kernel_counters(u64 kernel, u64 owne
                                                             u64 *remembered) {
   u32 lanes = __nvvm_activemask();
   u64 place = *in_global(remembered);
-  if (__builtin_expect(__nvvm_vote_any_sync(lanes, !place), 0))
+  if (__builtin_expect(holds_for_any(lanes, !place), 0))
     return __cudainstr_find_counters(kernel, owner, cells, remembered);
   u64 token = own_copy(place, cells);
   if (is_first_in_grid()) add(token, 1);

@@ -79,7 +79,8 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_find_count
 extern "C" CUDAINSTR_DEVICE void __cudainstr_name_grid(u64 kernel) {
   if (!is_counting()) return;
   auto &entry = counters()->grids[grid_key() % kNamedGrids];
-  store_half_if(entry.key != grid_key() + 1ull, &entry.key, grid_key() + 1ull, kernel);
+  bool is_unnamed = holds_for_any(__nvvm_activemask(), entry.key != grid_key() + 1ull);
+  store_half_if(is_unnamed, &entry.key, grid_key() + 1ull, kernel);
 }
 
 // A kernel that cudainstr did not build has not named its grid, and goes by zero.
@@ -87,8 +88,8 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_function_counters(u64 owner, u32 cel
   u32 lanes = __nvvm_activemask();
   if (!is_counting() || !token_if(true)) return 0;
   auto &entry = counters()->grids[grid_key() % kNamedGrids];
-  u64 place = find_place(lanes, read_fresh(entry.key) == grid_key() + 1ull ? read_fresh(entry.kernel) : 0,
-                         owner, cells, kMostCopies / 32);
+  bool is_unnamed = holds_for_any(lanes, read_fresh(entry.key) != grid_key() + 1ull);
+  u64 place = find_place(lanes, is_unnamed ? 0 : read_fresh(entry.kernel), owner, cells, kMostCopies / 32);
   return place == kNoPlace ? 0 : own_copy(place, cells);
 }
 

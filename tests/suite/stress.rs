@@ -19,6 +19,7 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_each_device:
         a_flood_passes_a_small_ring, sixteen_threads_keep_their_launches, blocks_wait_for_each_other, a_kill_at_any_moment_is_told,
         an_endless_kernel_can_be_interrupted, fork_and_exec_give_a_recording_each, wild_stores_are_told,
+        warps_start_whole,
     );
     register!(suite.alone_on_gpu: all_memory_may_be_taken);
     register!(suite.on_cpu: all_memory_may_be_taken, a_simulated_program_ends_with_its_collector, commands_share_a_private_cache);
@@ -168,4 +169,24 @@ fn commands_share_a_private_cache(sandbox: &Sandbox) {
     };
     std::thread::scope(|scope| (0..3).for_each(|number| _ = scope.spawn(move || run(number))));
     assert_eq!(cache.join("builds").metadata().unwrap().permissions().mode() & 0o077, 0);
+}
+
+/// A grid's first warps race to set up the hooks' state. Under `profile`, a kernel that calls a function has more of it.
+fn warps_start_whole(sandbox: &Sandbox) {
+    let (launches, blocks) = if sandbox.device == "gpu" { (4000, 264) } else { (2, 2) };
+    let source = format!(
+        "#include <cstdio>\n\
+        __device__ __noinline__ void count(int *splits) {{ atomicAdd(splits, 1); }}\n\
+        __global__ void k(int *splits) {{ if (~__activemask()) count(splits); }}\n\
+        int main() {{ int *splits, found = -1; cudaMalloc(&splits, 4); cudaMemset(splits, 0, 4);\n\
+        for (int launch = 0; launch < {launches}; launch++) k<<<{blocks}, 512>>>(splits);\n\
+        cudaMemcpy(&found, splits, 4, cudaMemcpyDeviceToHost); printf(\"%d split\\n\", found); }}"
+    );
+    sandbox.write("a.cu", source);
+    for compiler in ["clang", "nvcc"] {
+        for command in ["run", "profile", "check"] {
+            let outcome = sandbox.cudainstr(&format!("{command} a.cu --compiler {compiler}")).exits(0);
+            assert_eq!(outcome.stdout.lines().next(), Some("0 split"), "{command} through {compiler}");
+        }
+    }
 }
