@@ -4,7 +4,7 @@ use crate::harness::{Outcome, Sandbox, Suite, binary, line_of, list, repository}
 use crate::register;
 use serde_json::Value;
 use std::collections::BTreeSet;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 const MAIN: &str = "testdata/debugged/main.cu";
 const OTHER: &str = "testdata/debugged/other.cu";
@@ -46,15 +46,7 @@ impl Session {
         for (command, _) in &steps {
             gdb.args(["-ex", r"echo \n=====\n", "-ex", command]);
         }
-        let mut merged = Command::new("sh");
-        merged
-            .args(["-c", r#"exec timeout -k 2 150 "$@" 2>&1"#, "sh"])
-            .arg(gdb.get_program())
-            .args(gdb.get_args());
-        merged
-            .envs(gdb.get_envs().map(|(name, value)| (name, value.unwrap())))
-            .current_dir(gdb.get_current_dir().unwrap());
-        let printed = Outcome::of(&mut merged).stdout;
+        let printed = output_in_time(&gdb);
         let answers: Vec<_> = printed.split("\n=====\n").skip(1).collect();
         let session = Session(
             steps
@@ -88,6 +80,19 @@ impl Session {
     fn transcript(&self) -> String {
         self.0.iter().map(|(command, answer)| format!("(cuda-gdb) {command}\n{answer}")).collect()
     }
+}
+
+/// All that a debugger prints until it ends or is killed. This goes through a file, since the program can outlive a
+/// killed debugger and would hold a pipe open.
+fn output_in_time(gdb: &Command) -> String {
+    let output = tempfile::NamedTempFile::new().unwrap();
+    let mut limited = Command::new("timeout");
+    limited.args(["-k", "2", "150"]).arg(gdb.get_program()).args(gdb.get_args());
+    limited.envs(gdb.get_envs().map(|(name, value)| (name, value.unwrap())));
+    limited.current_dir(gdb.get_current_dir().unwrap());
+    let file = || output.as_file().try_clone().unwrap();
+    limited.stdin(Stdio::null()).stdout(file()).stderr(file()).status().unwrap();
+    String::from_utf8_lossy(&fs_err::read(output.path()).unwrap()).into_owned()
 }
 
 fn debugging(sandbox: &Sandbox, line: &str) -> Command {
