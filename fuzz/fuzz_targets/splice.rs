@@ -1,2 +1,4 @@
 #![no_main]
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = cudainstr::fuzzing::splice_ptx(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    cudainstr::fuzzing::splice_ptx(input);
+});
