@@ -20,7 +20,9 @@ CUDAINSTR_INLINE u32 ballot(u32 mask, bool vote) { return __nvvm_vote_ballot_syn
 // A branch on 64 bits that another warp may be storing goes by this. The halves of a warp can load them at different
 // moments. ptxas takes any load from one address, even a volatile one, to give all lanes one value, so it would
 // never rejoin the halves.
-CUDAINSTR_INLINE bool holds_for_any(u32 mask, bool condition) { return __nvvm_vote_any_sync(mask, condition); }
+CUDAINSTR_INLINE bool holds_for_any(u32 mask, bool condition) {
+  return __nvvm_vote_any_sync(mask, condition);
+}
 
 CUDAINSTR_INLINE u32 from_lane(u32 mask, u32 value, u32 lane) {
   return __nvvm_shfl_sync_idx_i32(mask, value, lane, 31);
