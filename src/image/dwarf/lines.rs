@@ -50,14 +50,27 @@ fn text_of<'d>(value: AttributeValue<Reader<'d>>) -> &'d [u8] {
 /// ptxas leaves a path escaped as it was in the PTX, and cuts it in two at its last slash or backslash, which it drops.
 /// So a cut in a file's own name, as in `caf\303\251.cu`, shows only by the escape or the letter that it breaks.
 fn join(directory: &[u8], name: &[u8]) -> String {
-    if directory.is_empty() || name.starts_with(b"/") {
-        return String::from_utf8_lossy(&unescape(name)).into_owned();
-    }
-    let [at_slash, at_backslash] = [b'/', b'\\'].map(|cut| unescape(&[directory, &[cut], name].concat()));
-    let breaks_an_escape = directory.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-    let breaks_a_letter = str::from_utf8(&at_slash).is_err() && str::from_utf8(&at_backslash).is_ok();
-    String::from_utf8_lossy(if breaks_an_escape || breaks_a_letter { &at_backslash } else { &at_slash })
-        .into_owned()
+    let is_whole = directory.is_empty() || name.starts_with(b"/");
+    let path = if is_whole {
+        unescape(name)
+    } else if was_cut_at_backslash(directory, name) {
+        joined_by(b'\\', directory, name)
+    } else {
+        joined_by(b'/', directory, name)
+    };
+    String::from_utf8_lossy(&path).into_owned()
+}
+
+fn joined_by(mark: u8, directory: &[u8], name: &[u8]) -> Vec<u8> {
+    unescape(&[directory, &[mark], name].concat())
+}
+
+fn was_cut_at_backslash(directory: &[u8], name: &[u8]) -> bool {
+    let trailing_backslashes = directory.iter().rev().take_while(|&&byte| byte == b'\\').count();
+    let ends_in_half_an_escape = trailing_backslashes % 2 == 1;
+    let is_utf8_with = |mark| str::from_utf8(&joined_by(mark, directory, name)).is_ok();
+    let ends_in_half_a_letter = !is_utf8_with(b'/') && is_utf8_with(b'\\');
+    ends_in_half_an_escape || ends_in_half_a_letter
 }
 
 #[cfg(test)]
