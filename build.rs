@@ -1,4 +1,4 @@
-//! Embeds `hooks/` and `runtime/` in the binary, and the hooks' PTX too if there is a clang to compile it.
+//! Embeds `hooks/`, `runtime/` and `python/` in the binary, and the hooks' PTX too if there is a clang to compile it.
 //!
 //! With that PTX, instrumenting a built program needs no clang. Without it, the hooks are compiled on first use.
 
@@ -23,9 +23,11 @@ fn main() -> io::Result<()> {
     println!("cargo:rerun-if-env-changed={CLANG_VARIABLE}");
     let hooks = files_below(&root, "hooks")?;
     let runtime = files_below(&root, "runtime")?;
+    let mut python = files_below(&root, "python")?;
+    python.retain(|name| name.extension().is_some_and(|extension| extension == "py"));
 
     let mut sources = String::new();
-    for name in hooks.iter().chain(&runtime) {
+    for name in hooks.iter().chain(&runtime).chain(&python) {
         sources += &format!("({name:?}, include_str!({:?})),\n", root.join(name));
     }
     fs::write(out.join("sources.rs"), format!("&[{sources}]"))?;

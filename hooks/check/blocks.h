@@ -72,14 +72,14 @@ CUDAINSTR_INLINE int cells_origin(u32 bytes_per_cell) {
   return cells_offset() - shared_start() / 4 * bytes_per_cell;
 }
 
-CUDAINSTR_INLINE u32 state_bytes() {
-  return cells_offset() + shared_bytes() / 4 * cell_bytes(checker()->checks);
+// `shadowed` is how many bytes of shared memory have cells.
+CUDAINSTR_INLINE u32 state_bytes(u32 shadowed) {
+  return cells_offset() + shadowed / 4 * cell_bytes(checker()->checks);
 }
 
-CUDAINSTR_INLINE u64 chunk_run() {
-  u32 chunk = chunk_bytes(checker()->checks);
-  return ~0ull >>
-         (kChunksPerArena - __builtin_elementwise_min((state_bytes() + chunk - 1) / chunk, kChunksPerArena));
+CUDAINSTR_INLINE u64 chunk_run(u32 shadowed) {
+  u32 chunk = chunk_bytes(checker()->checks), chunks = (state_bytes(shadowed) + chunk - 1) / chunk;
+  return ~0ull >> (kChunksPerArena - __builtin_elementwise_min(chunks, kChunksPerArena));
 }
 
 CUDAINSTR_INLINE u64 block_key() { return (u64(grid_key()) << 32 | u32(block_in_grid())) + 1; }
@@ -89,8 +89,8 @@ CUDAINSTR_INLINE auto &block_slot(u64 key, u32 probe) {
 constexpr u32 kBlockProbes = 64;
 
 // Returns the first chunk's number plus one, or zero.
-CUDAINSTR_INLINE u32 take_chunks() {
-  u64 run = chunk_run();
+CUDAINSTR_INLINE u32 take_chunks(u32 shadowed) {
+  u64 run = chunk_run(shadowed);
   u32 length = __builtin_popcountll(run), warps = (threads_in_block() + 31) / 32;
   // The blocks on a multiprocessor have different warps, so this place is usually free.
   u32 guess = __nvvm_read_ptx_sreg_warpid() / warps * length;
@@ -152,7 +152,7 @@ CUDAINSTR_INLINE void close_block(Block *block) {
   u32 chunk = u32(u64(block) - u64(checker()->arenas)) / chunk_bytes(checker()->checks);
   if (block->slot) write_through(block_slot(block_key(), block->slot - 1).key, 0ull);
   fetch_add(checker()->shards[chunk / kChunksPerArena].chunks_taken,
-            -(chunk_run() << chunk % kChunksPerArena));
+            -(chunk_run(block->shared_end - shared_start()) << chunk % kChunksPerArena));
 }
 
 } // namespace cudainstr

@@ -2,7 +2,7 @@
 //
 // A pointer that the pass cannot trace to a variable is looked up by its value. Only one that equals an object's
 // start is surely that object's: any other may have strayed from a neighbour, which is legal until it is used
-// there. Accesses through such pointers are held against all live memory.
+// there. Accesses through such pointers are held against all live memory, unless they are known to be tensors.
 #pragma once
 #include "blocks.h"
 #include "findings.h"
@@ -56,7 +56,10 @@ CUDAINSTR_INLINE bool strays_from_allocations(const Access &access, Finding &fin
   bool fits = is_live(holder) && holds(holder, access.address, access.size);
   bool may_be_end_pointer = fits && read_fresh(holder->start) + read_fresh(holder->size) == access.origin;
   Tracked *blamed = nullptr;
-  if (source && read_fresh(source->start) == access.origin && !may_be_end_pointer) {
+  bool is_surely_its = access.site->traits & kOfTensor
+                           ? holds(source, access.origin)
+                           : source && read_fresh(source->start) == access.origin && !may_be_end_pointer;
+  if (is_surely_its) {
     if (is_live(source) && holds(source, access.address, access.size)) return false;
     blamed = source;
   } else if (fits) {
@@ -94,7 +97,7 @@ CUDAINSTR_INLINE u32 shared_offset(u64 generic) {
 CUDAINSTR_INLINE void clear_poison(u64 address, u64 bytes) {
 #pragma nounroll
   for (u64 word = address & ~3ull; word < address + bytes; word += 4)
-    compare_and_swap(*in_global((u32 *)word), kPoison * 0x01010101u, 0u);
+    compare_and_swap(*in_global((u32 *)word), checker()->poison, 0u);
 }
 
 // A skipped load gives zero, and a skipped store is lost. A loop that waits for either would never end, so a warp

@@ -16,6 +16,10 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker *checker() {
   return &((CUDAINSTR_GLOBAL CheckingRecorder *)recorder())->checker;
 }
 
+CUDAINSTR_INLINE bool holds_poison(u64 byte) {
+  return *(volatile unsigned char *)byte == (unsigned char)(checker()->poison >> byte % 4 * 8);
+}
+
 CUDAINSTR_INLINE u32 mix(u64 key) { return key * 0x9e3779b97f4a7c15 >> 36; }
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Shortcut &shortcut_for(u64 start) {

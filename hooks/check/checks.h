@@ -28,6 +28,21 @@ struct Change {
   Object object;
 };
 
+// What the shim asks __cudainstr_track_parts to do, in this order.
+struct PartChanges {
+  static constexpr u32 kMost = 32;
+  struct Entry {
+    enum Action : u32 { kAdd, kMarkFreed, kRemove } action;
+    // It lies in another object, as one that a graph allocates does.
+    u32 is_inside;
+    Object object;
+    // Where __cudainstr_seek_poison notes that it found some. Zero if the object counts as written anyway.
+    u64 poison_flag;
+  };
+  u32 count;
+  Entry entries[kMost];
+};
+
 // What a warp did between two synchronisations. The race check's records of global memory point here.
 struct alignas(32) Segment {
   u32 lap_and_warp, grid, block, stamp;
@@ -36,7 +51,9 @@ struct alignas(32) Segment {
 };
 
 // Fresh device memory is filled with this, which shows when code that is not instrumented has written it.
-constexpr unsigned char kPoison = 0xa7;
+constexpr u32 kPoison = 0xa7a7a7a7;
+// Under Python most memory is written unseen, and may well hold one byte over and over. No data looks like this.
+constexpr u32 kPythonsPoison = 0xa75ba3c9;
 constexpr u32 kShortcuts = 1 << 14, kMaxObjects = 1 << 18, kObjectSlots = 1 << 21, kRecentParts = 4096;
 constexpr u32 kMaxFindings = 1 << 14, kNumberedSites = 1 << 14, kBlockSlots = 1 << 14,
               kAnnouncements = 1 << 14;
@@ -53,6 +70,7 @@ struct Checker {
   char *arenas; // one per multiprocessor, for the state of its blocks
   Segment *segments;
   u32 reserved_shared; // what the system keeps at the start of a block's shared memory
+  u32 poison;
   alignas(128) u32 shortages;
   u32 levels_used, next_object, next_part, sites_numbered;
   alignas(128) u64 time; // counts releases

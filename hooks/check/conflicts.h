@@ -64,6 +64,7 @@ CUDAINSTR_COLD u32 report_conflict(const Touch &touch, u64 record, const Past &p
   Site *own = access.site, *other = site_of(record);
   bool is_of_own_warp = past.relation == Past::kSameBlock && past.thread / 32 == thread_in_block() / 32;
   if (is_of_own_warp && own->traits & kInLockstep) return 0;
+  if (past.relation == Past::kSameBlock && own->traits & kOfProgram) return 0;
   if (other && own->traits & other->traits & kOfRuntime) return 0;
   // Without the other's site, only an access that promises nothing is sure to race.
   u32 ours = own->strength, theirs = other ? other->strength : kAtomicEverywhere;

@@ -36,7 +36,7 @@ CUDAINSTR_INLINE bool was_written_unseen(u64 shadow, u64 address, u32 own_word_b
     u32 written = byte / 4 == address / 4
                       ? own_word_before
                       : read_fresh(*in_global((unsigned char *)(shadow + byte / 4 * stride)));
-    if (!(written >> byte % 4 & 1) && *(volatile unsigned char *)byte != kPoison) return true;
+    if (!(written >> byte % 4 & 1) && !holds_poison(byte)) return true;
   }
   return false;
 }
@@ -68,7 +68,7 @@ CUDAINSTR_COLD u32 report_uninitialised(const Touch &touch, u64 shadow, u64 addr
   if (may_be_padding && is_any_written) return 0;
   if (may_be_padding && has_previous) {
     if (written_at(previous) >> previous % 4 & 1) return 0;
-    if (touch.space == kGlobal && *(volatile unsigned char *)previous != kPoison) return 0;
+    if (touch.space == kGlobal && !holds_poison(previous)) return 0;
   }
   finding.detail = address - access.address;
   if (touch.space == kGlobal && op == kAtomic) clear_poison(access.address, access.size);

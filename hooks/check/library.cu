@@ -5,6 +5,7 @@
 #include "../common/generic.h"
 #include "allocations.cu"
 #include "fast.cu"
+#include "parts.cu"
 #include "routine.h"
 
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel);
@@ -28,14 +29,14 @@ CUDAINSTR_INLINE bool is_selected() {
 }
 
 // All the block's threads share the work. With `is_trusted`, its shared memory counts as written.
-CUDAINSTR_INLINE void clear_state(Block *block, bool is_trusted) {
+CUDAINSTR_INLINE void clear_state(Block *block, u32 shadowed, bool is_trusted) {
   typedef u32 Four __attribute__((vector_size(16)));
-  u32 end = state_bytes();
+  u32 end = state_bytes(shadowed);
 #pragma nounroll
   for (u32 offset = thread_in_block() * sizeof(Four); offset < end;
        offset += threads_in_block() * sizeof(Four)) {
     // These are the first four fields of BlockState.
-    Four head = {shared_end(), u32(cells_origin(cell_bytes(checker()->checks))), threads_in_block(),
+    Four head = {shared_start() + shadowed, u32(cells_origin(cell_bytes(checker()->checks))), threads_in_block(),
                  is_trusted};
     *in_global((Four *)(u64(block) + offset)) = offset ? Four{} : head;
   }
@@ -56,10 +57,11 @@ HOOK u64 __cudainstr_open_block(u32 needs) {
   u32 checks = (checker()->checks | kForCallees) & needs, thread = thread_in_block();
   bool has_use = checks & ~kInit || (checks && shared_bytes());
   if (!has_use || !is_selected()) return 0;
-  u32 chunk = from_first_thread(thread == 0 ? take_chunks() : 0);
+  u32 shadowed = needs & kWithoutShared ? 0 : shared_bytes();
+  u32 chunk = from_first_thread(thread == 0 ? take_chunks(shadowed) : 0);
   if (!chunk) return 0;
   Block *block = (Block *)(checker()->arenas + u64(chunk - 1) * chunk_bytes(checker()->checks));
-  clear_state(block, needs & kOfToolkit || is_in_cluster());
+  clear_state(block, shadowed, needs & kOfToolkit || is_in_cluster());
   __nvvm_barrier_sync(0);
   if (needs & kForCallees) {
     if (thread == 0) block->slot = list_block(block);

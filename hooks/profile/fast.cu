@@ -31,12 +31,12 @@ CUDAINSTR_INLINE void sample_if_worse(u64 token, u32 cell, u32 cells, u32 lanes,
     __cudainstr_offer_sample(token, cell, cells, lanes, rank, address);
 }
 
-// `remembered` is set only if no filter applies, so that the usual start is one load.
+// `remembered` is set only if no filter applies, so that the usual start takes the time of one load.
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_kernel_counters(u64 kernel, u64 owner, u32 cells,
                                                             u64 *remembered) {
   u32 lanes = __nvvm_activemask();
   u64 place = *in_global(remembered);
-  if (__builtin_expect(holds_for_any(lanes, !place), 0))
+  if (__builtin_expect(holds_for_any(lanes, !place | !__cudainstr_module.recorder), 0))
     return __cudainstr_find_counters(kernel, owner, cells, remembered);
   u64 token = own_copy(place, cells);
   if (is_first_in_grid()) add(token, 1);

@@ -24,13 +24,19 @@ static void track_mappings_around(Session &session, u64 address) {
                        message::kRegistered);
 }
 
+void cudainstr::forget_mappings(u64 start, size_t size) {
+  mappings().erase(mappings().lower_bound(start), mappings().lower_bound(start + size));
+}
+
 static void add_mapping(Session &session, u64 start, size_t size) {
+  if (is_growing_pool) return session.pools.add_pool(start, size, true);
   report_allocation(session, start, size, message::kDevice);
   mappings()[start] = start + size;
   track_mappings_around(session, start);
 }
 
 static void remove_mappings(Session &session, u64 start, size_t size) {
+  session.pools.release_all_within(start, size);
   auto mapping = mappings().lower_bound(start);
   while (mapping != mappings().end() && mapping->first < start + size) {
     report_free(mapping->first);

@@ -1,4 +1,5 @@
 #include "interpose.h"
+#include "python.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -17,7 +18,29 @@ constexpr size_t kMostMarkedRows = 4096;
 static Checker *checker_of(const Context &context) {
   return &((CheckingRecorder *)context.recorder)->checker;
 }
-static u32 checks() { return Session::get().collector.settings.checks; }
+u32 checks() { return Session::get().collector.settings.checks; }
+
+u32 poison_word() { return is_under_python() ? kPythonsPoison : kPoison; }
+
+void fill_with_poison(u64 start, size_t bytes, CUstream stream) {
+  if (poison_word() == kPoison) return void(fill((const void *)start, (unsigned char)kPoison, bytes, stream));
+  u64 first_word = (start + kWordBytes - 1) / kWordBytes, end_word = (start + bytes) / kWordBytes;
+  if (first_word < end_word)
+    REAL(cuMemsetD32Async)(first_word * kWordBytes, poison_word(), end_word - first_word, stream);
+}
+
+static u64 first_shadowed_word(const Object &object) {
+  return object.start / kVectorBytes * kVectorBytes / kWordBytes;
+}
+
+size_t shadow_bytes_of(const Object &object) {
+  u64 end_word = (object.start + object.size + kVectorBytes - 1) / kVectorBytes * kVectorBytes / kWordBytes;
+  return (end_word - first_shadowed_word(object)) * cell_bytes(checks());
+}
+
+void place_shadow(Object &object, u64 shadow) {
+  object.shadow = shadow - first_shadowed_word(object) * cell_bytes(checks());
+}
 
 bool Checking::is_on() const {
   Collector &collector = Session::get().collector;
@@ -32,8 +55,9 @@ bool Checking::prepare(Context &context) {
     char *arenas;
     Segment *segments;
     int reserved_shared;
-  } head = {checks(), context.ring_count, nullptr, nullptr, 0};
-  static_assert(offsetof(Checker, reserved_shared) == offsetof(decltype(head), reserved_shared));
+    u32 poison;
+  } head = {checks(), context.ring_count, nullptr, nullptr, 0, poison_word()};
+  static_assert(offsetof(Checker, poison) == offsetof(decltype(head), poison));
   // Code for an older architecture runs on this one too, so the hooks cannot know it when they are compiled.
   REAL(cuDeviceGetAttribute)(&head.reserved_shared, CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK,
                              context.device);
@@ -94,6 +118,7 @@ void Checking::add(Context &context, const void *start, size_t bytes, Allocation
   if (!is_on() || !context.recorder || !start || !bytes) return;
   Unnoticed unnoticed;
   remove_stale(start, bytes);
+  context.parts.clear(u64(start), u64(start) + bytes);
   // The host can write the other kinds at any time.
   bool is_fresh = checks() & kInit &&
                   (kind == message::kDevice || kind == message::kPitched || kind == message::kStreamOrdered);
@@ -109,7 +134,7 @@ void Checking::add(Context &context, const void *start, size_t bytes, Allocation
   bool needs_shadow = checks() & kRace || is_fresh;
   if (needs_shadow && give_shadow(allocation)) {
     CUstream first_user = kind == message::kStreamOrdered ? stream : context.stream;
-    if (is_fresh) fill(start, kPoison, bytes + object.padding, first_user);
+    if (is_fresh) fill_with_poison(object.start, bytes + object.padding, first_user);
     REAL(cuStreamSynchronize)(context.stream);
   }
   apply(context, Change::kAdd, allocation.object);
@@ -147,19 +172,28 @@ void Checking::remove_stale(const void *start, size_t bytes) {
   while (Allocation *stale = overlapping(u64(start), u64(start) + bytes)) remove(stale->object.start);
 }
 
+void Checking::hand_to_pool(u64 start, u64 end) {
+  if (!overlapping(start, end)) return;
+  // Running kernels may use its shadow.
+  REAL(cuCtxSynchronize)();
+  remove_stale((const void *)start, end - start);
+}
+
 bool Checking::give_shadow(Allocation &allocation) {
-  Object &object = allocation.object;
-  u64 first_word = object.start / kVectorBytes * kVectorBytes / kWordBytes;
-  u64 end_word = (object.start + object.size + kVectorBytes - 1) / kVectorBytes * kVectorBytes / kWordBytes;
-  u64 bytes = (end_word - first_word) * cell_bytes(checks());
+  u64 bytes = shadow_bytes_of(allocation.object);
   CUresult status = allocate_own(&allocation.shadow, bytes);
   if (status != CUDA_SUCCESS && shrink_quarantine(0)) status = allocate_own(&allocation.shadow, bytes);
-  if (!Session::get().check(status, "allocate shadow memory, so an allocation is not checked for races or "
-                                    "initialisation; use a smaller input or fewer --checks"))
+  if (status != CUDA_SUCCESS) {
+    missing_shadows_[allocation.object.start] = status;
     return false;
+  }
   fill(allocation.shadow, 0, bytes, allocation.context->stream);
-  object.shadow = u64(allocation.shadow) - first_word * cell_bytes(checks());
+  place_shadow(allocation.object, u64(allocation.shadow));
   return true;
+}
+
+void Checking::tell_of_missing_shadow() {
+  for (auto [start, status] : std::exchange(missing_shadows_, {})) Session::get().check(status, kAllocatingShadow);
 }
 
 Checking::Allocation *Checking::near(const void *address) {
@@ -184,14 +218,15 @@ static bool drop_untold(Context &context, const Object &object) {
 
 void Checking::remove(u64 start) {
   Allocation allocation = allocations_.extract(start).mapped();
+  missing_shadows_.erase(start);
   bool was_ever_told = !drop_untold(*allocation.context, allocation.object);
   if (was_ever_told) apply(*allocation.context, Change::kRemove, allocation.object);
   InContext in_context(allocation.context->handle);
   if (allocation.shadow) REAL(cuMemFree)(CUdeviceptr(allocation.shadow));
 }
 
-void Checking::report(Verdict verdict, const void *address, size_t bytes, const Allocation *allocation) {
-  Object object = allocation ? allocation->object : Object{};
+void Checking::report(Verdict verdict, const void *address, size_t bytes, const Object *known) {
+  Object object = known ? *known : Object{};
   if (!(checks() & kBounds)) return;
   Session::get().collector.tell_with_caller(message::HostFinding{.verdict = verdict,
                                                                  .padding = 0,
@@ -221,7 +256,7 @@ CUresult Checking::free(void *start, bool is_host, const CUstream *stream,
   bool is_of_its_kind = allocation->kind != message::kSymbol && allocation->kind != message::kRegistered &&
                         (allocation->kind == message::kPinned) == is_host;
   if (object.start != u64(start) || object.state != Object::kLive || !is_of_its_kind) {
-    report(kInvalidFree, start, 0, allocation);
+    report(kInvalidFree, start, 0, &object);
     return CUDA_ERROR_INVALID_VALUE;
   }
   object.state = Object::kFreed;
@@ -272,7 +307,7 @@ bool Checking::may_copy(const void *start, size_t bytes) {
   if (object.state == Object::kLive && bytes <= object.size &&
       u64(start) - object.start <= object.size - bytes)
     return true;
-  report(object.state == Object::kLive ? kOutOfBounds : kUseAfterFree, start, bytes, allocation);
+  report(object.state == Object::kLive ? kOutOfBounds : kUseAfterFree, start, bytes, &object);
   return false;
 }
 
@@ -326,8 +361,8 @@ void Checking::change_part(const void *start, size_t bytes, bool is_freed) {
   apply(*pool->context, is_freed ? Change::kFreePart : Change::kAddPart, part);
 }
 
-void Checking::collect(const Context &context) {
-  if (!is_on() || !context.recorder) return;
+u64 Checking::collect(const Context &context) {
+  if (!is_on() || !context.recorder) return 0;
   Session &session = Session::get();
   Unnoticed unnoticed;
   std::vector<Checker::Count> findings(kMaxFindings);
@@ -336,10 +371,12 @@ void Checking::collect(const Context &context) {
                 "read the counts of findings");
   session.check(read_now(context, &shortages, &checker_of(context)->shortages, sizeof shortages),
                 "read the counts of findings");
-  for (u32 index = 0; index < kMaxFindings; index++)
-    if (findings[index].key)
-      session.collector.tell(
-          message::FindingCount{.context = context.id, .index = index, .count = findings[index].count});
+  u64 sum = 0;
+  for (u32 index = 0; index < kMaxFindings; index++) {
+    auto [key, count] = findings[index];
+    if (key) session.collector.tell(message::FindingCount{.context = context.id, .index = index, .count = count});
+    sum += count;
+  }
   if (shortages & kOfObjects)
     session.collector.tell_gap("some allocations are not checked, since too many were live at once");
   if (shortages & kOfFindings)
@@ -347,6 +384,7 @@ void Checking::collect(const Context &context) {
   if (shortages & kOfBlockState)
     session.collector.tell_gap(
         "some blocks had no room for their shadow memory, and are checked for bounds alone");
+  return sum;
 }
 
 void Checking::forget(const Context &context) {

@@ -38,6 +38,16 @@ struct Extent {
   }
 };
 
+// The checks that are on, with a bit for each.
+u32 checks();
+u32 poison_word();
+void fill_with_poison(u64 start, size_t bytes, CUstream);
+size_t shadow_bytes_of(const Object &);
+// Gives the object the shadow that lies there.
+void place_shadow(Object &, u64 shadow);
+constexpr char kAllocatingShadow[] = "allocate shadow memory, so an allocation is not checked for races or "
+                                     "initialisation; use a smaller input or fewer --checks";
+
 class Checking {
 public:
   bool is_on() const;
@@ -63,8 +73,16 @@ public:
   void written(const Region &, Extent, const void *source);
   void written_whole(const void *address);
   void change_part(const void *start, size_t bytes, bool is_freed);
-  // Hands over the counts of findings. The device must be idle.
-  void collect(const Context &);
+  // Stops tracking what lies in the range, which is a pool's from now on.
+  void hand_to_pool(u64 start, u64 end);
+  // Tells the collector of the current call, and returns the number by which findings name it.
+  u64 note(std::string_view symbol = {});
+  // Tells it of a finding by the host. `object` is null if the address is in none.
+  void report(Verdict, const void *address, size_t bytes, const Object *);
+  // Hands over the counts of findings, and returns their sum. The device must be idle.
+  u64 collect(const Context &);
+  // Call before instrumented code runs. Until then, an allocation may still turn out to be a pool.
+  void tell_of_missing_shadow();
   void forget(const Context &);
   // Tells a device of the changes that came before it had instrumented code to make them with.
   void catch_up(Context &);
@@ -85,18 +103,17 @@ private:
   void remove_stale(const void *start, size_t bytes);
   // Returns whether there was room.
   bool give_shadow(Allocation &);
-  // Tells the collector of the current call, and returns the number by which findings name it.
-  u64 note(std::string_view symbol = {});
   void apply(Context &, Change::Action, const Object &, const CUstream *stream = nullptr);
   CUresult start_change(Context &, Change, CUstream);
   void remove(u64 start);
-  void report(Verdict, const void *address, size_t bytes, const Allocation *);
 
   std::map<u64, Allocation> allocations_;
   // The starts of freed allocations, oldest first.
   std::deque<u64> quarantine_;
   size_t quarantined_bytes_ = 0;
   u64 notes_ = 0;
+  // By an allocation's start: why it has no shadow.
+  std::map<u64, CUresult> missing_shadows_;
 };
 
 } // namespace cudainstr

@@ -14,15 +14,27 @@
 
 namespace cudainstr {
 
+// See twins.h.
+struct Twin {
+  std::string image; // the original's, until the twin is made of it
+  std::string arguments;
+  CUmodule module = nullptr;
+  std::string failure;
+  std::unordered_map<CUfunction, CUfunction> kernels; // by the original's
+};
+
 // A module, which belongs to one context, or a library, which any context can load.
 struct DeviceCode {
   bool is_instrumented() const { return !units.empty(); }
   bool is_library() const { return !context; }
   bool can_run_in(CUcontext other) const { return is_library() || context == other; }
 
+  const std::string &why_unchanged() const { return twin && !twin->failure.empty() ? twin->failure : reason; }
+
   const void *handle = nullptr;
   CUcontext context = nullptr;
   std::string reason; // why it is not instrumented
+  std::shared_ptr<Twin> twin;
 
   // The rest is only for instrumented code.
   std::vector<u64> units;
@@ -56,9 +68,6 @@ public:
   const Kernel *known_kernel(const void *handle) const;
   // For a handle that the driver has accepted, and can so be asked about.
   const Kernel &launched_kernel(const void *handle);
-
-  // Why files could not be read. They wait here until there is a recording.
-  std::vector<std::string> problems;
 
 private:
   std::unordered_map<const void *, std::shared_ptr<const DeviceCode>> by_handle_;

@@ -1,5 +1,6 @@
 #include "collector.h"
 #include "../common/images.h"
+#include "python.h"
 #include "session.h"
 
 #include <algorithm>
@@ -15,7 +16,9 @@ namespace cudainstr {
 // Deep enough to get from a Thrust algorithm's launch back to the user's call, unoptimised, through the runtime.
 constexpr int kMaxFrames = 64;
 
-static u64 mpi_rank() {
+static u64 rank_of_process() {
+  // torchrun may itself be one task of Slurm's.
+  if (const char *rank = getenv("RANK"); rank && getenv("LOCAL_RANK")) return strtoull(rank, nullptr, 10);
   for (const char *name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"})
     if (const char *rank = getenv(name)) return strtoull(rank, nullptr, 10);
   return message::kNoRank;
@@ -25,30 +28,31 @@ bool Collector::is_listening() {
   if (tried_) return socket_ >= 0;
   tried_ = true;
   socket_ = connect_abstract(getenv(message::kSocketVariable));
-  tell(message::Hello{.rank = mpi_rank()});
+  tell(message::Hello{.rank = rank_of_process()});
   auto welcome = receive_message(socket_).as<message::Welcome>();
   if (!welcome) {
     socket_ = -1;
     return false;
   }
   settings = *welcome;
-  start_watching();
+  start_unnoticed_thread([this] { watch(); });
 
   // A forked child cannot use its parent's CUDA contexts, and must not hold the recording open.
   pthread_atfork(nullptr, nullptr, [] {
     int &socket = Session::get().collector.socket_;
     close(socket);
     socket = -1;
+    // Another thread may have held it, and Python still calls the shim here.
+    new (&Session::get().mutex) std::recursive_mutex;
   });
   return true;
 }
 
-void Collector::start_watching() {
-  // The program's signals must not be delivered to a thread that it does not know of.
+void start_unnoticed_thread(std::function<void()> work) {
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread([this] { watch(); }).detach();
+  std::thread(std::move(work)).detach();
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
@@ -85,6 +89,13 @@ void Collector::send(const Message &sent, std::string_view frames) {
 }
 
 void Collector::send_with_caller(const Message &sent) {
+  if (sent.kind == message::HostFinding::kKind || sent.kind == message::Failure::kKind) findings_told_++;
+  if (std::optional<PythonLine> caller = python_caller()) {
+    tell(message::Caller{.line = caller->line}, caller->file);
+    return send(sent);
+  }
+  // An interpreter's own debug info would only name its loop.
+  if (is_under_python()) return send(sent);
   report_new_images();
   void *frames[kMaxFrames];
   int count = backtrace(frames, kMaxFrames);

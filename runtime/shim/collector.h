@@ -5,16 +5,21 @@
 #include "../../hooks/common/channel.h"
 #include "../common/socket.h"
 
+#include <functional>
 #include <mutex>
 #include <string_view>
 #include <vector>
 
 namespace cudainstr {
 
+// The program's signals must not be delivered to a thread that it does not know of.
+void start_unnoticed_thread(std::function<void()>);
+
 class Collector {
 public:
   // Connects on first use, which starts a recording. False if there is no collector, or it has gone.
   bool is_listening();
+  bool is_connected() const { return socket_ >= 0; }
 
   template <class Body> void tell(const Body &body, std::string_view text = {}) { send(Message(body, text)); }
   // The same, with the program's call stack, from which the collector finds the source line.
@@ -31,6 +36,9 @@ public:
     return receive_message(socket_, passed_fd);
   }
 
+  // Those of the host.
+  u64 findings_told() const { return findings_told_; }
+
   // Sets `stopped` there if the collector dies, so that no warp waits for it.
   void stop_on_hangup(Control *);
   void forget(Control *);
@@ -42,12 +50,11 @@ private:
   void send(const Message &, std::string_view frames = {});
   void send_with_caller(const Message &);
   void report_new_images();
-  void start_watching();
   void watch();
 
   int socket_ = -1;
   bool tried_ = false;
-  u64 images_loaded_ = 0;
+  u64 images_loaded_ = 0, findings_told_ = 0;
   std::mutex controls_mutex_;
   std::vector<Control *> controls_;
 };

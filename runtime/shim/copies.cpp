@@ -64,6 +64,9 @@ template <class Copy> static Transfers volume_of(const Copy *copy) {
 }
 
 static bool is_allowed(Checking &checking, const Transfer &transfer) {
+  Pools &pools = Session::get().pools;
+  pools.check_copy(u64(transfer.to.start), transfer.extent.span_in(transfer.to));
+  pools.check_copy(u64(transfer.from.start), transfer.extent.span_in(transfer.from));
   return checking.may_copy(transfer.to.start, transfer.extent.span_in(transfer.to)) &&
          checking.may_copy(transfer.from.start, transfer.extent.span_in(transfer.from));
 }
@@ -82,32 +85,34 @@ static void report_transfer(Session &session, const Transfer &transfer, CUstream
                                                        .rows = rows});
 }
 
+static void note_written(Session &session, const Transfers &transfers) {
+  for (const Transfer &transfer : transfers) {
+    session.checking.written(transfer.to, transfer.extent, transfer.from.start);
+    session.pools.written(u64(transfer.to.start), transfer.extent.bytes(), u64(transfer.from.start));
+  }
+}
+
 // What a graph will write counts as written from now on, and is not reported as a transfer.
 template <class Make>
 static CUresult transfer(const Transfers &transfers, CUstream stream, Make call, bool is_node = false) {
   // The padding and the quarantine would let a copy through that the driver refuses.
   bool are_allowed = if_checking(true, [&](Checking &checking) {
+    if (Context *context = Session::get().attached_context(); context && !is_node)
+      Pools::Turn turn(*context, stream, false);
     auto allows = [&](const Transfer &transfer) { return is_allowed(checking, transfer); };
     return std::all_of(transfers.begin(), transfers.end(), allows);
   });
   if (!are_allowed) return CUDA_ERROR_INVALID_VALUE;
   return on_success(call(), [&](Session &session) {
-    bool runs_now = !is_node && !is_capturing(stream);
-    for (const Transfer &transfer : transfers) {
-      session.checking.written(transfer.to, transfer.extent, transfer.from.start);
-      if (runs_now) report_transfer(session, transfer, stream);
-    }
+    note_written(session, transfers);
+    if (is_node || is_capturing(stream)) return;
+    for (const Transfer &transfer : transfers) report_transfer(session, transfer, stream);
   });
 }
 
 static Transfers fill_of(const CUDA_MEMSET_NODE_PARAMS *node) {
   if (!node) return {};
   return {filled_rows(node->dst, node->pitch, node->width * node->elementSize, node->height)};
-}
-
-static void note_written(Session &session, const Transfers &transfers) {
-  for (const Transfer &transfer : transfers)
-    session.checking.written(transfer.to, transfer.extent, transfer.from.start);
 }
 
 void cudainstr::written_by_node(Session &session, const CUDA_MEMCPY3D &copy) {

@@ -13,7 +13,7 @@ static LaunchShape shape_of(const CUDA_KERNEL_NODE_PARAMS &node) {
           node.sharedMemBytes};
 }
 
-static void list_kernels(CUgraph graph, std::vector<LaunchShape> &kernels) {
+static void list_kernels(const Context &context, CUgraph graph, std::vector<LaunchShape> &kernels) {
   size_t count = 0;
   REAL(cuGraphGetNodes)(graph, nullptr, &count);
   std::vector<CUgraphNode> nodes(count);
@@ -24,11 +24,11 @@ static void list_kernels(CUgraph graph, std::vector<LaunchShape> &kernels) {
     if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
       CUDA_KERNEL_NODE_PARAMS kernel = {};
       REAL(cuGraphKernelNodeGetParams)(node, &kernel);
-      kernels.push_back(shape_of(kernel));
+      if (!kernel.func || kernel.func != context.parts.tracker) kernels.push_back(shape_of(kernel));
     }
     CUgraph child;
     if (type == CU_GRAPH_NODE_TYPE_GRAPH && !REAL(cuGraphChildGraphNodeGetGraph)(node, &child))
-      list_kernels(child, kernels);
+      list_kernels(context, child, kernels);
   }
 }
 
@@ -43,7 +43,7 @@ template <class Make> static CUresult instantiate(CUgraphExec *executable, CUgra
   if (status != CUDA_SUCCESS) return status;
   made.grid_count = session.next_grid(context) - made.first_grid;
   Unnoticed unnoticed;
-  list_kernels(graph, made.kernels);
+  list_kernels(context, graph, made.kernels);
   context.graphs[*executable] = made;
   return status;
 }
@@ -56,6 +56,11 @@ template <class Make> static CUresult replay(CUgraphExec executable, CUstream st
   auto known = context.graphs.find(executable);
   if (known == context.graphs.end() || !context.recorder) return call();
   const Graph &graph = known->second;
+  bool is_recorded = session.regions.admit(graph.kernels.size());
+  bool has_hooks = false;
+  for (const LaunchShape &kernel : graph.kernels) has_hooks |= session.switch_hooks(context, kernel.kernel, is_recorded);
+  Pools::Turn turn(context, stream, has_hooks);
+  if (!is_recorded) return call();
   Replay keys = {graph.first_grid, graph.grid_count, context.next_replay_key,
                  session.selects_any_of_next(graph.kernels.size())};
   context.next_replay_key += graph.grid_count;
@@ -82,7 +87,23 @@ static CUresult explain_node(CUresult status, const CUDA_KERNEL_NODE_PARAMS *nod
   return explain_launch(status, &shape);
 }
 
+template <class End> static CUresult end_capture(CUstream stream, End end) {
+  bool was_capturing = is_capturing(stream);
+  on_success(CUDA_SUCCESS, [&](Session &session) { session.pools.before_capture_ends(stream); });
+  CUresult status = end();
+  if (was_capturing && !is_capturing(stream) && captures_under_way > 0) captures_under_way--;
+  return status;
+}
+
+static CUresult began_capture(CUresult status) {
+  if (status == CUDA_SUCCESS) captures_under_way++;
+  return status;
+}
+
 // clang-format off
+INTERPOSE_STREAMED(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, CUstreamCaptureMode mode), began_capture(real(stream, mode)))
+INTERPOSE_STREAMED(cuStreamEndCapture, _ptsz, (CUstream stream, CUgraph *graph),
+                   end_capture(resolve(stream), [&] { return real(stream, graph); }))
 INTERPOSE(cuGraphAddKernelNode_v2,
           (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *node),
           explain_node(real(out, graph, after, count, node), node))

@@ -60,15 +60,21 @@ Message ask_once(u32 kind, const std::vector<std::string_view> &parts) {
   return answer;
 }
 
-void tell_inputs(std::string_view image, const std::vector<std::string_view> &inputs) {
-  std::vector<u64> lengths = {image.size()};
-  for (std::string_view input : inputs) lengths.push_back(input.size());
-  std::vector<std::string_view> parts = {bytes_of(&lengths[0], 1), image};
-  for (size_t index = 0; index < inputs.size(); index++) {
-    parts.push_back(bytes_of(&lengths[index + 1], 1));
-    parts.push_back(inputs[index]);
+Message ask_about(u32 kind, const std::vector<std::string_view> &parts) {
+  std::vector<u64> lengths(parts.size());
+  std::vector<std::string_view> all;
+  for (size_t index = 0; index < parts.size(); index++) {
+    lengths[index] = parts[index].size();
+    all.push_back(bytes_of(&lengths[index], 1));
+    all.push_back(parts[index]);
   }
-  ask_once(message::Made::kKind, parts);
+  return ask_once(kind, all);
+}
+
+void tell_inputs(std::string_view image, const std::vector<std::string_view> &inputs) {
+  std::vector<std::string_view> parts = {image};
+  parts.insert(parts.end(), inputs.begin(), inputs.end());
+  ask_about(message::Made::kKind, parts);
 }
 
 } // namespace cudainstr

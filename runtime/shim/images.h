@@ -22,6 +22,9 @@ void unmap_file(std::string_view);
 // Sends a message that has no body, and whose text is these parts. The answer is of no kind if that fails.
 Message ask_once(u32 kind, const std::vector<std::string_view> &parts);
 
+// The same, with each part after its length.
+Message ask_about(u32 kind, const std::vector<std::string_view> &parts);
+
 // Tells the collector where to look for the PTX of an image that a compiler or a linker has made.
 void tell_inputs(std::string_view image, const std::vector<std::string_view> &inputs);
 

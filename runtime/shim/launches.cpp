@@ -1,28 +1,67 @@
 // The driver's functions that launch a kernel.
 #include "interpose.h"
+#include "twins.h"
 
 using namespace cudainstr;
 
-// The lock is held across the call, so that the collector hears of launches in the order of their grid numbers.
-template <class Make> static CUresult record_launch(const LaunchShape &shape, CUstream stream, Make call) {
-  Session &session = Session::get();
-  std::unique_lock lock(session.mutex);
-  if (!session.collector.is_listening()) {
-    lock.unlock();
-    return call();
-  }
+template <class Make>
+static CUresult run_recorded(Session &session, LaunchShape shape, CUstream stream, Make call) {
+  CUfunction kernel = twin_of(CUfunction(shape.kernel));
+  shape.kernel = kernel;
   Context &context = session.attach();
-  if (is_capturing(stream)) return call();
+  bool is_instrumented = session.switch_hooks(context, kernel, true);
+  Pools::Turn turn(context, stream, is_instrumented);
   session.before_launch(context);
   std::vector<Stop *> stops = session.stops_in_next(context, 1);
   for (Stop *stop : stops) {
     stop->first_grid = session.next_grid(context);
     stop->last_grid = kFirstReplayKey - 1;
   }
-  CUresult status = call();
+  CUresult status = call(kernel);
   if (status == CUDA_SUCCESS) session.after_launch(context, shape, stream_identity(stream));
   for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
   return status;
+}
+
+template <class Make> static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream stream, Make call) {
+  if (session.collector.settings.is_simulated) kernel = twin_of(kernel);
+  Context &context = session.attach();
+  session.switch_hooks(context, kernel, false);
+  Pools::Turn turn(context, stream, false);
+  return call(kernel);
+}
+
+// Whether a graph's replays will be recorded is not known yet.
+template <class Make> static CUresult capture(Session &session, CUfunction kernel, CUstream stream, Make call) {
+  if (tuning == Tuning::kNot) kernel = twin_of(kernel);
+  const Kernel *known = session.code.known_kernel(kernel);
+  Pools::Turn turn(session.attach(), stream, known && known->code->is_instrumented());
+  return call(kernel);
+}
+
+// A bug may be in one of an autotuner's candidates alone. The first launch of each only warms it up, and can be checked.
+static bool is_checked_trial(Session &session, CUfunction kernel) {
+  if (tuning != Tuning::kTimingAfterOneCheck || !session.checking.is_on() || session.regions.is_outside())
+    return false;
+  const Kernel *known = session.code.known_kernel(kernel);
+  if (!known || !known->code->twin) return false;
+  tuning = Tuning::kTiming;
+  return true;
+}
+
+// The lock is held across the call, so that the collector hears of launches in the order of their grid numbers.
+// `call` takes the kernel to launch.
+template <class Make> static CUresult record_launch(const LaunchShape &shape, CUstream stream, Make call) {
+  CUfunction kernel = CUfunction(shape.kernel);
+  Session &session = Session::get();
+  std::unique_lock lock(session.mutex);
+  if (!session.collector.is_listening()) {
+    lock.unlock();
+    return call(kernel);
+  }
+  if (is_capturing(stream)) return capture(session, kernel, stream, call);
+  if (is_checked_trial(session, kernel) || session.regions.admit(1)) return run_recorded(session, shape, stream, call);
+  return run_unrecorded(session, kernel, stream, call);
 }
 
 template <class Make> static CUresult launch(LaunchShape shape, CUstream stream, Make call) {
@@ -41,14 +80,14 @@ INTERPOSE_STREAMED(cuLaunchKernel, _ptsz,
                    (CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                     unsigned shared, CUstream stream, void **arguments, void **extra),
                    launch({kernel, {gx, gy, gz}, {bx, by, bz}, shared}, resolve(stream),
-                          [&] { return real(kernel, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra); }))
+                          [&](CUfunction chosen) { return real(chosen, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra); }))
 INTERPOSE_STREAMED(cuLaunchCooperativeKernel, _ptsz,
                    (CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                     unsigned shared, CUstream stream, void **arguments),
                    launch({kernel, {gx, gy, gz}, {bx, by, bz}, shared}, resolve(stream),
-                          [&] { return real(kernel, gx, gy, gz, bx, by, bz, shared, stream, arguments); }))
+                          [&](CUfunction chosen) { return real(chosen, gx, gy, gz, bx, by, bz, shared, stream, arguments); }))
 INTERPOSE_STREAMED(cuLaunchKernelEx, _ptsz, (const CUlaunchConfig *config, CUfunction kernel, void **arguments, void **extra),
                    !config ? explain_launch(real(config, kernel, arguments, extra), nullptr)
                            : launch(shape_of(kernel, *config), resolve(config->hStream),
-                                    [&] { return real(config, kernel, arguments, extra); }))
+                                    [&](CUfunction chosen) { return real(config, chosen, arguments, extra); }))
 // clang-format on

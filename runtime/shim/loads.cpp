@@ -45,6 +45,11 @@ template <class Unload> static CUresult unload(const void *handle, Unload call) 
   {
     Session &session = Session::get();
     std::lock_guard lock(session.mutex);
+    const DeviceCode *code = session.code.find(handle);
+    if (CUmodule twin = code && code->twin ? code->twin->module : nullptr) {
+      session.unload(twin);
+      REAL(cuModuleUnload)(twin);
+    }
     session.unload(handle);
     forget_files();
   }
@@ -66,7 +71,7 @@ EXPORT const char *__cudainstr_why_unchanged(const void *handle) {
   Session &session = Session::get();
   std::unique_lock lock(session.mutex, std::try_to_lock);
   const DeviceCode *code = lock ? session.code.find(handle) : nullptr;
-  return code ? code->reason.c_str() : "";
+  return code ? code->why_unchanged().c_str() : "";
 }
 
 #define LIBRARY_OPTIONS                                                                                      \

@@ -27,13 +27,17 @@ template <class Make> static CUresult with_all_memory(Make call) {
   CUresult status = call();
   if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
   bool has_freed = if_checking(false, [](Checking &checking) { return checking.shrink_quarantine(0); });
-  return has_freed ? call() : status;
+  bool has_pools = if_checking(false, [](Checking &) { return Session::get().pools.trim_shadows(); });
+  return has_freed || has_pools ? call() : status;
 }
 
 // `call` takes the count of bytes to ask for.
 template <class Address, class Make>
 static CUresult allocate(const Address *address, size_t size, AllocationKind kind, Make call,
                          CUstream stream = nullptr) {
+  if (is_growing_pool && kind == message::kDevice)
+    return on_success(with_all_memory([&] { return call(size); }),
+                      [&](Session &session) { session.pools.add_pool(u64(*address), size, true); });
   size_t padding =
       if_checking(size_t(0), [&](Checking &checking) { return checking.padding_for(size, kind); });
   CUresult status = with_all_memory([&] { return call(size + padding); });
@@ -50,6 +54,9 @@ void cudainstr::report_free(u64 address) {
 
 template <class Make> static CUresult freeing(u64 address, bool is_host, const CUstream *stream, Make call) {
   if (stream && is_capturing(*stream)) return call();
+  bool is_pool = false;
+  on_success(CUDA_SUCCESS, [&](Session &session) { is_pool = session.pools.release(address); });
+  if (is_pool) return call();
   report_free(address);
   if (!address || !if_checking(false, [](Checking &) { return true; })) return call();
   // A free waits for the device, also when the memory is only held back.

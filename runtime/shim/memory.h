@@ -10,6 +10,9 @@ Context &report_allocation(Session &, u64 address, size_t size, AllocationKind, 
 // Call it before the free: after that, another thread may already have been given the address.
 void report_free(u64 address);
 
+// Mapped memory that has become a pool's.
+void forget_mappings(u64 start, size_t size);
+
 // What a graph will write counts as written from now on.
 void written_by_node(Session &, const CUDA_MEMCPY3D &);
 void written_by_node(Session &, const CUDA_MEMSET_NODE_PARAMS &);

@@ -6,6 +6,8 @@
 // Launches that bypass the driver's public functions are not counted.
 #include "session.h"
 #include "../../abi/symbols.h"
+#include "python.h"
+#include "substitutes.h"
 
 #include <chrono>
 #include <climits>
@@ -25,6 +27,9 @@ namespace cudainstr {
 constexpr std::chrono::seconds kWaitAtExit(10);
 // A record holds its block in 32 bits.
 constexpr u64 kMostRecordedBlocks = 1ull << 32;
+constexpr char kUnreachedPython[] = "Python ran without cudainstr's package, so its tensors and lines are not known; "
+                                    "leave out -I, -E and -S, and pass PYTHONPATH on";
+constexpr char kEmptyModule[] = ".version 8.0\n.target sm_75\n.address_size 64\n";
 
 CUresult read_now(const Context &context, void *to, const void *from, size_t bytes) {
   CUresult status = REAL(cuMemcpyDtoHAsync)(to, CUdeviceptr(from), bytes, context.stream);
@@ -60,8 +65,7 @@ Context &Session::attach() {
   Context &context = entry->second;
   context.handle = handle;
   if (is_new) open(context);
-  for (const std::string &problem : std::exchange(code.problems, {}))
-    collector.tell_gap("cannot look for instrumented code: " + problem);
+  for (const std::string &gap : std::exchange(early_gaps, {})) collector.tell_gap(gap);
   if (!context.recorder) return context;
   for (const DeviceCode *loaded : code.instrumented())
     if (loaded->can_run_in(handle) && !context.has_attached(loaded)) attach_module(context, *loaded);
@@ -73,13 +77,14 @@ Context *Session::attached_context() {
   return entry == contexts_.end() ? nullptr : &entry->second;
 }
 
-// The hooks' own kernels are alike in every module, so any will do.
+// The hooks' own kernels are alike in every module, so any will do that is not switched off.
 static void choose_own_kernels(Context &context) {
   context.marker = nullptr;
   context.tracker = nullptr;
   for (const Attachment &attachment : context.attached) {
     if (attachment.marker) context.marker = attachment.marker;
     if (attachment.tracker) context.tracker = attachment.tracker;
+    if (attachment.code->handle == context.own_module) return;
   }
 }
 
@@ -107,7 +112,11 @@ void Session::open(Context &context) {
       !check(REAL(cuStreamCreate)(&context.stream, CU_STREAM_NON_BLOCKING), "use the GPU"))
     return;
   // Exit handlers run last to first, so this one runs while the driver, which is up by now, still works.
-  if (context.id == 0) atexit([] { Session::get().finish(); });
+  if (context.id == 0) {
+    atexit([] { Session::get().finish(); });
+    if (is_under_python()) finish_when_terminated();
+    if (has_unreached_python()) collector.tell(message::Notice{}, kUnreachedPython);
+  }
 
   context.ring_count = std::min<u32>(processors, kMaxRings);
   char *rings_on_device = share_rings(context);
@@ -183,8 +192,9 @@ void Session::attach_module(Context &context, const DeviceCode &loaded) {
   }
   if (loaded.traits.has_unsized_stack && !context.programs_stack_bytes) enlarge_stacks(context);
   REAL(cuModuleGetFunction)(&attachment.marker, module, kMarkingKernel);
-  bool is_on = switch_hooks_on(context, loaded, module);
-  if (is_on && checking.is_on() && loaded.traits.can_track)
+  attachment.switchboard = connect_hooks(context, loaded, module);
+  attachment.are_hooks_on = attachment.switchboard;
+  if (attachment.are_hooks_on && checking.is_on() && loaded.traits.can_track)
     check(REAL(cuModuleGetFunction)(&attachment.tracker, module, kTrackingKernel), "load the checks");
   choose_own_kernels(context);
   if (!attachment.tracker) return;
@@ -192,7 +202,7 @@ void Session::attach_module(Context &context, const DeviceCode &loaded) {
   track_variables(context, attachment, module);
 }
 
-bool Session::switch_hooks_on(Context &context, const DeviceCode &loaded, CUmodule handle) {
+Module *Session::connect_hooks(Context &context, const DeviceCode &loaded, CUmodule handle) {
   u64 address = u64(loaded.image.data());
   // The loader knows nothing of a substitute, so it is not among the images that the collector has heard of.
   if (!loaded.substitute_path.empty())
@@ -200,7 +210,7 @@ bool Session::switch_hooks_on(Context &context, const DeviceCode &loaded, CUmodu
                    loaded.substitute_path);
   Message answer = collector.ask(message::Module{.address = address}, bytes_of(loaded.units));
   auto selection = answer.as<message::Selection>();
-  if (!selection || selection->is_left_out) return false;
+  if (!selection || selection->is_left_out) return nullptr;
   std::vector<u64> selected = list_in<u64>(answer.text);
   Module module = {.recorder = context.recorder,
                    .kernels = nullptr,
@@ -211,19 +221,48 @@ bool Session::switch_hooks_on(Context &context, const DeviceCode &loaded, CUmodu
     selected.push_back(0);
     size_t bytes = selected.size() * sizeof(u64);
     u64 *list = nullptr;
-    if (!check(allocate_own(&list, bytes), "allocate the kernel filter")) return false;
-    if (!check(write_now(context, list, selected.data(), bytes), "set the kernel filter")) return false;
+    if (!check(allocate_own(&list, bytes), "allocate the kernel filter")) return nullptr;
+    if (!check(write_now(context, list, selected.data(), bytes), "set the kernel filter")) return nullptr;
     module.kernels = list;
   }
   Module before = {};
-  void *variable = nullptr;
+  Module *variable = nullptr;
   CUresult status = REAL(cuModuleGetGlobal)((CUdeviceptr *)&variable, nullptr, handle, kModuleVariable);
-  if (!check(status, "load the instrumented code")) return false;
+  if (!check(status, "load the instrumented code")) return nullptr;
   check(read_now(context, &before, variable, sizeof before), "read the hooks' state");
   check(write_now(context, variable, &module, sizeof module), "switch the hooks on");
   if (before.missed_grids)
     collector.tell_gap(std::to_string(before.missed_grids) +
                        " launches ran before cudainstr saw any CUDA call");
+  return variable;
+}
+
+CUmodule Session::own_module(Context &context) {
+  if (context.own_module) return *context.own_module;
+  InContext in_context(context.handle);
+  std::string failure;
+  context.own_module = load_substitute(kEmptyModule, "", failure);
+  if (!*context.own_module) collector.tell_gap("cannot load the checks, since " + failure);
+  attach();
+  return *context.own_module;
+}
+
+bool Session::switch_hooks(Context &context, const void *kernel, bool on) {
+  const Kernel *known = code.known_kernel(kernel);
+  // A handle that the shim has not seen may be of any module.
+  if (!known) return !context.attached.empty();
+  if (!known->code->is_instrumented()) return false;
+  const DeviceCode *wanted = known->code.get();
+  if (!on && checking.is_on()) own_module(context);
+  for (Attachment &attachment : context.attached) {
+    if (attachment.code != wanted || !attachment.switchboard || attachment.are_hooks_on == on) continue;
+    Unnoticed unnoticed;
+    // A running kernel must not see the change.
+    if (REAL(cuCtxSynchronize)()) break;
+    Recorder *recorder = on ? context.recorder : nullptr;
+    check(write_now(context, &attachment.switchboard->recorder, &recorder, sizeof recorder), "switch the hooks");
+    attachment.are_hooks_on = on;
+  }
   return true;
 }
 
@@ -299,7 +338,7 @@ void Session::after_launch(const Context &context, const LaunchShape &shape, u64
                             .key_count = replay.grid_count,
                             .is_instrumented = is_instrumented};
   collector.tell_with_caller(launch,
-                             is_instrumented ? kernel.symbol : kernel.symbol + '\n' + kernel.code->reason);
+                             is_instrumented ? kernel.symbol : kernel.symbol + '\n' + kernel.code->why_unchanged());
   if (u64(shape.grid.x) * shape.grid.y * shape.grid.z > kMostRecordedBlocks)
     collector.tell_gap("a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
 }
@@ -348,6 +387,7 @@ Context Session::detach(CUcontext handle) {
     collector.tell(message::Close{.context = entry->second.id, .device = u32(entry->second.device)});
   }
   checking.forget(entry->second);
+  pools.forget(entry->second);
   collector.forget(entry->second.control);
   faults_told.clear();
   return std::move(contexts_.extract(entry).mapped());
@@ -367,8 +407,8 @@ static std::optional<CUresult> wait_at_exit(CUcontext context) {
 
 void Session::finish() {
   std::lock_guard lock(mutex);
-  has_finished_ = true;
-  if (!collector.is_listening()) return;
+  if (std::exchange(has_finished_, true) || !collector.is_connected()) return;
+  regions.tell_what_was_left_out(collector);
   for (auto &[handle, context] : contexts_) {
     if (!context.recorder) continue;
     std::optional<CUresult> status = wait_at_exit(handle);
@@ -384,6 +424,18 @@ void Session::finish() {
     }
   }
   collector.tell(message::Goodbye{});
+}
+
+std::string Session::new_errors() {
+  if (!collector.is_connected() || !checking.is_on() || collector.settings.is_debugged) return "";
+  u64 findings = collector.findings_told();
+  for (auto &[handle, context] : contexts_) {
+    InContext in_context(handle);
+    if (REAL(cuCtxSynchronize)() == CUDA_SUCCESS) findings += checking.collect(context);
+  }
+  // The collector reads the whole recording to answer.
+  if (std::exchange(findings_at_inquiry_, findings) == findings) return "";
+  return collector.ask(message::Inquiry{}).text;
 }
 
 } // namespace cudainstr

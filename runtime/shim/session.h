@@ -8,10 +8,13 @@
 #include "code.h"
 #include "collector.h"
 #include "failures.h"
+#include "pools.h"
+#include "regions.h"
 
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -29,6 +32,8 @@ struct Graph {
 struct Attachment {
   const DeviceCode *code;
   CUfunction marker = nullptr, tracker = nullptr;
+  Module *switchboard = nullptr; // on the device; null if its hooks must stay off
+  bool are_hooks_on = false;
   std::vector<const void *> variables; // those that `check` tracks
 };
 
@@ -51,7 +56,10 @@ struct Context {
   std::vector<Attachment> attached;
   CUfunction marker = nullptr;  // the kernel that notes its own grid's number
   CUfunction tracker = nullptr; // the kernel that changes the table of allocations
+  // It has the hooks' kernels alone, and is never switched off.
+  std::optional<CUmodule> own_module;
   std::vector<Change> untold;
+  PartsInContext parts;
   std::unordered_set<u64> known_variables;
   std::unordered_map<CUgraphExec, Graph> graphs;
   u32 next_replay_key = kFirstReplayKey;
@@ -69,6 +77,10 @@ public:
   Collector collector;
   Checking checking;
   LoadedCode code;
+  Pools pools;
+  Regions regions;
+  // Why something will be missing. They wait here until there is a recording.
+  std::vector<std::string> early_gaps;
   std::unordered_set<int> faults_told; // since the last reset
 
   // Makes the current context ready to record. Without one, the result has no recorder.
@@ -77,6 +89,10 @@ public:
   Context *attached_context();
   // Call before the program unloads a module or a library.
   void unload(const void *handle);
+  // Null if it cannot be loaded.
+  CUmodule own_module(Context &);
+  // Switches the hooks of a kernel's module on or off, if it has any. Returns whether it has.
+  bool switch_hooks(Context &, const void *kernel, bool on);
   void before_launch(Context &);
   void after_launch(const Context &, const LaunchShape &, u64 stream, Replay = {});
   // A number above those of all the grids that exist, and below those of all to come.
@@ -87,6 +103,8 @@ public:
   // Call before a context is reset or destroyed. Returns what to unmap afterwards.
   Context detach(CUcontext);
   void finish();
+  // Waits for every device. The result shows the errors that have occurred since the last call.
+  std::string new_errors();
   // Notes a gap in the recording if the call failed.
   bool check(CUresult, const char *doing);
 
@@ -96,8 +114,8 @@ private:
   char *share_rings(Context &);
   void describe(Recorder &, Context &, char *rings_on_device);
   void attach_module(Context &, const DeviceCode &);
-  // Points a module's hooks at the recorder. False if they stay off.
-  bool switch_hooks_on(Context &, const DeviceCode &, CUmodule);
+  // Points a module's hooks at the recorder, and returns its variable for that. Null if they stay off.
+  Module *connect_hooks(Context &, const DeviceCode &, CUmodule);
   void mark_grid(Context &, long long *bound);
   Counters *allocate_counters(const Context &);
   // What is read back from an idle device, at its end.
@@ -109,11 +127,12 @@ private:
   Context no_context_;
   bool has_finished_ = false;
   u32 next_context_ = 0;
-  u64 launches_ = 0;
+  u64 launches_ = 0, findings_at_inquiry_ = 0;
   std::unordered_set<std::string> foreign_kernels_told_;
 };
 
 void enlarge_stacks(Context &);
+void finish_when_terminated();
 
 // These copy from and to the device on the shim's own stream, and wait.
 CUresult read_now(const Context &, void *to, const void *from, size_t bytes);

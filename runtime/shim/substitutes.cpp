@@ -2,7 +2,9 @@
 #include "../common/images.h"
 #include "images.h"
 #include "session.h"
+#include "twins.h"
 
+#include <elf.h>
 #include <execinfo.h>
 
 namespace cudainstr {
@@ -57,7 +59,7 @@ static DeviceCode as_built(std::string_view fatbin) {
   if (is_new) {
     Message answer = ask_once(message::FindUnits::kKind, {file->path()});
     if (answer.as<message::Units>()) units->second = list_in<message::FoundUnit>(answer.text);
-    if (answer.as<message::Gap>()) session.code.problems.push_back(answer.text);
+    if (answer.as<message::Gap>()) session.early_gaps.push_back("cannot look for instrumented code: " + answer.text);
   }
   for (const message::FoundUnit &unit : units->second) {
     if (file->bias + unit.fatbin != u64(fatbin.data())) continue;
@@ -68,9 +70,9 @@ static DeviceCode as_built(std::string_view fatbin) {
   return code;
 }
 
-static DeviceCode substitute_for(std::string_view image) {
+static DeviceCode substitute_for(std::string_view image, std::string_view arguments) {
   if (image.size() > kLargestPart) return unchanged("its image is damaged, or larger than 1 GiB");
-  Message answer = ask_once(message::Load::kKind, {image});
+  Message answer = ask_about(message::Load::kKind, {image, arguments});
   if (answer.as<message::Unchanged>()) return unchanged(answer.text);
   auto substitute = answer.as<message::Substitute>();
   if (!substitute) return unchanged("its image is damaged, or the collector did not answer");
@@ -82,6 +84,33 @@ static DeviceCode substitute_for(std::string_view image) {
           .traits = substitute->traits,
           .image = whole_image(file.data()),
           .substitute_path = path};
+}
+
+CUmodule load_substitute(std::string_view image, std::string_view arguments, std::string &failure) {
+  DeviceCode code = substitute_for(image, arguments);
+  failure = code.reason;
+  if (!code.is_instrumented()) return nullptr;
+  CUmodule module = nullptr;
+  if (CUresult status = REAL(cuModuleLoadData)(&module, code.image.data())) {
+    failure = std::string("its instrumented form does not load: ") + error_text(status);
+    return nullptr;
+  }
+  code.handle = module;
+  code.context = current_context();
+  Session::get().code.add(std::move(code));
+  return module;
+}
+
+static DeviceCode instrumented_now_or_later(std::string_view image) {
+  bool is_cubin = image.substr(0, SELFMAG) == ELFMAG;
+  if (arguments_being_loaded && is_cubin) {
+    DeviceCode code = unchanged("it was launched in a way that its instrumented form cannot take over");
+    code.twin.reset(new Twin{.image = std::string(image), .arguments = arguments_being_loaded});
+    return code;
+  }
+  // A library may serve later calls too, but an autotuner's candidate is a cubin of its own.
+  bool is_candidate = tuning != Tuning::kNot && is_cubin;
+  return is_candidate ? unchanged("an autotuner loaded it") : substitute_for(image, "");
 }
 
 // Empty unless the program was linked from relocatable device code, whose PTX only these have.
@@ -104,13 +133,13 @@ DeviceCode examine_image(const void *given) {
   if (built.is_instrumented()) return built;
   if (std::vector<std::string_view> inputs = linked_fatbins(given); !inputs.empty())
     tell_inputs(image, inputs);
-  return substitute_for(image);
+  return instrumented_now_or_later(image);
 }
 
 DeviceCode examine_file(const char *path) {
   std::string_view file = map_file(path);
   if (file.empty()) return unchanged("its file cannot be read");
-  DeviceCode code = substitute_for(file);
+  DeviceCode code = instrumented_now_or_later(file);
   unmap_file(file);
   return code;
 }

@@ -47,6 +47,8 @@ shared! {
     pub const FOR_CALLEES: u32 = 16;
     /// Also among them: the kernel is the toolkit's. CUB reads spare slots of its own shared memory, and discards them.
     pub const OF_TOOLKIT: u32 = 32;
+    /// Also among them: the kernel's shared memory is not checked, and needs no cells.
+    pub const WITHOUT_SHARED: u32 = 64;
     /// How many arrays a kernel can declare to its block's state.
     pub const DECLARED_ARRAYS: usize = 12;
 
@@ -56,6 +58,10 @@ shared! {
     pub const IN_LOCKSTEP: u8 = 2;
     /// Another: it is in GCC's OpenMP runtime, whose teams all write its settings, with the same values.
     pub const OF_RUNTIME: u8 = 4;
+    /// Another: its block is one program of the source, whose threads do not race with each other.
+    pub const OF_PROGRAM: u8 = 8;
+    /// Another: its pointer comes from a tensor that was passed in, so it is held to that even if it is a view.
+    pub const OF_TENSOR: u8 = 16;
 
     /// The pass writes one for each site.
     #[derive(Clone, Copy, Debug, Default, PartialEq, IntoBytes, Immutable)]

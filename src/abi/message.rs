@@ -159,7 +159,9 @@ shared! {
     /// The text is the path of an executable or library. Answered by `Units`, or by a `Gap` if it cannot be read.
     pub message FindUnits = 19 {}
 
-    /// The text is a fat binary, a cubin or PTX that cudainstr did not build. Answered by `Substitute` or `Unchanged`.
+    /// The text has a fat binary, a cubin or PTX that cudainstr did not build, and then a line for the name of each of
+    /// its kernel's parameters, if a framework knows them. Each comes after its length. Answered by `Substitute` or
+    /// `Unchanged`.
     pub message Load = 20 {}
 
     /// The text is an instrumented fat binary. Answered by `Variables`.
@@ -167,6 +169,17 @@ shared! {
 
     /// The text has an image and then what it was compiled or linked from, each after its length. Answered by `Noted`.
     pub message Made = 22 {}
+
+    /// The next message is of a call that this line of Python made. The text is the path of its file.
+    pub message Caller = 23 {
+        pub line: u64,
+    }
+
+    /// The text says what is left out of the recording on purpose.
+    pub message Notice = 24 {}
+
+    /// The device is idle, and its counts of findings are sent. Answered by `Errors`.
+    pub message Inquiry = 25 {}
 
     pub message Welcome = 101 {
         pub first_launch: u64,
@@ -179,7 +192,9 @@ shared! {
         pub mode: Number<Mode>,
         /// A bit for each.
         pub checks: u32,
-        pub is_debugged: u64,
+        pub is_debugged: u32,
+        /// The device cannot run code as the program gave it.
+        pub is_simulated: u32,
     }
 
     /// The text lists the ids of the kernels that `--kernel` selects, sorted.
@@ -226,4 +241,7 @@ shared! {
     pub message Variables = 107 {}
 
     pub message Noted = 108 {}
+
+    /// The text shows the errors that have occurred since the last `Inquiry`.
+    pub message Errors = 109 {}
 }

@@ -22,7 +22,8 @@ mod verdict;
 mod words;
 
 use crate::support::Usage;
-use crate::toolchain::Toolkit;
+use crate::build::host_libraries;
+use crate::toolchain::{Toolkit, Workshop};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -55,7 +56,11 @@ enum Command {
     /// Check the compiler, the toolkit and the GPU, and trace a small kernel
     Doctor,
     /// Fetch NVIDIA's compiler tools through pip, if there is no CUDA toolkit
-    Setup,
+    Setup {
+        /// For packagers: put the host shim into this folder, beside the executable, so that users need no C++ compiler
+        #[arg(long, value_name = "FOLDER")]
+        package_shim: Option<std::path::PathBuf>,
+    },
     /// Print a shell's script of completions
     Completions {
         shell: clap_complete::Shell,
@@ -96,18 +101,21 @@ fn dispatch(command: Command, words: words::Words) -> Result<u8> {
         Command::Man => manual::man(Cli::command())?,
         Command::Export(arguments) => export::run(arguments)?,
         Command::Doctor => doctor::run()?,
-        Command::Setup => setup()?,
+        Command::Setup { package_shim } => setup(package_shim.as_deref())?,
     }
     Ok(0)
 }
 
-fn setup() -> Result<()> {
+fn setup(shim_folder: Option<&std::path::Path>) -> Result<()> {
     let toolkit = Toolkit::find(None).or_else(|_| Toolkit::fetch())?;
     telling::note(&format!("CUDA {} is at {}", toolkit.version, toolkit.root.display()));
     if let Err(error) = Toolkit::find(None) {
         telling::note(&format!(
             "warning: unset CUDA_PATH and CUDA_HOME to use it, since they name one that does not work: {error}"
         ));
+    }
+    if let Some(folder) = shim_folder {
+        host_libraries::package_shim(&Workshop::open(Some(&toolkit.root), false)?, folder)?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use super::export::{self, named_by};
 use super::verdict::Gates;
 use super::words::Words;
 use super::{Usage, reading, values};
-use crate::session::{DeviceChoice, Form, Outputs, Recipe, Request};
+use crate::session::{DeviceChoice, Form, Outputs, Recipe, Regions, Request};
 use anyhow::{Result, bail};
 use citrace::model::{Check, Mode};
 use std::ffi::OsString;
@@ -34,6 +34,12 @@ pub struct RecordOptions {
     /// Run the rest of the line as a command, such as ctest or mpirun, and record each process that it starts
     #[arg(long)]
     pub exec: bool,
+    /// In a Python script, record only inside `with cudainstr.region(NAME)`; may be repeated [default: every region]
+    #[arg(long = "region", value_name = "NAME")]
+    regions: Vec<String>,
+    /// Record all of a Python script, though it marks regions
+    #[arg(long, conflicts_with = "regions")]
+    ignore_regions: bool,
     #[command(flatten)]
     filters: reading::Filters,
     #[command(flatten)]
@@ -104,6 +110,7 @@ impl RecordOptions {
             audit,
             filters: self.filters.on_device(),
             filters_as_typed: self.filters.as_typed(),
+            regions: self.regions(),
             max_bytes: self.max_size,
             ring_bytes: self.ring_size,
             suppressions: particulars.suppressions,
@@ -111,6 +118,16 @@ impl RecordOptions {
             outputs: Outputs { main, json: self.json.clone(), sarif: particulars.sarif },
             other_inputs: particulars.suppression_files,
         })
+    }
+
+    fn regions(&self) -> Regions {
+        if self.ignore_regions {
+            Regions::Ignored
+        } else if self.regions.is_empty() {
+            Regions::All
+        } else {
+            Regions::Named(self.regions.clone())
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::sites::SiteTable;
 use super::term::Term::{self, Number, Value};
 use super::writer::{Arithmetic, Line, Spot, Type, Writer};
 use super::{Options, modes};
-use citrace::model::{Layout, Mode, SiteKind, Space, Unit, shown_path};
+use citrace::model::{Language, Layout, Mode, SiteKind, Space, Unit, shown_path};
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 
@@ -22,6 +22,8 @@ pub struct Emitter<'o, W: Writer> {
     pub tables: Tables<'o, W::Value>,
     /// Whether the current function's hooks are inlined.
     pub inlines: bool,
+    /// The current function's.
+    language: Language,
     /// By a variable's id: the word that remembers which grid announced it last.
     pub announced: FxHashMap<u64, W::Value>,
     /// For the user's hook.
@@ -81,6 +83,7 @@ impl<'o, W: Writer> Emitter<'o, W> {
             options,
             tables: Tables { sites: SiteTable::new(unit_id, options), variable_ids: FxHashMap::default() },
             inlines: false,
+            language: Language::default(),
             announced: FxHashMap::default(),
             file_names: FxHashMap::default(),
         }
@@ -91,6 +94,7 @@ impl<'o, W: Writer> Emitter<'o, W> {
     }
 
     pub fn hook_function(&mut self, function: &Function<W::Value>) {
+        self.language = function.language;
         if !function.is_kernel {
             self.tables.sites.unit.definitions.push(function.symbol.clone());
         }
@@ -136,11 +140,14 @@ impl<'o, W: Writer> Emitter<'o, W> {
             Effect::Call { symbol } => SiteKind::Call { symbol: symbol.clone() },
             Effect::Unknown { reason } => SiteKind::Uninstrumented { reason: reason.clone() },
         };
+        let argument = operation.access().and_then(|access| self.options.arguments.get(access.parameter?));
         let layout = Layout {
             variable: operation.linear().and_then(|linear| linear.variable.clone()),
             struct_bytes: operation.linear().and_then(|linear| linear.struct_bytes),
             merged_size,
             follows: None,
+            argument: argument.filter(|name| !name.is_empty()).map(|&name| name.to_owned()),
+            language: self.language,
         };
         if let Some(access) = operation.access() {
             if !self.options.optimised && self.options.mode == Mode::Trace {

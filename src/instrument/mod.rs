@@ -51,6 +51,8 @@ pub struct Options<'a> {
     pub stack_slots: bool,
     /// Files below these are not the user's own.
     pub library_directories: &'a [PathBuf],
+    /// The names of the kernel's parameters, as far as a framework gave them. Empty for one that has none.
+    pub arguments: &'a [&'a str],
     /// Whether kernels without launch bounds are given a limit of registers.
     pub limit_registers: bool,
 }

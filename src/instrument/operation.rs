@@ -5,7 +5,7 @@
 use super::sites::Source;
 use super::term::Term;
 use crate::ptx::Semantics;
-use citrace::model::{self, Op, Space};
+use citrace::model::{self, Language, Op, Space};
 use std::hash::Hash;
 
 pub trait Handle: Copy + Eq + Hash {}
@@ -14,6 +14,7 @@ impl<V: Copy + Eq + Hash> Handle for V {}
 pub struct Function<V> {
     pub symbol: String,
     pub is_kernel: bool,
+    pub language: Language,
     /// It is declared in a library's file, and not in the user's.
     pub is_toolkits: bool,
     /// A warp is one thread of the source, whose lanes all do the same in step. Each such thread goes its own way, so
@@ -86,6 +87,8 @@ pub struct Access<V> {
     pub uses: Uses,
     pub linear: Option<Linear<V>>,
     pub origin: Option<Origin<V>>,
+    /// Which of its kernel's parameters its address surely comes from.
+    pub parameter: Option<usize>,
 }
 
 pub enum Address<V> {
@@ -234,6 +237,7 @@ impl<V> Access<V> {
             uses: Uses::default(),
             linear: None,
             origin: None,
+            parameter: None,
         }
     }
 

@@ -66,6 +66,7 @@ pub fn kernel(accesses: Vec<Access<Name>>) -> Function<Name> {
     Function {
         symbol: "k".into(),
         is_kernel: true,
+        language: Default::default(),
         is_toolkits: false,
         runs_in_lockstep: false,
         calls_out: false,

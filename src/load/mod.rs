@@ -55,18 +55,19 @@ pub struct Loader {
 
 impl Loader {
     /// The file that takes the place of `image`, as `image::substitute` lays it out. An error says why there is none.
-    pub fn substitute_for(&self, image: &[u8]) -> Result<PathBuf> {
+    /// `arguments` names the parameters of its kernel, as far as they are known.
+    pub fn substitute_for(&self, image: &[u8], arguments: &[&str]) -> Result<PathBuf> {
         let version = (&self.workshop.key, cache::stamp(&std::env::current_exe()?));
         let settings =
             (self.device, self.mode, self.checks, self.values, self.with_stops, &self.library_directories);
-        let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image), |out| {
-            self.make_substitute(&inputs::modules_of(&self.workshop.cache, image, self.device)?, out)?;
+        let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image, arguments), |out| {
+            self.make_substitute(&inputs::modules_of(&self.workshop.cache, image, self.device)?, arguments, out)?;
             Ok(Vec::new())
         })?;
         Ok(directory.join(SUBSTITUTE))
     }
 
-    fn make_substitute(&self, sources: &[choice::Ptx], out: &Path) -> Result<()> {
+    fn make_substitute(&self, sources: &[choice::Ptx], arguments: &[&str], out: &Path) -> Result<()> {
         let bytes: usize = sources.iter().map(|source| source.text.len()).sum();
         let _task = (bytes >= WORTH_MENTIONING_BYTES)
             .then(|| self.workshop.progress.task(format!("instrumenting {} KiB of PTX, once", bytes >> 10)));
@@ -79,6 +80,7 @@ impl Loader {
             checks: self.checks,
             values: self.values,
             library_directories: &self.library_directories,
+            arguments,
             limit_registers: true,
             optimised: !self.with_stops,
             ..Options::default()

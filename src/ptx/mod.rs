@@ -72,6 +72,8 @@ pub struct Declaration {
     pub is_family: bool,
     pub is_predicate: bool,
     pub is_managed: bool,
+    /// A parameter that is declared to point into global memory.
+    pub points_to_global: bool,
     pub initial: Vec<Operand>,
 }
 

@@ -270,6 +270,7 @@ impl<'t> Parser<'t> {
                 ("v2", _) => head.vector_length = Some(2),
                 ("v4", _) => head.vector_length = Some(4),
                 ("ptr", _) => describes_pointee = true,
+                ("global", _) => head.points_to_global = describes_pointee,
                 ("attribute", _) => {
                     self.expect("(")?;
                     head.is_managed = self.accept(".managed");

@@ -1,4 +1,4 @@
-//! Lets a debugger wait until every thread of the collector has put what it holds on disk.
+//! Lets a debugger or a test runner wait until every thread of the collector has put what it holds on disk.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};

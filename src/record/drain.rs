@@ -2,6 +2,7 @@
 //!
 //! Each thread has its own rings, and takes a batch from each in turn. It naps for longer and longer while all are empty.
 
+use super::checkpoint::{Checkpoint, Member};
 use super::ring::{Channel, Damaged, Record, Ring};
 use citrace::model::Event;
 use citrace::trace::codec::{Encoder, FRAME_REQUESTS};
@@ -31,7 +32,7 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn start(channel: Channel, writer: &Arc<Writer>, settings: &super::Settings) -> Drain {
+    pub fn start(channel: Channel, writer: &Arc<Writer>, checkpoint: &Checkpoint, is_debugged: bool) -> Drain {
         keep_freed_memory();
         // One core is left to the program, whose thread spins while it waits for the GPU.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -40,8 +41,7 @@ impl Drain {
         let closing = Arc::new(AtomicBool::new(false));
         let spawn = |first| {
             let (channel, closing, writer) = (channel.clone(), closing.clone(), writer.clone());
-            let checkpoint = settings.join_checkpoint();
-            let is_debugged = settings.stops.is_some();
+            let checkpoint = checkpoint.join();
             std::thread::spawn(move || {
                 let rings = (first..channel.rings).step_by(count).map(|index| channel.ring(index)).collect();
                 drain_until_closed(&channel, rings, &closing, &writer, &checkpoint, is_debugged);
@@ -80,7 +80,7 @@ fn drain_until_closed(
     mut rings: Vec<Ring>,
     closing: &AtomicBool,
     writer: &Writer,
-    checkpoint: &super::checkpoint::Member,
+    checkpoint: &Member,
     is_debugged: bool,
 ) {
     let mut batch = Batch::new(channel.context, writer);

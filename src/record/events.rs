@@ -35,6 +35,7 @@ pub fn event_of(message: &Message, at: Option<HostLine>) -> io::Result<Event> {
             Event::Failure { failure, at }
         }
         message::Gap::KIND => Event::Gap { reason: message.text() },
+        message::Notice::KIND => Event::Notice { text: message.text() },
         _ => return Err(malformed()),
     })
 }

@@ -66,7 +66,8 @@ pub struct Settings {
 /// Instruments the images that processes load.
 pub trait Loading: Send + Sync {
     /// The file that takes the place of `image`, as `image::substitute` lays it out. An error says why there is none.
-    fn substitute_for(&self, image: &[u8]) -> Result<PathBuf>;
+    /// `arguments` names the parameters of its kernel, as far as they are known.
+    fn substitute_for(&self, image: &[u8], arguments: &[&str]) -> Result<PathBuf>;
     /// Takes note that `image` was compiled or linked from `inputs`.
     fn keep_inputs(&self, image: &[u8], inputs: &[&[u8]]) -> Result<()>;
 }
@@ -75,10 +76,6 @@ impl Settings {
     /// A bit for each check that is asked for and has hooks.
     fn device_checks(&self) -> u32 {
         self.info.checks.0 & Checks::ON_DEVICE.0
-    }
-
-    fn join_checkpoint(&self) -> checkpoint::Member {
-        self.stops.as_ref().map(|stops| stops.checkpoint.join()).unwrap_or_default()
     }
 }
 
@@ -117,7 +114,7 @@ pub fn with_label(path: &Path, label: Option<&str>) -> PathBuf {
 pub fn record(
     mut program: Command,
     settings: &Settings,
-    observer: Option<Observer>,
+    observer: Option<&dyn Observer>,
 ) -> Result<(ExitStatus, Vec<Recorded>)> {
     let listener = Listener::new().context("cannot open the collector's socket")?;
     let mut child = program
@@ -164,7 +161,7 @@ fn serve(
     mut socket: &UnixStream,
     process: i32,
     settings: &Settings,
-    observer: Option<Observer>,
+    observer: Option<&dyn Observer>,
     labels: &Labels,
 ) -> Result<Option<Recorded>> {
     let Ok(first) = Message::read(&mut socket) else { return Ok(None) };
@@ -190,7 +187,7 @@ fn record_process(
     rank: Option<u64>,
     label: Option<String>,
     settings: &Settings,
-    observer: Option<Observer>,
+    observer: Option<&dyn Observer>,
 ) -> Result<Recorded> {
     let mut info = settings.info.clone();
     info.rank = rank;
@@ -202,7 +199,11 @@ fn record_process(
     if let Some(stops) = &settings.stops {
         stops.add_recording(process, file.path_of_descriptor());
     }
-    let session = || session::Session::serve(settings, socket, process, writer.clone());
+    let new_errors = || match (observer, file.open_live()) {
+        (Some(observer), Ok(so_far)) => observer.answer_inquiry(process, &so_far),
+        _ => Vec::new(),
+    };
+    let session = || session::Session::serve(settings, socket, process, writer.clone(), &new_errors);
     let fatal = match observer {
         Some(observer) => watch::during(&file, observer, session),
         None => session(),

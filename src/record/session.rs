@@ -1,5 +1,6 @@
 //! Serves the shim of one process, and writes that process's recording.
 
+use super::checkpoint::Checkpoint;
 use super::drain::Drain;
 use super::images::Images;
 use super::modules::LoadedUnits;
@@ -7,7 +8,7 @@ use super::ring::Channel;
 use super::{Settings, counters, events, variables};
 use crate::abi::framing::{Body, Message, list_in, malformed};
 use crate::abi::message::{
-    Close, Counts, Fatal, FindVariables, Goodbye, Image, Launch, Module, Open, Opened, Selection, Welcome,
+    Caller, Close, Counts, Errors, Fatal, FindVariables, Goodbye, Image, Inquiry, Launch, Module, Open, Opened, Selection, Welcome,
 };
 use crate::support::listener;
 use citrace::model::{Event, HostLine, Mode, shown_path};
@@ -32,6 +33,11 @@ pub struct Session<'s> {
     units: LoadedUnits,
     /// By context.
     drains: FxHashMap<u32, Drain>,
+    /// The drains are its members, unless they are a debugger's.
+    checkpoint: Checkpoint,
+    new_errors: &'s dyn Fn() -> Vec<u8>,
+    /// The line of Python that the next message comes from.
+    python_caller: Option<HostLine>,
     events: Vec<Event>,
     said_goodbye: bool,
     fatal: Option<String>,
@@ -44,6 +50,7 @@ impl<'s> Session<'s> {
         socket: &'s UnixStream,
         process: i32,
         writer: Arc<Writer>,
+        new_errors: &'s dyn Fn() -> Vec<u8>,
     ) -> Option<String> {
         let mut session = Session {
             settings,
@@ -53,6 +60,9 @@ impl<'s> Session<'s> {
             images: Images::new(&settings.library_directories),
             units: LoadedUnits::default(),
             drains: FxHashMap::default(),
+            checkpoint: Checkpoint::default(),
+            new_errors,
+            python_caller: None,
             events: Vec::new(),
             said_goodbye: false,
             fatal: None,
@@ -83,7 +93,7 @@ impl<'s> Session<'s> {
     fn read_messages(&mut self) -> io::Result<()> {
         let mut incoming = BufReader::with_capacity(1 << 16, self.socket);
         let mut flushed = Instant::now();
-        let checkpoint = self.settings.join_checkpoint();
+        let checkpoint = self.settings.stops.as_ref().map(|stops| stops.checkpoint.join()).unwrap_or_default();
         loop {
             let is_asked = checkpoint.is_asked();
             let is_idle = incoming.buffer().is_empty() && !listener::is_readable(self.socket, IDLE_AFTER);
@@ -103,8 +113,10 @@ impl<'s> Session<'s> {
     fn handle(&mut self, message: &Message) -> io::Result<()> {
         let text = (message.kind == Launch::KIND).then(|| message.text());
         let kernel = text.as_deref().and_then(|text| text.lines().next());
-        let at = self.images.caller(&message.frames, kernel);
+        let at = self.python_caller.take().or_else(|| self.images.caller(&message.frames, kernel));
         match message.kind {
+            Caller::KIND => self.note_caller(message.body()?, message.path()),
+            Inquiry::KIND => self.answer_inquiry()?,
             Image::KIND => self.add_image(message.body()?, message.path()),
             Module::KIND => self.load_module(message.body()?, &list_in(&message.text)?)?,
             FindVariables::KIND => self.reply(variables::listed_in(&message.text))?,
@@ -116,6 +128,17 @@ impl<'s> Session<'s> {
             _ => self.events.push(events::event_of(message, at)?),
         }
         Ok(())
+    }
+
+    fn note_caller(&mut self, Caller { line }: Caller, file: &Path) {
+        let file = path_clean::clean(file).to_string_lossy().into_owned();
+        self.python_caller = Some(HostLine::new(file, line as u32));
+    }
+
+    fn answer_inquiry(&mut self) -> io::Result<()> {
+        self.checkpoint.wait_for_all();
+        self.flush();
+        self.reply(Message::new(Errors {}).with(&(self.new_errors)()[..]))
     }
 
     fn add_image(&mut self, Image { bias, start, end }: Image, path: &Path) {
@@ -139,8 +162,10 @@ impl<'s> Session<'s> {
 
     fn open_context(&mut self, Open { context, rings }: Open) -> io::Result<()> {
         let channel = Channel::new(context, rings as usize, self.settings.ring_slots)?;
-        let drain = Drain::start(channel, &self.writer, self.settings);
-        if let Some(stops) = &self.settings.stops {
+        let stops = self.settings.stops.as_ref();
+        let checkpoint = stops.map_or(&self.checkpoint, |stops| &stops.checkpoint);
+        let drain = Drain::start(channel, &self.writer, checkpoint, stops.is_some());
+        if let Some(stops) = stops {
             stops.add_context(self.process, &drain.channel);
         }
         Message::new(Opened {}).send(self.socket, Some(&drain.channel.file))?;
@@ -201,5 +226,6 @@ fn welcome(settings: &Settings) -> Message {
         mode: settings.info.mode.into(),
         checks: settings.device_checks(),
         is_debugged: settings.stops.is_some().into(),
+        is_simulated: settings.info.device.simulated.into(),
     })
 }

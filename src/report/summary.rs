@@ -7,13 +7,15 @@ use super::processes::Process;
 use super::tally::Entry;
 use citrace::analysis::advice::{self, Advice};
 use citrace::analysis::costs;
-use citrace::model::{DeviceInfo, Mode, Op, Sample, Space, Totals};
+use citrace::model::{DeviceInfo, Language, Mode, Op, Sample, Space, Totals};
 use citrace::trace::{Recording, SiteInfo, SourceLocation, is_ptx_file};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 const NO_LINE_INFO: &str = "<PTX> stands for device code without line info, whose lines are those of its PTX; build with -lineinfo to get source lines";
+const TRITON_IS_TRUSTED: &str =
+    "Triton's shared memory, and the order of the threads within one of its programs, are not checked";
 
 #[derive(Serialize)]
 pub struct Report<'r> {
@@ -21,6 +23,8 @@ pub struct Report<'r> {
     pub device: &'r DeviceInfo,
     pub complete: bool,
     pub missing: Vec<String>,
+    /// What is left out on purpose.
+    pub notices: Vec<String>,
     pub filters: &'r [String],
     pub mode: Mode,
     pub recordings: usize,
@@ -205,14 +209,24 @@ fn uninstrumented<'r>(
         .collect()
 }
 
-fn gaps_of(recordings: &[Recording]) -> Vec<String> {
-    let mut gaps = Vec::new();
+/// If there are several recordings, each sentence starts with the name of its own.
+fn sentences_of(recordings: &[Recording], of_one: impl Fn(&Recording) -> Vec<String>) -> Vec<String> {
+    let mut all = Vec::new();
     for recording in recordings {
-        for gap in recording.gaps() {
-            gaps.push(if recordings.len() > 1 { format!("{}: {gap}", recording.name()) } else { gap });
+        for text in of_one(recording) {
+            all.push(if recordings.len() > 1 { format!("{}: {text}", recording.name()) } else { text });
         }
     }
-    gaps
+    all
+}
+
+fn notices_of(recordings: &[Recording]) -> Vec<String> {
+    let mut notices = sentences_of(recordings, |recording| recording.notices().to_vec());
+    let mut checked = recordings.iter().filter(|recording| recording.info().mode == Mode::Check);
+    if checked.any(|recording| recording.sites().iter().any(|site| site.layout.language == Language::Triton)) {
+        notices.push(TRITON_IS_TRUSTED.into());
+    }
+    notices
 }
 
 #[derive(Serialize)]
@@ -231,8 +245,12 @@ impl<'r> Report<'r> {
         Coverage { launches, has_rows: !self.lines.is_empty(), filters: self.filters.to_vec() }
     }
 
-    /// What to tell a reader who is shown lines of PTX.
-    pub fn note_on_line_info(&self) -> Option<&'static str> {
+    /// What to tell a reader beside the figures.
+    pub fn notes(&self) -> Vec<&str> {
+        self.note_on_line_info().into_iter().chain(self.notices.iter().map(String::as_str)).collect()
+    }
+
+    fn note_on_line_info(&self) -> Option<&'static str> {
         let mut files = Vec::from_iter(self.lines.iter().map(|line| line.file));
         for finding in self.findings.iter().chain(&self.warnings) {
             files.push(finding.at.file);
@@ -250,13 +268,14 @@ impl<'r> Report<'r> {
         let parts = parts_of(recordings);
         let Findings { errors, warnings, suppressed, unused_rules, unchecked } = Findings::of(recordings);
         // Reading the requests and the findings can add gaps, so this comes after both.
-        let missing = gaps_of(recordings);
+        let missing = sentences_of(recordings, Recording::gaps);
         let info = recordings[0].info();
         Report {
             schema: Report::SCHEMA,
             device: &info.device,
             complete: missing.is_empty(),
             missing,
+            notices: notices_of(recordings),
             filters: &info.filters,
             mode: info.mode,
             recordings: recordings.len(),

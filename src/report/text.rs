@@ -61,8 +61,8 @@ pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result
     write_count_of_findings(report, extent.findings, out)?;
     write_uninstrumented(report, out)?;
     write_strays(report, out)?;
-    if let Some(note) = report.note_on_line_info() {
-        writeln!(out, "\nnote: {note}")?;
+    for note in report.notes() {
+        writeln!(out, "\nnote: {}", printable(note, 400))?;
     }
     if !report.complete {
         writeln!(out, "\nincomplete:")?;

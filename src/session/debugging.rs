@@ -25,7 +25,7 @@ pub struct Start {
 }
 
 pub fn prepare(job: &Job, debugging: &Debugging) -> Result<Start> {
-    let mut program = job.program.command(&job.request.arguments)?;
+    let mut program = job.program.command(job.request)?;
     let Debugging::Start { stop_at, options } = debugging else {
         program.stdout(hand_over_stdout()?);
         return Ok(Start { command: program, stops: stops_for(job, None), _script: None });

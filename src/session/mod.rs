@@ -10,27 +10,28 @@ mod device;
 mod export;
 mod loading;
 mod program;
+mod python;
 mod request;
+mod watcher;
 
 pub use building::{Recipe, build, compile_like_nvcc};
 pub use delivery::{Fate, Form};
 pub use device::DeviceChoice;
 pub use export::Export;
-pub use request::{Debugging, Outputs, Request};
+pub use request::{Debugging, Outputs, Regions, Request};
 
 use crate::record::{self, Recorded, Stops};
-use crate::report::findings::live::Announcer;
 use crate::report::{Coverage, Report};
 use crate::simulator::Audit;
 use anyhow::{Result, bail, ensure};
 use citrace::model::{Mode, RunInfo, Space, Totals};
-use citrace::trace::Recording;
 use delivery::Delivery;
 use device::Device;
 use program::{Origin, Program};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use watcher::Watcher;
 
 /// Only a trace sends much through the rings, and pinning large ones takes time.
 const FEW_RING_SLOTS: u32 = 256;
@@ -75,7 +76,7 @@ impl Summary {
 /// Builds what needs building, records the program, and writes the files that were asked for.
 pub fn run(request: &Request, audience: &dyn Audience) -> Result<Outcome> {
     let job = Job::prepare(request, audience)?;
-    let ran = job.record(job.program.command(&request.arguments)?, &job.settings(None)?)?;
+    let ran = job.record(job.program.command(request)?, &job.settings(None)?)?;
     let summary = job.deliver(&ran, true)?;
     for (audit, recorded) in ran.audits.into_iter().zip(&ran.recordings) {
         let differences = audit.compare(&recorded.open("the recording")?, job.program.is_optimised);
@@ -174,16 +175,10 @@ impl<'r> Job<'r> {
     }
 
     fn record(&self, command: Command, settings: &record::Settings) -> Result<Ran> {
-        let announcer = Announcer::default();
-        let audience = self.audience;
-        let announce = |so_far: &Recording| {
-            for sentence in announcer.news_in(so_far) {
-                audience.note(&sentence);
-            }
-        };
+        let watcher = Watcher::new(self.audience);
         // A debugger tells findings itself, by stopping at them.
         let announces = self.program.mode == Mode::Check && settings.stops.is_none();
-        let observer: Option<record::Observer> = if announces { Some(&announce) } else { None };
+        let observer: Option<&dyn record::Observer> = if announces { Some(&watcher) } else { None };
         let (recorded, audits) = self.device.serve(self.request, &self.program, command, |command| {
             record::record(command, settings, observer)
         })?;

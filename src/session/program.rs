@@ -2,10 +2,11 @@
 
 use super::building::open_workshop;
 use super::device::Device;
-use super::{Audience, Recipe, Request};
+use super::{Audience, Recipe, Request, python};
 use crate::build::host_libraries::HostLibrary;
 use crate::build::{Flags, Input, Target};
 use crate::image::embedded::{self, Entry};
+use crate::support::Usage;
 use crate::toolchain::{self, Clang, Workshop};
 use anyhow::{Context, Result, anyhow, bail};
 use citrace::model::{Checks, Mode};
@@ -16,11 +17,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+const NVTX_VARIABLE: &str = "NVTX_INJECTION64_PATH";
+
 /// Where the program comes from.
 pub enum Origin {
     /// With the first of the files.
     Sources(PathBuf),
     Built(PathBuf),
+    Script(PathBuf),
     Launcher(PathBuf),
 }
 
@@ -29,6 +33,15 @@ impl Origin {
         if let Some(name) = &request.launcher {
             let path = which::which(name).with_context(|| format!("cannot start {}", name.display()))?;
             return Ok((Origin::Launcher(path), Flags::default()));
+        }
+        if let [first, rest @ ..] = &request.recipe.words[..]
+            && python::is_script(first.as_ref())
+        {
+            if let Some(word) = rest.first() {
+                let (script, word) = (first.display(), word.display());
+                bail!(Usage(format!("put a script's own arguments after `--`, as in `{script} -- {word}`")));
+            }
+            return Ok((Origin::Script(first.into()), Flags::default()));
         }
         let flags = request.recipe.flags_for_program()?;
         if let [Input::Binary(path)] = &flags.inputs[..]
@@ -41,7 +54,7 @@ impl Origin {
     }
 
     pub fn path(&self) -> &Path {
-        let (Origin::Sources(path) | Origin::Built(path) | Origin::Launcher(path)) = self;
+        let (Origin::Sources(path) | Origin::Built(path) | Origin::Script(path) | Origin::Launcher(path)) = self;
         path
     }
 
@@ -66,7 +79,9 @@ pub struct Program {
     executable: PathBuf,
     /// Its `argv[0]`, which never shows the cache.
     name: PathBuf,
-    /// In the order in which they are preloaded.
+    /// What the executable interprets.
+    script: Option<PathBuf>,
+    /// In the order in which they are preloaded. The shim is the first.
     libraries: Vec<HostLibrary>,
 }
 
@@ -86,6 +101,7 @@ impl Program {
         let mut is_optimised = !flags.compile.device_debug;
         let mut can_stop = true;
         let mut name = origin.path().to_owned();
+        let mut script = None;
         let entry = if let Origin::Built(path) = origin { first_entry(path, device)? } else { None };
 
         let (executable, libraries, library_directories) = match (origin, entry) {
@@ -119,6 +135,13 @@ impl Program {
                     directories_of_built(&library_directories, &workshop),
                 )
             }
+            (Origin::Script(path), _) => {
+                recipe.refuse_for_unknown_program()?;
+                // Python finds its virtual environment by its `argv[0]`.
+                name = python::interpreter_for(path)?;
+                script = Some(path.clone());
+                (name.clone(), device.libraries(&workshop)?, directories_of_built(&[], &workshop))
+            }
             (Origin::Built(path) | Origin::Launcher(path), _) => {
                 recipe.refuse_for_unknown_program()?;
                 if recipe.values && matches!(origin, Origin::Launcher(_)) {
@@ -137,22 +160,31 @@ impl Program {
             library_directories,
             executable,
             name,
+            script,
             libraries,
         })
     }
 
-    pub fn command(&self, arguments: &[OsString]) -> Result<Command> {
+    pub fn command(&self, request: &Request) -> Result<Command> {
         let mut command = Command::new(std::path::absolute(&self.executable)?);
-        command.arg0(&self.name).args(arguments);
+        command.arg0(&self.name).args(&self.script).args(&request.arguments);
 
         // Libraries are named without their directories, since `LD_PRELOAD` cannot hold a path with a space.
         let mut directories = Vec::from_iter(self.libraries.iter().map(|library| library.directory.clone()));
         directories.extend(inherited_list("LD_LIBRARY_PATH"));
-        directories.push(self.workshop.toolkit.libraries());
+        // Python's packages bring their own copies of the toolkit's libraries, which must not be hidden.
+        if self.script.is_none() {
+            directories.push(self.workshop.toolkit.libraries());
+        }
         command.env("LD_LIBRARY_PATH", list_for_loader(&directories)?);
         let mut preloaded = inherited_list("LD_PRELOAD");
         preloaded.extend(self.libraries.iter().map(|library| PathBuf::from(&library.name)));
         command.env("LD_PRELOAD", list_for_loader(&preloaded)?);
+        // NVTX opens the tool that this names, and tells it of an allocator's parts.
+        if std::env::var_os(NVTX_VARIABLE).is_none() {
+            command.env(NVTX_VARIABLE, &self.libraries[0].name);
+        }
+        python::prepare_environment(&mut command, &self.workshop, &request.regions)?;
         Ok(command)
     }
 }
@@ -196,14 +228,14 @@ fn directories_of_built(said: &[String], workshop: &Workshop) -> Vec<PathBuf> {
     directories
 }
 
-fn inherited_list(variable: &str) -> Vec<PathBuf> {
+pub fn inherited_list(variable: &str) -> Vec<PathBuf> {
     match std::env::var_os(variable) {
         Some(list) if !list.is_empty() => std::env::split_paths(&list).collect(),
         _ => Vec::new(),
     }
 }
 
-fn list_for_loader(paths: &[PathBuf]) -> Result<OsString> {
+pub fn list_for_loader(paths: &[PathBuf]) -> Result<OsString> {
     std::env::join_paths(paths).map_err(|_| {
         anyhow!("the path of the cache or the toolkit has a colon, which the loader cannot take; move it")
     })

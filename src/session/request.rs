@@ -24,6 +24,7 @@ pub struct Request {
     pub filters: Filters,
     /// The same as options, for reports to quote.
     pub filters_as_typed: Vec<String>,
+    pub regions: Regions,
     pub max_bytes: u64,
     /// For each multiprocessor.
     pub ring_bytes: u64,
@@ -34,6 +35,15 @@ pub struct Request {
     pub outputs: Outputs,
     /// Files that the command has read, and no output may replace.
     pub other_inputs: Vec<PathBuf>,
+}
+
+/// Which of the parts that a script marks with `cudainstr.region` are recorded.
+pub enum Regions {
+    /// Or the whole script, if it does not import `cudainstr`.
+    All,
+    Named(Vec<String>),
+    /// The whole script is.
+    Ignored,
 }
 
 pub struct Outputs {

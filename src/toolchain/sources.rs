@@ -1,4 +1,4 @@
-//! The files of `hooks/` and `runtime/`, which travel inside the binary, and the headers that are made for them.
+//! The files of `hooks/`, `runtime/` and `python/`, which travel inside the binary, and the headers that are made for them.
 
 use super::Architecture;
 use crate::abi;
@@ -32,6 +32,10 @@ pub fn unpack(directory: &Path) -> io::Result<()> {
         fs_err::write(path, text)?;
     }
     Ok(())
+}
+
+pub fn has_compiled_hooks() -> bool {
+    !COMPILED.is_empty()
 }
 
 /// The PTX of one of the hooks' sources that serves an architecture. None if there was no clang to compile it with.

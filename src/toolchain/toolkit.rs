@@ -12,6 +12,8 @@ use std::{env, fmt};
 const WHEELS: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,curand,profiler]==13.0.2";
 const FETCHED: &str = "cuda-13.0.2";
 const ROOT_IN_WHEELS: &str = "nvidia/cu13";
+/// `python/_cudainstr/command.py` sets it to where pip has put the wheel's dependencies.
+const WHEELS_TOOLKIT_VARIABLE: &str = "CUDAINSTR_WHEELS_TOOLKIT";
 const CURE: &str =
     "run `cudainstr setup` to fetch NVIDIA's compiler tools, or set CUDA_PATH to a whole toolkit";
 
@@ -38,13 +40,14 @@ pub struct Toolkit {
 }
 
 impl Toolkit {
-    /// Takes the one that is named, else that of the nvcc on `PATH`, the system's, or the one `setup` fetched.
+    /// Takes the one that is named, else the wheel's, that of the nvcc on `PATH`, the system's, or the one `setup` fetched.
     pub fn find(named: Option<&Path>) -> Result<Toolkit> {
         if let Some(root) = named.map(PathBuf::from).or_else(root_in_environment) {
             return Toolkit::at(&root);
         }
         let fetched = cache::directory()?.join(FETCHED).join(ROOT_IN_WHEELS);
-        let candidates = [root_of_nvcc(), Some("/usr/local/cuda".into()), Some(fetched)];
+        let of_wheel = env::var_os(WHEELS_TOOLKIT_VARIABLE).map(PathBuf::from);
+        let candidates = [of_wheel, root_of_nvcc(), Some("/usr/local/cuda".into()), Some(fetched)];
         let mut first_problem = None;
         for root in candidates.iter().flatten().filter(|root| root.exists()) {
             match Toolkit::at(root) {

@@ -24,7 +24,7 @@ impl Workshop {
         Ok(Workshop { toolkit, cache: Cache::open()?, progress: Progress::new(quiet), key })
     }
 
-    /// The directory in which `hooks/` and `runtime/` lie unpacked.
+    /// The directory in which `hooks/`, `runtime/` and `python/` lie unpacked.
     pub fn own_sources(&self) -> Result<PathBuf> {
         self.cache.step(sources::FILES, |out| {
             sources::unpack(out)?;

@@ -50,7 +50,7 @@ template <class Code> static CUresult load_file(Code **handle, const char *path)
   return result();
 }
 
-[[noreturn]] static void refuse_to_run(const CUmod_st &module, const std::string &wanted) {
+void refuse_to_run(const CUmod_st &module, const std::string &wanted) {
   auto why_unchanged = (const char *(*)(const void *))dlsym(RTLD_DEFAULT, "__cudainstr_why_unchanged");
   std::string reason = why_unchanged ? why_unchanged(module.handle) : "";
   fatal("the CPU device runs only instrumented code, which " + wanted + " is not" +
@@ -58,14 +58,15 @@ template <class Code> static CUresult load_file(Code **handle, const char *path)
         true);
 }
 
+static bool can_run(CUmod_st &module) {
+  if (module.number || module.path.empty()) return module.number.has_value();
+  auto loaded = ask(request::LoadModule{.fatbin = module.fatbin}, module.path).as<request::Module>();
+  if (loaded) module.number = loaded->number;
+  return loaded.has_value();
+}
+
 template <class Find> static Message find(CUmod_st &module, const std::string &name) {
-  if (!module.number) {
-    std::optional<request::Module> loaded;
-    if (!module.path.empty())
-      loaded = ask(request::LoadModule{.fatbin = module.fatbin}, module.path).template as<request::Module>();
-    if (!loaded) refuse_to_run(module, name);
-    module.number = loaded->number;
-  }
+  if (!can_run(module)) refuse_to_run(module, name);
   return ask(Find{.module = *module.number}, name);
 }
 
@@ -108,6 +109,9 @@ CUresult cuLibraryUnload(CUlibrary library) { return library ? CUDA_SUCCESS : CU
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
   if (!module) return CUDA_ERROR_INVALID_HANDLE;
   std::lock_guard lock(device().mutex);
+  // The shim may launch an instrumented twin in its place.
+  if (!module->functions.count(name) && !can_run(*module))
+    module->functions[name] = new CUfunc_st{.name = name, .facts = {.max_threads = kMaxBlockThreads}, .unreadable = module};
   if (!module->functions.count(name)) {
     Message answer = find<request::FindKernel>(*module, name);
     auto facts = answer.as<request::Kernel>();

@@ -36,6 +36,7 @@ struct CUfunc_st {
   cudainstr::request::Kernel facts;
   std::vector<cudainstr::request::Parameter> parameters;
   std::optional<size_t> dynamic_shared_limit;
+  CUmodule unreadable = nullptr; // its module, if that is not instrumented
 };
 
 struct CUstream_st {
@@ -135,6 +136,7 @@ CUresult fill(CUdeviceptr, size_t pitch, u32 value, size_t element_bytes, size_t
               CUstream);
 // What a CUfunction or a CUkernel stands for in the current context. Null if nothing.
 CUfunction function_of(CUfunction);
+[[noreturn]] void refuse_to_run(const CUmod_st &, const std::string &wanted);
 
 } // namespace cudainstr::cpu
 

@@ -66,6 +66,7 @@ static CUresult launch(CUfunction handle, Dimensions grid, Dimensions block, uns
   if (!current_context()) return CUDA_ERROR_INVALID_CONTEXT;
   CUfunction kernel = function_of(handle);
   if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
+  if (kernel->unreadable) refuse_to_run(*kernel->unreadable, kernel->name);
   if (CUresult refusal = check_shape(*kernel, grid, block, shared, cooperative)) return refusal;
   std::optional<std::string> packed = pack(*kernel, arguments, extra);
   if (!packed) return CUDA_ERROR_INVALID_VALUE;

@@ -6,6 +6,13 @@ EXPORT CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordi
   return cuCtxCreate(context, nullptr, flags, ordinal);
 }
 
+EXPORT CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                          const CUgraphNode **, size_t *) {
+  if (id) *id = cuuint64_t(actual_stream(stream)->capture);
+  if (graph) *graph = actual_stream(stream)->capture;
+  return cuStreamIsCapturing(stream, status);
+}
+
 EXPORT CUresult elapsed_time(float *, CUevent, CUevent) asm("cuEventElapsedTime");
 CUresult elapsed_time(float *milliseconds, CUevent start, CUevent end) {
   return cuEventElapsedTime(milliseconds, start, end);

@@ -5,7 +5,7 @@
 mod shim;
 mod stand_in;
 
-pub use shim::{real_driver, shim};
+pub use shim::{package_shim, real_driver, shim};
 pub use stand_in::{stand_in_driver, stand_in_runtime};
 
 use crate::support::command::{answer, joined};

@@ -23,6 +23,7 @@ pub fn function<'c>(module: &Module<'c>, function: Value<'c>, options: &Options)
     Function {
         symbol: function.name(),
         is_kernel: function.is_kernel(),
+        language: Default::default(),
         is_toolkits: function.declared_at().is_some_and(|location| !locations::is_users(location, options)),
         runs_in_lockstep: false,
         calls_out: instructions.iter().copied().any(calls_out),

@@ -50,6 +50,7 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
     let function = Function {
         symbol: syntax.name.clone(),
         is_kernel: syntax.is_kernel,
+        language: code.language(),
         is_toolkits: sources.own_file().is_some_and(|file| !options.is_users(&file)),
         runs_in_lockstep: code.is_gccs(),
         calls_out: false,
@@ -215,10 +216,12 @@ impl<'p> Walk<'_, 'p> {
             |&id: &u32| Some(self.code.symbols[id].model_space()) == access.target.known_space();
         let variable_in_own_space = variable.filter(is_in_own_space).map(Handle::Symbol);
         access.origin = Some(Origin { pointer, fixed_root, variable_in_own_space });
-        if self.function.is_kernel
-            && matches!((fixed_root, access.target), (Some(Handle::Parameter(..)), Target::Generic { .. }))
-        {
-            access.target = Target::Known(Space::Global);
+        if let (true, Some(Handle::Parameter(id, _))) = (self.function.is_kernel, fixed_root) {
+            let name = &self.code.symbols[id].name;
+            access.parameter = self.code.function().parameters.iter().position(|declared| declared.name == *name);
+            if matches!(access.target, Target::Generic { .. }) {
+                access.target = Target::Known(Space::Global);
+            }
         }
         access.uses = uses::of(&self.code.names, statement);
         // Under -G the toolkit's function only returns an atomic's result, and its caller shows what that is for.

@@ -160,9 +160,12 @@ impl Operands<'_, '_> {
                 let [(first, yes), (second, no)] = [1, 2].map(|index| self.source(index));
                 return (first.max(second), Step::Chooses([yes, no]));
             }
-            "ld" | "ldu" | "atom" if self.has_64_bits() => {
-                (Rating::Either, self.parameter().map_or(Trail::Unknown, Trail::Fixed))
-            }
+            "ld" | "ldu" | "atom" if self.has_64_bits() => match self.parameter() {
+                Some(root @ Handle::Parameter(id, _)) if self.symbols[id].is_pointer => {
+                    (Rating::Pointer, Trail::Fixed(root))
+                }
+                root => (Rating::Either, root.map_or(Trail::Unknown, Trail::Fixed)),
+            },
             _ if !writes_one => (Rating::Integer, Trail::NoPointer),
             "mov" => self.source(1),
             "cvta" => match self.source(1) {

@@ -12,8 +12,14 @@ use citrace::model::short_name;
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 
-/// nvcc names its own headers, and GCC its OpenMP runtime, by paths that have one of these.
-const TOOLKIT_MARKS: [&str; 5] = [
+/// nvcc names its own headers, GCC its OpenMP runtime, and Python's compilers their helpers, by paths that have one of these.
+const TOOLKIT_MARKS: [&str; 11] = [
+    "/triton/language/",
+    "/triton/experimental/gluon/",
+    "/torch/_inductor/runtime/",
+    "/torch/include/",
+    "/cupy/_core/include/",
+    "/numba_cuda/numba/",
     "/bin/../include/",
     "/bin/..//include/",
     "/targets/x86_64-linux/include/",

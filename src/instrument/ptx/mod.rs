@@ -21,11 +21,11 @@ mod writer;
 pub use inlining::InlineHooks;
 
 use super::emitter::Emitter;
-use super::{Options, registers, unit_id};
+use super::{Options, modes, registers, unit_id};
 use crate::abi::symbols::UNIT_MARKER;
 use crate::ptx::{self, Module};
 use anyhow::{Result, bail};
-use citrace::model::{Route, Unit};
+use citrace::model::{Mode, Route, Unit};
 use copies::Copies;
 use writer::PtxWriter;
 
@@ -77,7 +77,10 @@ fn add_hooks(
     for function in module.functions.iter().filter(|function| !function.body.is_empty()) {
         emitter.code.begin(function);
         let sources = lines::Sources::of(module, function, &line_starts, copies.get(&function.name));
-        let description = describe::function(&mut emitter.code, &sources, options);
+        let mut description = describe::function(&mut emitter.code, &sources, options);
+        if options.mode == Mode::Check {
+            modes::check::leave_out_what_is_trusted(&mut description);
+        }
         emitter.hook_function(&description);
         let has_own_limit = function.max_threads.is_some() || function.max_registers.is_some();
         let needs_limit = function.is_kernel && options.limit_registers && !has_own_limit;

@@ -22,6 +22,8 @@ pub struct Symbol {
     pub bytes: u64,
     pub alignment: u64,
     pub is_extern: bool,
+    /// A parameter that is declared to be a pointer.
+    pub is_pointer: bool,
     /// Its name can be used from the function's first instruction to its last.
     pub is_always_in_scope: bool,
 }
@@ -108,6 +110,7 @@ impl Symbols {
         self.add(Symbol {
             name: declaration.name.clone(),
             space: declaration.space,
+            is_pointer: declaration.points_to_global,
             bytes: declaration.bytes(),
             alignment: declaration.alignment.max(1),
             is_extern: declaration.linkage == Linkage::Extern,

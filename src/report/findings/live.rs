@@ -4,7 +4,7 @@ use super::{Finding, Findings, Place};
 use citrace::model::Verdict;
 use citrace::trace::Recording;
 use citrace::words::printable;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
 /// One for a whole run, so that what many processes find is told once.
@@ -50,4 +50,26 @@ fn sentence(finding: &Finding, recording: &Recording) -> String {
         text += &format!(", under {}", printable(&command, 80));
     }
     printable(&format!("{text}: {}", finding.message), 800)
+}
+
+/// One for each process that asks what has gone wrong since it last asked, as a test runner does.
+#[derive(Default)]
+pub struct Tally {
+    /// By each error's kind and lines.
+    counts: BTreeMap<(Verdict, String), u64>,
+}
+
+impl Tally {
+    /// The errors that are new or have recurred, in full.
+    pub fn errors_since_last(&mut self, recording: &Recording) -> Vec<u8> {
+        let mut text = Vec::new();
+        for mut finding in Findings::of(std::slice::from_ref(recording)).errors {
+            let before = self.counts.insert((finding.kind, lines_of(&finding)), finding.count);
+            finding.count = finding.count.saturating_sub(before.unwrap_or(0));
+            if finding.count > 0 && finding.kind != Verdict::Leak {
+                super::write(&finding, &mut text).expect("a vector takes any bytes");
+            }
+        }
+        text
+    }
 }

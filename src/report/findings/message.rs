@@ -1,7 +1,7 @@
 //! Findings in words, shown as a compiler shows errors.
 
 use super::{Finding, Place, Subject};
-use citrace::model::{Failure, Op, Verdict};
+use citrace::model::{Failure, Language, Op, Verdict};
 use citrace::words::{counted, excerpt, place, printable};
 use std::io::{self, Write};
 
@@ -59,11 +59,13 @@ pub fn of(finding: &Finding) -> String {
     }
     let op = |place: &Place| place.op.map_or("copy or fill by the host", Op::name);
     let space = finding.space.map_or(String::new(), |space| format!("{} ", space.name()));
-    let access = format!("a {space}{} of {}", op(&finding.at), bytes(finding.size));
+    let through = finding.argument.map_or(String::new(), |name| format!(" through `{name}`"));
+    let access = format!("a {space}{} of {}{through}", op(&finding.at), bytes(finding.size));
     let position = position(finding);
     let pair = format!(
-        "a {space}{} and another thread's {}, {position}",
+        "a {space}{}{through} and another {}'s {}, {position}",
         op(&finding.at),
+        actor(&finding.at),
         finding.other.as_ref().map_or("access", op)
     );
     match finding.kind {
@@ -106,10 +108,19 @@ pub fn of(finding: &Finding) -> String {
 
 /// A linear index, which is also what `--block` and `--stop-at` take.
 fn who(place: &Place) -> String {
-    place
-        .block
-        .zip(place.thread)
-        .map_or("another thread".into(), |(block, thread)| format!("block {block}, thread {thread}"))
+    match (place.block.zip(place.thread), place.language) {
+        (None, _) => format!("another {}", actor(place)),
+        (Some((block, thread)), Language::Cuda) => format!("block {block}, thread {thread}"),
+        (Some((block, _)), Language::Triton) => format!("program {block}"),
+    }
+}
+
+/// What runs the source's statements.
+fn actor(place: &Place) -> &'static str {
+    match place.language {
+        Language::Cuda => "thread",
+        Language::Triton => "program",
+    }
 }
 
 fn write_place(at: &Place, out: &mut dyn Write) -> io::Result<String> {

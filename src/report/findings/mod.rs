@@ -35,6 +35,9 @@ pub struct Finding<'r> {
     pub address: u64,
     pub size: u64,
     pub object: Option<Subject<'r>>,
+    /// The kernel's argument that the address came from, if a framework gave its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub argument: Option<&'r str>,
     /// The other access of a race, or the other barrier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other: Option<Place<'r>>,
@@ -58,6 +61,8 @@ pub struct Place<'r> {
     pub thread: Option<u32>,
     /// Innermost first.
     pub chain: &'r [SourceLocation],
+    #[serde(skip)]
+    pub language: Language,
 }
 
 /// The allocation or variable that a finding is about.

@@ -52,6 +52,7 @@ impl<'r> Reader<'r> {
             block,
             thread,
             chain: &site.chain,
+            language: site.layout.language,
         }
     }
 
@@ -101,6 +102,7 @@ impl<'r> Reader<'r> {
             address: evidence.address,
             size: evidence.size,
             object: self.subject(evidence),
+            argument: None,
             other: None,
             debug: String::new(),
             detail: 0,
@@ -142,6 +144,7 @@ impl<'r> Reader<'r> {
             count,
             space: record.site.op.map(|_| record.space()),
             other: self.recording.site(rest.other_site).map(|site| self.on_device(site, rest.other)),
+            argument: record.site.layout.argument.as_deref(),
             detail: rest.detail,
             ..self.finding(evidence, at, Some(record.launch))
         }

@@ -45,7 +45,7 @@ pub fn of(recordings: &[Recording], report: &Report) -> Value {
         "errors": report.findings.len(),
         "warnings": report.warnings.len(),
         "requests": lines.iter().map(|line| line.totals.requests).fold(0, u64::saturating_add),
-        "note": report.note_on_line_info(),
+        "notes": report.notes(),
         "missing": cuts.fit(allowance::GAPS, missing.iter().map(|gap| json!(printable(gap, LONGEST_GAP)))),
         "findings": cuts.fit(allowance::FINDINGS, found.into_iter().map(finding)),
         "rows": cuts.fit(allowance::ROWS, lines.into_iter().map(row)),

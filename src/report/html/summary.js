@@ -45,7 +45,7 @@ function drawSummary() {
     const gaps = data.missing.map((gap) => html("p", {}, gap));
     add(summary, html("div", {class: "notice"}, html("b", {}, "Incomplete"), gaps));
   }
-  if (data.note) add(summary, html("p", {class: "panel"}, data.note));
+  for (const note of data.notes) add(summary, html("p", {class: "panel"}, note));
   add(summary, drawCards(isCheck), data.findings.map(drawFinding));
   const worst = data.rows.filter((row) => row.wasted > 0).slice(0, MOST_LINES);
   if (worst.length > 0) {

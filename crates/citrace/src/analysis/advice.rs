@@ -5,7 +5,7 @@
 //! requests waste in different ways gets advice for one of them.
 
 use super::costs::{self, Cost, SECTOR_BYTES, WAVEFRONT_BYTES};
-use crate::model::{Layout, Op, Sample, Space, lanes};
+use crate::model::{Language, Layout, Op, Sample, Space, lanes};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -33,6 +33,33 @@ struct Case<'s> {
 
 /// None if the request wastes nothing.
 pub fn explain(space: Space, op: Op, size: u32, layout: &Layout, sample: &Sample) -> Option<Advice> {
+    let found = explain_for_threads(space, op, size, layout, sample)?;
+    Some(match layout.language {
+        Language::Cuda => found,
+        Language::Triton => Advice { cure: cure_in_triton(space, found.kind, layout), ..found },
+    })
+}
+
+/// Its author chooses offsets and the shapes of blocks, and has no say over threads or shared memory.
+fn cure_in_triton(space: Space, kind: &str, layout: &Layout) -> String {
+    let tensor = layout.argument.as_ref().map_or("the tensor".into(), |name| format!("`{name}`"));
+    match (space, kind) {
+        (Space::Global, "misaligned") => format!(
+            "start each block of offsets at a multiple of 32 bytes: pad the rows of {tensor}, or shift the offsets and mask the excess"
+        ),
+        (Space::Global, "stride") => format!(
+            "let tl.arange run along the axis of {tensor} whose stride is 1: make it contiguous, or load a two-dimensional block and transpose that"
+        ),
+        (Space::Global, "short-rows") => {
+            format!("make the block at least 32 bytes long on the axis of {tensor} whose stride is 1")
+        }
+        (Space::Global, "idle-lanes") => "let the mask select neighbouring elements".into(),
+        (Space::Global, _) => format!("sort or group the indices into {tensor}, so that neighbours fall close together"),
+        _ => "Triton chose this layout itself; try other block sizes, or another num_warps".into(),
+    }
+}
+
+fn explain_for_threads(space: Space, op: Op, size: u32, layout: &Layout, sample: &Sample) -> Option<Advice> {
     let cost = costs::of(space, op, size, sample.mask, &sample.addresses);
     let case = Case { sample, op, size, layout, cost, step: usual_step(sample) };
     match space {

@@ -45,6 +45,10 @@ pub enum Event {
     Gap {
         reason: String,
     },
+    /// Something is left out of it on purpose.
+    Notice {
+        text: String,
+    },
     /// The last event of a recording that was closed in order.
     End {
         requests: u64,

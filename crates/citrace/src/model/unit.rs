@@ -199,6 +199,28 @@ pub struct Layout {
     /// If it has no records of its own: how many sites back the one that stands for it is, and its distance in bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<(u32, i64)>,
+    /// The kernel's argument that its address comes from, if a framework gave the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub argument: Option<String>,
+    #[serde(default, skip_serializing_if = "Language::is_usual")]
+    pub language: Language,
+}
+
+/// What a kernel is written in, which decides what its author can change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    /// Or any other in which the author says what each thread does.
+    #[default]
+    Cuda,
+    /// The author says what a block does. The compiler shares that out among threads, and manages shared memory.
+    Triton,
+}
+
+impl Language {
+    fn is_usual(&self) -> bool {
+        *self == Language::default()
+    }
 }
 
 impl SiteKind {

@@ -31,6 +31,7 @@ pub struct Recording {
     /// By `profile`, with the name of each one's kernel.
     pub(super) counts: Vec<(String, FunctionCounts)>,
     pub(super) gaps: Mutex<BTreeSet<String>>,
+    pub(super) notices: Vec<String>,
     pub(super) name: String,
     pub(super) filter: Filter,
     /// It is read from JSON that had values.
@@ -98,6 +99,7 @@ impl Recording {
             checking: Checking::default(),
             counts: Vec::new(),
             gaps: Mutex::default(),
+            notices: Vec::new(),
             lacks_values: false,
         }
     }
@@ -151,6 +153,11 @@ impl Recording {
     /// What is missing and why, a sentence each. Reading the accesses may find more.
     pub fn gaps(&self) -> Vec<String> {
         self.gaps.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+
+    /// What is left out on purpose, such as the launches outside a script's regions, a sentence each.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
     }
 
     /// The allocation or variable that held `address` during `launch`.

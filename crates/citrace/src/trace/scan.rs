@@ -135,6 +135,7 @@ impl Recording {
                 self.checking.counts.insert((context, index), count);
             }
             Event::Gap { reason } => self.add_gap(reason),
+            Event::Notice { text } => self.notices.push(text),
             Event::End { requests } => pending.declared_requests = Some(requests),
         }
     }

@@ -8,6 +8,8 @@ mod extents;
 mod ordering;
 mod plan;
 mod screen;
+mod trusted;
 mod write;
 
+pub use trusted::leave_out_what_is_trusted;
 pub use write::hook;

@@ -4,13 +4,13 @@
 //! kernel provably only reads keeps no race shadow. An aligned, plain access has leaner hooks than the general one.
 
 use super::ordering;
-use crate::abi::checks::{FOR_CALLEES, LARGEST_GROUP, OF_TOOLKIT, Strength, Synchronisation};
+use crate::abi::checks::{FOR_CALLEES, LARGEST_GROUP, OF_TOOLKIT, Strength, Synchronisation, WITHOUT_SHARED};
 use crate::instrument::Options;
 use crate::instrument::emitter::MOST_INLINED_HOOKS;
 use crate::instrument::grouping::Grouping;
 use crate::instrument::operation::{Access, EventKind, Function, Handle, Operation};
 use crate::ptx::Order;
-use citrace::model::{Check, Checks, Op, Space};
+use citrace::model::{Check, Checks, Language, Op, Space};
 use rustc_hash::FxHashMap;
 
 /// A screen is short, so more of them are inlined than of other modes' hooks.
@@ -232,7 +232,8 @@ fn state<V>(function: &Function<V>, checks: Checks, has_barrier: bool, signals: 
         };
     }
     let has_shared = function.variables.iter().any(|variable| variable.space == Space::Shared);
-    let wanted = [(Check::Race, true), (Check::Sync, has_barrier), (Check::Init, has_shared)];
+    let has_own_barrier = has_barrier && function.language == Language::Cuda;
+    let wanted = [(Check::Race, true), (Check::Sync, has_own_barrier), (Check::Init, has_shared)];
     let needed = wanted.into_iter().filter(|&(check, is_needed)| is_needed && checks.has(check));
     let Checks(mut needs) = needed.map(|(check, _)| check).collect();
     if function.calls_out {
@@ -244,6 +245,9 @@ fn state<V>(function: &Function<V>, checks: Checks, has_barrier: bool, signals: 
     }
     if function.is_toolkits {
         needs |= OF_TOOLKIT;
+    }
+    if function.language == Language::Triton {
+        needs |= WITHOUT_SHARED;
     }
     State::OfBlock { needs }
 }

@@ -4,7 +4,7 @@ use super::plan::{Group, Plan, State};
 use super::screen::Screened;
 use super::{extents, ordering};
 use crate::abi::checks::{
-    CheckedSite, DECLARED_ARRAYS, HAS_VALUE, IN_LOCKSTEP, LARGEST_GROUP, OF_RUNTIME, Strength,
+    CheckedSite, DECLARED_ARRAYS, HAS_VALUE, IN_LOCKSTEP, LARGEST_GROUP, OF_PROGRAM, OF_RUNTIME, OF_TENSOR, Strength,
     Synchronisation,
 };
 use crate::instrument::emitter::Emitter;
@@ -15,7 +15,7 @@ use crate::instrument::sites::Source;
 use crate::instrument::term::Term::{Number, Value};
 use crate::instrument::writer::{Arithmetic, Comparison, Extent, Line, Type, Writer};
 use crate::ptx::{Order, Semantics};
-use citrace::model::{Check, KNOWN_ORIGIN, Layout, Op, SiteKind, Space};
+use citrace::model::{Check, KNOWN_ORIGIN, Language, Layout, Op, SiteKind, Space};
 use rustc_hash::FxHashMap;
 
 /// The state of instrumenting one function.
@@ -197,12 +197,15 @@ impl<W: Writer> Checking<'_, '_, W> {
             op: if is_blind { Op::Store } else { access.op } as u8,
             strength: strength as u8,
             alignment: access.alignment as u8,
-            traits: if has_value { HAS_VALUE } else { 0 } | self.traits_of_function(),
+            traits: if has_value { HAS_VALUE } else { 0 } | self.traits_in_function(access),
             ..self.bare_site(self.sites[index], &self.function.operations[index].source)
         }
     }
 
-    fn traits_of_function(&self) -> u8 {
+    fn traits_in_function(&self, access: &Access<W::Value>) -> u8 {
+        if self.function.language == Language::Triton {
+            return if access.parameter.is_some() { OF_PROGRAM | OF_TENSOR } else { OF_PROGRAM };
+        }
         match (self.function.runs_in_lockstep, self.function.is_toolkits) {
             (true, true) => IN_LOCKSTEP | OF_RUNTIME,
             (true, false) => IN_LOCKSTEP,
@@ -332,7 +335,8 @@ impl<W: Writer> Checking<'_, '_, W> {
 
     fn follow_ordering(&mut self, event: &Event<W::Value>, semantics: Semantics) {
         if let Order::BlockBarrier { is_aligned } = semantics.order {
-            return self.follow_block_barrier(event, is_aligned && !self.function.runs_in_lockstep);
+            let is_authors = !self.function.runs_in_lockstep && self.function.language == Language::Cuda;
+            return self.follow_block_barrier(event, is_aligned && is_authors);
         }
         let steps = ordering::steps_around(semantics);
         self.emitter.move_before(event.instruction);

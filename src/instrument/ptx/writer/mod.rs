@@ -10,7 +10,7 @@ use crate::instrument::operation::Variable;
 use crate::instrument::term::Term;
 use crate::instrument::writer::*;
 use crate::ptx::{Function, Instruction, Module, Operand, StateSpace};
-use citrace::model::Space;
+use citrace::model::{Language, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -153,6 +153,21 @@ impl<'p> PtxWriter<'p> {
         self.text.starts_with("// BEGIN PREAMBLE")
     }
 
+    /// Triton has one array for all shared memory. Its kernels end with a pointer to scratch memory, unless a
+    /// framework has taken that off.
+    pub fn language(&self) -> Language {
+        let ends_with_scratch = |kernel: &Function| {
+            kernel.max_threads.is_some() && kernel.parameters.last().is_some_and(|last| last.points_to_global)
+        };
+        let has_tritons_array = self.module.variables.iter().any(|variable| variable.name == "global_smem");
+        let is_from_python = self.module.files.values().any(|path| path.ends_with(".py"));
+        if has_tritons_array || is_from_python && self.module.functions.iter().any(ends_with_scratch) {
+            Language::Triton
+        } else {
+            Language::Cuda
+        }
+    }
+
     /// What the parser skipped between a statement and the one before, such as a pragma.
     pub fn text_before(&self, statement: usize) -> &'p str {
         let spans = &self.function().spans;
@@ -261,6 +276,7 @@ impl<'p> PtxWriter<'p> {
             bytes: 0,
             alignment,
             is_extern: false,
+            is_pointer: false,
             is_always_in_scope: true,
         };
         Handle::Symbol(self.symbols.add(symbol))

@@ -1,0 +1,55 @@
+// Tells the table of objects of the parts that a pool has handed out and taken back. runtime/shim/pools.h says when.
+#pragma once
+#include "objects.h"
+
+using namespace cudainstr;
+
+// A part with no poison left is all written, and its reads then need no shadow. Each row of blocks takes one entry.
+extern "C" __attribute__((global)) void __cudainstr_seek_poison(const __attribute__((grid_constant))
+                                                                PartChanges changes) {
+  const PartChanges::Entry &entry = changes.entries[__nvvm_read_ptx_sreg_ctaid_y()];
+  if (!entry.poison_flag) return;
+  u64 poison = checker()->poison * 0x100000001ull, end = entry.object.start + entry.object.size;
+  u64 threads = u64(__nvvm_read_ptx_sreg_nctaid_x()) * __nvvm_read_ptx_sreg_ntid_x();
+  u64 thread = __nvvm_read_ptx_sreg_ctaid_x() * __nvvm_read_ptx_sreg_ntid_x() + thread_in_block();
+  for (u64 place = (entry.object.start & ~7ull) + 8 * thread; place < end; place += 8 * threads) {
+    if (*in_global((u64 *)place) != poison) continue;
+    *in_global((u32 *)entry.poison_flag) = true;
+    return;
+  }
+}
+
+// Objects may share a start, but no two were made by one call.
+CUDAINSTR_INLINE Tracked *find_exactly(const Object &described) {
+#pragma nounroll
+  for (u32 levels = checker()->levels_used; levels; levels &= levels - 1) {
+    u32 level = first_lane(levels);
+#pragma nounroll
+    for (u32 probe = 0; probe < kMostProbes; probe++) {
+      u32 entry = read_fresh(slot_at(level, described.start >> cell_shift(level), probe));
+      if (!entry) break;
+      if (entry == kRemoved) continue;
+      Tracked *object = &checker()->objects[(entry & ~kPart) - 1];
+      if (object->made == described.made) return object;
+    }
+  }
+  return nullptr;
+}
+
+extern "C" __attribute__((global)) void __cudainstr_track_parts(const __attribute__((grid_constant))
+                                                                PartChanges changes) {
+#pragma nounroll
+  for (u32 index = 0; index < changes.count; index++) {
+    const PartChanges::Entry &entry = changes.entries[index];
+    Object described = entry.object;
+    if (entry.poison_flag) described.is_initialised = !*in_global((u32 *)entry.poison_flag);
+    bool is_new = entry.action == entry.kAdd;
+    Tracked *object = is_new ? add_object(described, entry.is_inside) : find_exactly(described);
+    if (!object) continue;
+    if (is_new && described.state == Object::kLive)
+      offer_shortcut(object);
+    else
+      mark_freed(object, described.freed);
+    if (entry.action == entry.kRemove) remove_object(object);
+  }
+}
