@@ -16,6 +16,9 @@ Adapter = Callable[[Any], None]
 def adapt(module: ModuleType, adapter: Adapter) -> None:
     """A framework that is not as expected costs the recording something, and the program nothing."""
     try:
+        # It need not lie in site-packages.
+        for folder in sys.modules[module.__name__.partition(".")[0]].__path__:
+            shim.pass_over_files(folder + "/")
         adapter(module)
     except Exception as error:
         shim.add_gap(f"cannot follow this version of {module.__name__}: {error!r}")

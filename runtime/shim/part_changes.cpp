@@ -97,15 +97,18 @@ std::optional<u64> capture_of(CUstream stream) {
   return id;
 }
 
+// Not every driver gives a stream's id while that is being captured. Its handle cannot be used again meanwhile.
+u64 name_of(CUstream stream) { return is_capturing(stream) ? u64(stream) : stream_identity(stream); }
+
 } // namespace
 
 void Chain::wait(CUstream stream) const {
-  if (last_stream_ && last_stream_ != stream_identity(stream)) REAL(cuStreamWaitEvent)(stream, event_, 0);
+  if (last_stream_ && last_stream_ != name_of(stream)) REAL(cuStreamWaitEvent)(stream, event_, 0);
 }
 
 void Chain::extend(CUstream stream) {
   if (!event_) REAL(cuEventCreate)(&event_, CU_EVENT_DISABLE_TIMING);
-  if (REAL(cuEventRecord)(event_, stream) == CUDA_SUCCESS) last_stream_ = stream_identity(stream);
+  if (REAL(cuEventRecord)(event_, stream) == CUDA_SUCCESS) last_stream_ = name_of(stream);
 }
 
 Pools::Turn::Turn(Context &context, CUstream stream, bool has_hooks) : stream_(stream) {

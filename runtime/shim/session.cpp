@@ -29,7 +29,6 @@ constexpr std::chrono::seconds kWaitAtExit(10);
 constexpr u64 kMostRecordedBlocks = 1ull << 32;
 constexpr char kUnreachedPython[] = "Python ran without cudainstr's package, so its tensors and lines are not known; "
                                     "leave out -I, -E and -S, and pass PYTHONPATH on";
-constexpr char kEmptyModule[] = ".version 8.0\n.target sm_75\n.address_size 64\n";
 
 CUresult read_now(const Context &context, void *to, const void *from, size_t bytes) {
   CUresult status = REAL(cuMemcpyDtoHAsync)(to, CUdeviceptr(from), bytes, context.stream);
@@ -237,11 +236,19 @@ Module *Session::connect_hooks(Context &context, const DeviceCode &loaded, CUmod
   return variable;
 }
 
+// The hooks that go into it are then the ones that the program's own code is likely to need.
+static std::string empty_module(CUdevice device) {
+  int major = 0;
+  REAL(cuDeviceGetAttribute)(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  std::string target = major >= 9 ? "sm_90" : major == 8 ? "sm_80" : "sm_75";
+  return ".version 8.0\n.target " + target + "\n.address_size 64\n";
+}
+
 CUmodule Session::own_module(Context &context) {
   if (context.own_module) return *context.own_module;
   InContext in_context(context.handle);
   std::string failure;
-  context.own_module = load_substitute(kEmptyModule, "", failure);
+  context.own_module = load_substitute(empty_module(context.device), "", failure);
   if (!*context.own_module) collector.tell_gap("cannot load the checks, since " + failure);
   attach();
   return *context.own_module;

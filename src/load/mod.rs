@@ -14,6 +14,7 @@ pub use inputs::keep_inputs;
 use crate::image::{embedded, substitute};
 use crate::instrument::ptx::{InlineHooks, Instrumented, PTX_FILE};
 use crate::instrument::{self, Options};
+use crate::ptx::Linkage;
 use crate::support::cache;
 use crate::toolchain::{Architecture, Assembler, Workshop};
 use anyhow::{Context, Result};
@@ -86,8 +87,10 @@ impl Loader {
             ..Options::default()
         };
         let mut modules = Vec::new();
+        let mut needs_device_runtime = false;
         for choice::Ptx { text, .. } in sources {
             let module = crate::ptx::parse_module(text).context("cudainstr cannot read its PTX")?;
+            needs_device_runtime |= calls_out_of(&module);
             let mut instrumented = instrument::ptx::instrument(text, &module, &inline_hooks, &options)?;
             embedded::attach_source_text(&mut instrumented.unit, |path| {
                 (path == PTX_FILE).then(|| text.clone())
@@ -97,7 +100,7 @@ impl Loader {
         let for_debugger = modules.iter().any(|module| module.is_debug);
         let assembler = Assembler { workshop: &self.workshop, machine, for_debugger, is_quiet: true };
         let fatbin =
-            assemble(&assembler, &modules, &hooks, out).context("its instrumented PTX does not assemble")?;
+            assemble(&assembler, &modules, &hooks, needs_device_runtime, out).context("its instrumented PTX does not assemble")?;
 
         let entry_of = |module: Instrumented| embedded::Entry {
             unit: module.unit,
@@ -112,7 +115,14 @@ impl Loader {
     }
 }
 
-fn assemble(assembler: &Assembler, modules: &[Instrumented], hooks: &Hooks, out: &Path) -> Result<Vec<u8>> {
+/// Whether it calls a function that neither it nor the driver defines.
+fn calls_out_of(module: &crate::ptx::Module) -> bool {
+    const OF_THE_DRIVER: [&str; 4] = ["vprintf", "__assertfail", "malloc", "free"];
+    let mut declared = module.functions.iter().filter(|function| function.linkage == Linkage::Extern);
+    declared.any(|function| !OF_THE_DRIVER.contains(&&*function.name))
+}
+
+fn assemble(assembler: &Assembler, modules: &[Instrumented], hooks: &Hooks, needs_device_runtime: bool, out: &Path) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir_in(out)?;
     // A kernel of one module may call a function of another.
     let limit = modules.iter().map(|module| module.register_limit).min().unwrap_or_default();
@@ -125,7 +135,10 @@ fn assemble(assembler: &Assembler, modules: &[Instrumented], hooks: &Hooks, out:
         assembler.assemble(&ptx, &["-c", "--disable-warnings", debug_info, &limit], &cubin)?;
         inputs.push(cubin.into());
     }
-    inputs.extend(["-L".into(), assembler.workshop.toolkit.libraries().into(), "-lcudadevrt".into()]);
+    // pip may have installed a runtime that is newer than nvlink, which then refuses it.
+    if needs_device_runtime {
+        inputs.extend(["-L".into(), assembler.workshop.toolkit.libraries().into(), "-lcudadevrt".into()]);
+    }
     let linked = scratch.path().join("linked.cubin");
     assembler.link(&inputs, &linked, |_| None)?;
     let mut bytes = fs_err::read(&linked)?;

@@ -5,6 +5,7 @@ use super::program::Program;
 use crate::build::{HookLibraries, Target};
 use crate::load::{self, Hooks, Loader};
 use crate::record;
+use crate::toolchain::Architecture;
 use anyhow::Result;
 use citrace::model::{Checks, Mode};
 use std::path::PathBuf;
@@ -12,7 +13,9 @@ use std::path::PathBuf;
 pub fn loader(program: &Program, device: &Device, values: bool, with_stops: bool) -> Loader {
     let workshop = program.workshop.clone();
     let with_checks = program.mode == Mode::Check;
-    let hooks = move |source, machine| {
+    let hooks = move |source, machine: Architecture| {
+        // The hooks use nothing that only sm_90a has, and link with its code.
+        let machine = Architecture::plain(machine.number);
         let libraries =
             HookLibraries { workshop: &workshop, target: Target { source, machine }, max_registers: None };
         Ok(Hooks {

@@ -125,10 +125,10 @@ pub fn read(path: impl AsRef<Path>) -> String {
     fs_err::read_to_string(path.as_ref()).unwrap()
 }
 
-/// The number of the line of a test program that ends with `// label`.
+/// The number of the line of a test program that ends with the comment `label`.
 pub fn line_of(program: &str, label: &str) -> u64 {
-    1 + read(repository(program)).lines().position(|line| line.ends_with(&format!("// {label}"))).unwrap()
-        as u64
+    let comment = if program.ends_with(".py") { format!("# {label}") } else { format!("// {label}") };
+    1 + read(repository(program)).lines().position(|line| line.ends_with(&comment)).unwrap() as u64
 }
 
 pub fn list(value: &Value) -> &[Value] {

@@ -11,6 +11,7 @@ mod driver;
 mod failed_calls;
 mod files;
 mod formats;
+mod frameworks;
 mod harness;
 mod layering;
 mod like_nvcc;
@@ -19,6 +20,7 @@ mod no_rebuild;
 mod profiling;
 mod programs;
 mod projects;
+mod python;
 mod questions;
 mod recording;
 mod stress;
@@ -51,6 +53,8 @@ fn main() {
         unrebuilt::add,
         profiling::add,
         projects::add,
+        python::add,
+        frameworks::add,
         questions::add,
         recording::add,
         stress::add,
