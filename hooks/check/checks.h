@@ -28,7 +28,7 @@ struct Change {
   Object object;
 };
 
-// What the shim asks __cudainstr_track_parts to do, in this order.
+// What the shim asks __cudainstr_track_parts to do. It has a warp for each entry.
 struct PartChanges {
   static constexpr u32 kMost = 32;
   struct Entry {
@@ -57,7 +57,7 @@ constexpr u32 kPythonsPoison = 0xa75ba3c9;
 constexpr u32 kShortcuts = 1 << 14, kMaxObjects = 1 << 18, kObjectSlots = 1 << 21, kRecentParts = 4096;
 constexpr u32 kMaxFindings = 1 << 14, kNumberedSites = 1 << 14, kBlockSlots = 1 << 14,
               kAnnouncements = 1 << 14;
-constexpr u32 kWatchedWarps = 1 << 15;
+constexpr u32 kWatchedWarps = 1 << 15, kRememberedViews = 4096;
 constexpr u32 kShards = 256, kSegmentsPerShard = 1 << 13, kChunksPerArena = 64;
 
 constexpr u32 cell_bytes(u32 checks) { return checks & kRace ? 16 : checks & kInit ? 1 : 0; }
@@ -94,6 +94,7 @@ struct Checker {
   struct {
     u32 warp, count;
   } bad_reads[kWatchedWarps];
+  u64 views[kRememberedViews]; // a grid's key, and the index of the object that a pointer lay in
 };
 
 // In one allocation, so that a hook reaches the checker without another load.

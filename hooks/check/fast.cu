@@ -9,6 +9,7 @@ typedef u64 Extent __attribute__((vector_size(16)));
 
 extern "C" {
 CUDAINSTR_DEVICE Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised);
+CUDAINSTR_DEVICE Extent __cudainstr_search_tensor(u64 pointer, u32 if_initialised);
 CUDAINSTR_DEVICE void __cudainstr_begin_checking(u64 kernel);
 CUDAINSTR_DEVICE u32 __cudainstr_compare_barriers(u64 own, u64 other);
 CUDAINSTR_DEVICE u32 __cudainstr_claim_shared_word(u64 cell, u64 own);
@@ -26,6 +27,13 @@ extern "C" CUDAINSTR_DEVICE Extent __cudainstr_shortcut(u64 pointer, u32 if_init
 extern "C" CUDAINSTR_DEVICE Extent __cudainstr_extent(u64 pointer, Extent shortcut, u32 if_initialised) {
   return __builtin_expect(shortcut[0] == pointer, 1) ? shortcut
                                                      : __cudainstr_search_extent(pointer, if_initialised);
+}
+
+// For a pointer that is known to be a tensor's, or a view's.
+extern "C" CUDAINSTR_DEVICE Extent __cudainstr_tensor_extent(u64 pointer, Extent shortcut, u32 if_initialised) {
+  return __builtin_expect(holds_for_any(__nvvm_activemask(), shortcut[0] != pointer), 0)
+             ? __cudainstr_search_tensor(pointer, if_initialised)
+             : shortcut;
 }
 
 extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {

@@ -7,6 +7,7 @@
 #include "fast.cu"
 #include "parts.cu"
 #include "routine.h"
+#include "tensors.cu"
 
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel);
 

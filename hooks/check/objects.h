@@ -119,7 +119,9 @@ CUDAINSTR_INLINE void drop_shortcut(u64 start) { compare_and_swap(shortcut_for(s
 CUDAINSTR_INLINE void offer_shortcut(Tracked *object) {
   auto &shortcut = shortcut_for(object->start);
   u64 holder = shortcut.start;
-  if (holder && holder != ~0ull && holder != object->start) return;
+  constexpr u64 kClaimed = ~1ull;
+  if (holder != object->start && ((holder && holder != ~0ull) || compare_and_swap(shortcut.start, holder, kClaimed) != holder))
+    return;
   shortcut.size = object->size;
   shortcut.shadow = object->shadow;
   shortcut.initialised_size = object->is_initialised ? object->size : 0;

@@ -36,20 +36,29 @@ CUDAINSTR_INLINE Tracked *find_exactly(const Object &described) {
   return nullptr;
 }
 
-extern "C" __attribute__((global)) void __cudainstr_track_parts(const __attribute__((grid_constant))
+CUDAINSTR_INLINE void retire(const PartChanges::Entry &entry) {
+  Tracked *object = find_exactly(entry.object);
+  if (!object) return;
+  mark_freed(object, entry.object.freed);
+  if (entry.action == entry.kRemove) remove_object(object);
+}
+
+CUDAINSTR_INLINE void introduce(const PartChanges::Entry &entry) {
+  Object described = entry.object;
+  if (entry.poison_flag) described.is_initialised = !*in_global((u32 *)entry.poison_flag);
+  Tracked *object = add_object(described, entry.is_inside);
+  if (!object) return;
+  if (described.state == Object::kLive)
+    offer_shortcut(object);
+  else
+    mark_freed(object, described.freed);
+}
+
+// What is added may take the place of what is removed.
+extern "C" __attribute__((global, launch_bounds(32 * PartChanges::kMost))) void __cudainstr_track_parts(const __attribute__((grid_constant))
                                                                 PartChanges changes) {
-#pragma nounroll
-  for (u32 index = 0; index < changes.count; index++) {
-    const PartChanges::Entry &entry = changes.entries[index];
-    Object described = entry.object;
-    if (entry.poison_flag) described.is_initialised = !*in_global((u32 *)entry.poison_flag);
-    bool is_new = entry.action == entry.kAdd;
-    Tracked *object = is_new ? add_object(described, entry.is_inside) : find_exactly(described);
-    if (!object) continue;
-    if (is_new && described.state == Object::kLive)
-      offer_shortcut(object);
-    else
-      mark_freed(object, described.freed);
-    if (entry.action == entry.kRemove) remove_object(object);
-  }
+  const PartChanges::Entry &entry = changes.entries[thread_in_block() / 32];
+  if (!lane_id() && entry.action != entry.kAdd) retire(entry);
+  __nvvm_barrier_sync(0);
+  if (!lane_id() && entry.action == entry.kAdd) introduce(entry);
 }

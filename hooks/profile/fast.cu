@@ -94,3 +94,49 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_count_wide_cost(u64 token, u32 cell,
   add_cost(token, cell, cells, space, size, lanes, address, actual);
   return u64(~lanes ? 0 : actual) << 32 | u32(address);
 }
+
+// Shared words and what has no cost are often made by a few lanes, so those are counted in line.
+CUDAINSTR_INLINE bool counts_lanes_in_line(u32 space, u32 size) { return !size || (space == kShared && size <= 4); }
+
+// `made` are the lanes that made the request, which may be none. It has no branch.
+CUDAINSTR_INLINE void count_missing_lanes(u64 token, u32 cell, u32 lanes, u32 made) {
+  u64 counter = made ? FIELD(token, cell, lanes) : FIELD(token, cell, requests);
+  u64 change = made ? __builtin_popcount(made) - 32 : -1;
+  u32 is_due = (token != 0) & (made != ~0u) & is_first_of(lanes);
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p red.global.add.u64 [%0], %1; }" : : "l"(counter), "l"(change), "r"(is_due));
+}
+
+// Whether each of the lanes that are served together has banks of its own.
+CUDAINSTR_INLINE bool has_own_banks(u32 made, bool is_made, u32 size, u32 address) {
+  u32 shift = size == 16 ? 4 : size == 8 ? 3 : 2, last_slot = (128 >> shift) - 1;
+  u32 slot = (address >> shift & last_slot) | (lane_id() & ~last_slot);
+  return __builtin_popcount(union_of(~0u, u32(is_made) << slot)) == __builtin_popcount(made);
+}
+
+// Whether neighbours fill sectors that rise, if that holds in every lane.
+CUDAINSTR_INLINE bool is_in_its_place(u32 size, u64 address) {
+  constexpr u32 kLongestStep = 1 << 26;
+  u32 place = lane_id() * size % 32, longest_gap = !lane_id() ? ~0u : place ? 0 : kLongestStep;
+  u32 low = address, high = address >> 32;
+  u32 gap = low - __nvvm_shfl_sync_up_i32(~0u, low, 1, 0) - size;
+  return (gap <= longest_gap) & (low % 32 == place) & (high == u32(__nvvm_shfl_sync_up_i32(~0u, high, 1, 0)));
+}
+
+// A run's executions are counted as whole requests of the least cost. A whole warp calls this to learn whether one of its accesses may
+// deviate from that, as far as this lane can tell. If it does in any lane, __cudainstr_count_deviation follows.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_may_deviate(u64 token, u32 cell, u32, u32 space, u32 op, u32 size, u32,
+                                                        u64 address, u32 is_made) {
+  if (size > 16 || size & (size - 1)) return true;
+  if (!counts_lanes_in_line(space, size))
+    return !is_made | !(space == kShared ? has_own_banks(~0u, true, size, address) : is_in_its_place(size, address));
+  u32 made = ballot(~0u, is_made);
+  count_missing_lanes(token, cell, ~0u, made);
+  if (!size) return false;
+  u32 row = from_lane(~0u, u32(address), first_lane(made | 1u << 31)) & ~3;
+  bool is_in_row = (op != kAtomic) & (u32(address) - row < 128);
+  return (is_made != 0) & !is_in_row & !has_own_banks(made, is_made, size, address);
+}
+
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_none_deviates(u32 may_deviate) {
+  return __nvvm_vote_all_sync(~0u, !may_deviate);
+}

@@ -27,6 +27,7 @@ finish = _function("finish", None)
 use_regions = _function("use_regions", None)
 enter_region = _function("enter_region", None, c_char_p)
 leave_region = _function("leave_region", None)
+made_from = _function("made_from", None, c_char_p, c_size_t, c_char_p)
 follow_pytorch = _function("follow_pytorch", c_bool, c_char_p)
 pool_grows = _function("pool_grows", None, c_bool)
 part_allocated = _function("part_allocated", None, c_uint64, c_size_t, c_size_t, c_void_p)
@@ -34,6 +35,7 @@ part_freed = _function("part_freed", None, c_uint64)
 _pass_over_files = _function("pass_over_files", None, c_char_p)
 _add_gap = _function("add_gap", None, c_char_p)
 _new_errors = _function("new_errors", c_char_p)
+_graph_is_prepared = _function("graph_is_prepared", None, c_bool)
 _set_tuning = _function("set_tuning", c_uint32, c_uint32)
 _loading_triton = _function("loading_triton", None, c_char_p)
 
@@ -69,9 +71,19 @@ def tuning(kind: Tuning) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def loading_triton(arguments: list[str]) -> Iterator[None]:
+def preparing_graph() -> Iterator[None]:
+    """What this thread allocates meanwhile is kept for a graph, even once it is freed."""
+    _graph_is_prepared(True)
+    try:
+        yield
+    finally:
+        _graph_is_prepared(False)
+
+
+@contextlib.contextmanager
+def loading_triton(path: str, arguments: list[str]) -> Iterator[None]:
     """What this thread loads meanwhile is a Triton kernel, whose first parameters have these names."""
-    text = "\n".join(arguments).encode()
+    text = os.fsencode("\n".join(["" if "\n" in path else path, *arguments]))
     _loading_triton(text)
     try:
         yield

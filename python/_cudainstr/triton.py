@@ -1,5 +1,6 @@
 """Triton: the names of a kernel's arguments, and its autotuner."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -29,12 +30,40 @@ def parameter_names(source: Any) -> list[str]:
     return names
 
 
+def path_of(source: Any) -> str:
+    try:
+        path: str = source.fn.fn.__code__.co_filename
+    except AttributeError:
+        return ""
+    return os.path.abspath(path) if os.path.exists(path) else ""
+
+
+def with_users_lines(ptx: str) -> str:
+    """Moves what Triton's own functions do, such as `tl.sum`, to the line that calls them. Only comments have that."""
+    import re
+
+    paths = dict(re.findall(r'^\s*\.file\s+(\d+) "(.*)"', ptx, re.MULTILINE))
+    libraries = {number for number, path in paths.items() if "/triton/language/" in path or "/_inductor/" in path}
+    numbers = {os.path.basename(path): number for number, path in paths.items() if number not in libraries}
+
+    def moved(location: re.Match[str]) -> str:
+        callers = re.findall(r"@\[ (.+?):(\d+):(\d+)", location[2]) if location[1] in libraries else []
+        places = (f".loc {numbers[name]} {line} {column}" for name, line, column in callers if name in numbers)
+        return next(places, location[0])
+
+    return re.sub(r"\.loc\s+(\d+) \d+ \d+\s+// (.*)", moved, ptx)
+
+
 def loading(kernel: Any) -> AbstractContextManager[None]:
-    return shim.loading_triton(parameter_names(kernel.src) if kernel.module is None else [])
+    if kernel.module is not None:
+        return contextlib.nullcontext()
+    if "ptx" in kernel.asm:
+        shim.made_from(kernel.kernel, len(kernel.kernel), with_users_lines(kernel.asm["ptx"]).encode())
+    return shim.loading_triton(path_of(kernel.src), parameter_names(kernel.src))
 
 
 def follow_loading(compiler: Any) -> None:
-    # A cubin keeps its PTX only with line info. This is part of the key of Triton's cache.
+    # This is part of the key of Triton's cache.
     os.environ.pop("TRITON_DISABLE_LINE_INFO", None)
     imports.surround(compiler.CompiledKernel, "_init_handles", loading)
 

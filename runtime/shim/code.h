@@ -17,7 +17,7 @@ namespace cudainstr {
 // See twins.h.
 struct Twin {
   std::string image; // the original's, until the twin is made of it
-  std::string arguments;
+  std::string hints;
   CUmodule module = nullptr;
   std::string failure;
   std::unordered_map<CUfunction, CUfunction> kernels; // by the original's

@@ -6,6 +6,8 @@
 #include "images.h"
 #include "interpose.h"
 
+#include <elf.h>
+
 using namespace cudainstr;
 
 namespace {
@@ -187,3 +189,8 @@ INTERPOSE_JIT_LINKER(_12_6)
 INTERPOSE_JIT_LINKER(_12_8)
 INTERPOSE_JIT_LINKER(_12_9)
 #endif
+
+// Python calls this for a compiler that it runs as a command.
+EXPORT void __cudainstr_made_from(const char *cubin, size_t bytes, const char *ptx) {
+  if (bytes >= sizeof(Elf64_Ehdr)) tell_inputs(whole_image(cubin), {ptx});
+}

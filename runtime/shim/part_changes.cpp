@@ -68,7 +68,7 @@ private:
                            &argument, nullptr);
     }
     // This fails only if the program's own launch will, which then is reported.
-    launch_own(parts_.tracker, 1, 1, argument, stream_);
+    launch_own(parts_.tracker, 1, 32 * changes_.count, argument, stream_);
     changes_.count = 0;
   }
 

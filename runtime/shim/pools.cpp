@@ -78,7 +78,7 @@ void Pools::add_part(const NewPart &part) {
   object.made = session.checking.note();
   PartsInContext &parts = context.parts;
   parts.captured.clear(part.start, part.start + part.room);
-  bool is_captured = is_capturing(part.stream);
+  bool is_captured = is_preparing_graph || is_capturing(part.stream);
   if (is_captured) parts.captured.add({object});
   std::vector<Part *> there = parts.outside_graphs.within(part.start, part.start + part.room);
   if (is_captured || std::any_of(there.begin(), there.end(), [](Part *other) { return other->is_graphs; }))
@@ -103,6 +103,7 @@ void Pools::add_to_graph_memory(Context &context, const Object &added) {
     end = std::max(end, other->end());
   }
   Object whole = added;
+  whole.is_initialised = true;
   whole.start = start;
   whole.size = end - start;
   whole.padding = 0;
@@ -121,6 +122,9 @@ void Pools::free_part(u64 start) {
   Checking &checking = Session::get().checking;
   if (!checking.is_on()) return;
   PartsInContext &parts = pool->context->parts;
+  // The graph may have used it already, and a pool may keep it for that graph.
+  if (Part *part = part_near(start); part && captures_under_way)
+    return add_to_graph_memory(*pool->context, Object(part->object));
   if (Part *part = part_near(start))
     parts.outside_graphs.mark_freed(*part, checking.note());
   else if (Part *captured = parts.captured.near(start); captured && parts.capture)
@@ -188,7 +192,9 @@ void Pools::forget(const Context &context) {
 
 using namespace cudainstr;
 
-// python/_cudainstr/cupy.py calls these.
+// Python calls these.
+EXPORT void __cudainstr_graph_is_prepared(bool is) { is_preparing_graph = is; }
+
 EXPORT void __cudainstr_pool_grows(bool does) { is_growing_pool = does; }
 
 EXPORT void __cudainstr_part_allocated(u64 start, size_t bytes, size_t room, CUstream stream) {

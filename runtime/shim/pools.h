@@ -58,6 +58,9 @@ struct NewPart {
 // While this is set, what this thread gets from the driver is for a pool.
 inline thread_local bool is_growing_pool = false;
 
+// While this is set, the parts that this thread gets are for a graph that is about to be captured.
+inline thread_local bool is_preparing_graph = false;
+
 inline std::atomic<int> captures_under_way = 0;
 
 class Pools {

@@ -260,7 +260,8 @@ bool Session::switch_hooks(Context &context, const void *kernel, bool on) {
   if (!known) return !context.attached.empty();
   if (!known->code->is_instrumented()) return false;
   const DeviceCode *wanted = known->code.get();
-  if (!on && checking.is_on()) own_module(context);
+  // A module that is switched off cannot track allocations, and neither can one that was assembled whole.
+  if (checking.is_on() && (!on || !context.tracker)) own_module(context);
   for (Attachment &attachment : context.attached) {
     if (attachment.code != wanted || !attachment.switchboard || attachment.are_hooks_on == on) continue;
     Unnoticed unnoticed;

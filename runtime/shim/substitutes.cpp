@@ -52,7 +52,7 @@ void forget_files() { units_by_file().clear(); }
 static DeviceCode as_built(std::string_view fatbin) {
   DeviceCode code;
   std::optional<LoadedImage> file = image_at(u64(fatbin.data()));
-  if (!file) return code;
+  if (!file || file->path().empty()) return code;
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   auto [units, is_new] = units_by_file().try_emplace(file->start);
@@ -70,9 +70,9 @@ static DeviceCode as_built(std::string_view fatbin) {
   return code;
 }
 
-static DeviceCode substitute_for(std::string_view image, std::string_view arguments) {
+static DeviceCode substitute_for(std::string_view image, std::string_view hints) {
   if (image.size() > kLargestPart) return unchanged("its image is damaged, or larger than 1 GiB");
-  Message answer = ask_about(message::Load::kKind, {image, arguments});
+  Message answer = ask_about(message::Load::kKind, {image, hints});
   if (answer.as<message::Unchanged>()) return unchanged(answer.text);
   auto substitute = answer.as<message::Substitute>();
   if (!substitute) return unchanged("its image is damaged, or the collector did not answer");
@@ -86,8 +86,8 @@ static DeviceCode substitute_for(std::string_view image, std::string_view argume
           .substitute_path = path};
 }
 
-CUmodule load_substitute(std::string_view image, std::string_view arguments, std::string &failure) {
-  DeviceCode code = substitute_for(image, arguments);
+CUmodule load_substitute(std::string_view image, std::string_view hints, std::string &failure) {
+  DeviceCode code = substitute_for(image, hints);
   failure = code.reason;
   if (!code.is_instrumented()) return nullptr;
   CUmodule module = nullptr;
@@ -103,9 +103,9 @@ CUmodule load_substitute(std::string_view image, std::string_view arguments, std
 
 static DeviceCode instrumented_now_or_later(std::string_view image) {
   bool is_cubin = image.substr(0, SELFMAG) == ELFMAG;
-  if (arguments_being_loaded && is_cubin) {
+  if (hints_of_loading && is_cubin) {
     DeviceCode code = unchanged("it was launched in a way that its instrumented form cannot take over");
-    code.twin.reset(new Twin{.image = std::string(image), .arguments = arguments_being_loaded});
+    code.twin.reset(new Twin{.image = std::string(image), .hints = hints_of_loading});
     return code;
   }
   // A library may serve later calls too, but an autotuner's candidate is a cubin of its own.

@@ -11,7 +11,7 @@ DeviceCode examine_file(const char *path);
 
 // Loads the instrumented form of an image as a module beside the program's own. If the result is null, `failure`
 // says why. It needs the session's lock.
-CUmodule load_substitute(std::string_view image, std::string_view arguments, std::string &failure);
+CUmodule load_substitute(std::string_view image, std::string_view hints, std::string &failure);
 
 // Call when code is unloaded, since another library may take the place of the one that held it.
 void forget_files();

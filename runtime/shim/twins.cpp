@@ -26,7 +26,7 @@ CUfunction twin_of(CUfunction original) {
   if (auto known = twin.kernels.find(original); known != twin.kernels.end()) return known->second;
 
   Unnoticed unnoticed;
-  if (!twin.image.empty()) twin.module = load_substitute(std::exchange(twin.image, {}), twin.arguments, twin.failure);
+  if (!twin.image.empty()) twin.module = load_substitute(std::exchange(twin.image, {}), twin.hints, twin.failure);
   CUfunction function = nullptr;
   if (!twin.module || REAL(cuModuleGetFunction)(&function, twin.module, kernel->symbol.c_str())) return original;
   copy_attributes(function, original);
@@ -37,4 +37,4 @@ CUfunction twin_of(CUfunction original) {
 } // namespace cudainstr
 
 // The text stays valid until this is called again, with null.
-EXPORT void __cudainstr_loading_triton(const char *arguments) { cudainstr::arguments_being_loaded = arguments; }
+EXPORT void __cudainstr_loading_triton(const char *hints) { cudainstr::hints_of_loading = hints; }

@@ -9,8 +9,8 @@
 
 namespace cudainstr {
 
-// While Python loads such a kernel on this thread: a line for the name of each of its parameters.
-inline thread_local const char *arguments_being_loaded = nullptr;
+// While Python loads such a kernel on this thread: what it knows of it, as `message::Load` takes that.
+inline thread_local const char *hints_of_loading = nullptr;
 
 // The kernel to launch in place of this one, which is itself if there is none. It needs the session's lock.
 CUfunction twin_of(CUfunction);

@@ -159,9 +159,9 @@ shared! {
     /// The text is the path of an executable or library. Answered by `Units`, or by a `Gap` if it cannot be read.
     pub message FindUnits = 19 {}
 
-    /// The text has a fat binary, a cubin or PTX that cudainstr did not build, and then a line for the name of each of
-    /// its kernel's parameters, if a framework knows them. Each comes after its length. Answered by `Substitute` or
-    /// `Unchanged`.
+    /// The text has a fat binary, a cubin or PTX that cudainstr did not build, and then what a framework knows of its
+    /// kernel: a line for the source's path, and one for each parameter's name. Each part comes after its length.
+    /// Answered by `Substitute` or `Unchanged`.
     pub message Load = 20 {}
 
     /// The text is an instrumented fat binary. Answered by `Variables`.

@@ -91,6 +91,7 @@ pub fn instrument_unit(compilation: &Compilation, input: &Path, output: &Path) -
     let directory = std::env::current_dir()?.to_string_lossy().into_owned();
     let options = Options {
         arguments: &[],
+        own_registers: None,
         optimised: !flags.device_debug,
         stack_slots: flags.stack_slots,
         library_directories: &compilation.compiler.library_directories(),

@@ -1,10 +1,10 @@
 //! Compiled code: cubins, fat binaries, their debug info, and what cudainstr stores beside them.
 
+pub mod attributes;
 pub mod convergence;
 pub mod dwarf;
 pub mod embedded;
 pub mod fatbin;
-mod stacks;
 pub mod substitute;
 pub mod units;
 

@@ -4,7 +4,7 @@
 //! read from the bytes. A cubin that another tool has compressed since then counts as foreign.
 
 use super::fatbin::{self, Entry, Fatbin};
-use super::stacks::has_unsized_stack;
+use super::attributes::has_unsized_stack;
 use crate::abi::message::CodeTraits;
 use crate::abi::symbols::{TRACKING_KERNEL, UNIT_MARKER};
 use anyhow::{Context, Result};

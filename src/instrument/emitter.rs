@@ -23,7 +23,7 @@ pub struct Emitter<'o, W: Writer> {
     /// Whether the current function's hooks are inlined.
     pub inlines: bool,
     /// The current function's.
-    language: Language,
+    pub language: Language,
     /// By a variable's id: the word that remembers which grid announced it last.
     pub announced: FxHashMap<u64, W::Value>,
     /// For the user's hook.

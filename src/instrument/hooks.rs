@@ -56,6 +56,12 @@ hooks! {
     CountWideCost = "count_wide_cost"
         (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, last: Long)
         -> Long;
+    MayDeviate = "may_deviate"
+        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, is_made: Word)
+        -> Word;
+    NoneDeviates = "none_deviates" (may_deviate: Word) -> Word;
+    CountDeviation = "count_deviation"
+        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, is_made: Word);
     CountEach = "count_each"
         (token: Long, cell: Word, cells: Word, op: Word, size: Word, spaces: Word, address: Pointer, length: Long);
 
@@ -70,6 +76,8 @@ hooks! {
     // `check`: bounds.
     Shortcut = "shortcut" (address: Long, if_initialised: Word) -> Pair;
     Extent = "extent" (address: Long, shortcut: Pair, if_initialised: Word) -> Pair;
+    TensorExtent = "tensor_extent" (address: Long, shortcut: Pair, if_initialised: Word) -> Pair;
+    ReportDeferred = "report_deferred" (sites: Long, slots: Pointer, marks: Word, origin: Long);
     Check = "check"
         (token: Long, sites: Long, count: Word, address: Long, start: Long, size: Long, origin: Long, operand: Long)
         -> Word;

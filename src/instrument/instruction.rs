@@ -97,10 +97,8 @@ impl<V: Copy> Reader<'_, V> {
             Memory::BarrierObject(op) => at_address(op, Some(BARRIER_OBJECT_BYTES)),
             Memory::MatrixRows(op) => {
                 let matrices: u64 = instruction.which(&["x1", "x2", "x4"])?[1..].parse().ok()?;
-                Side {
-                    only_if: Some(is_among_first_lanes(8 * matrices)),
-                    ..at_address(op, Some(MATRIX_ROW_BYTES))
-                }
+                let only_if = (matrices < 4).then(|| is_among_first_lanes(8 * matrices));
+                Side { only_if, ..at_address(op, Some(MATRIX_ROW_BYTES)) }
             }
             Memory::Matrix(op) => self.matrix_side(op)?,
             Memory::Descriptors => Side::new(Op::Load, Some(Space::Shared), None, None),

@@ -53,6 +53,8 @@ pub struct Options<'a> {
     pub library_directories: &'a [PathBuf],
     /// The names of the kernel's parameters, as far as a framework gave them. Empty for one that has none.
     pub arguments: &'a [&'a str],
+    /// What the kernel used before, if it came as machine code.
+    pub own_registers: Option<u32>,
     /// Whether kernels without launch bounds are given a limit of registers.
     pub limit_registers: bool,
 }

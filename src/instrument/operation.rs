@@ -27,6 +27,8 @@ pub struct Function<V> {
     pub start: V,
     /// In the order of the code.
     pub operations: Vec<Operation<V>>,
+    /// For Triton's: the indices of the operations that are the first after a label, a branch or a call.
+    pub run_starts: Vec<usize>,
     /// In the order of the code. Only `check` needs them.
     pub events: Vec<Event<V>>,
     /// Those that it names, and those that their initial values point to.

@@ -12,6 +12,10 @@ pub const MOST: u32 = 64;
 const SMALL_KERNEL: usize = 120;
 const FOR_FULL_OCCUPANCY: u32 = 32;
 
+const FOR_EXTENTS: u32 = 22;
+const FOR_DEVIATIONS: u32 = 30;
+const MOST_OF_A_THREAD: u32 = 255;
+
 const PER_MULTIPROCESSOR: u32 = 65536;
 /// A thread gets them in multiples of this.
 const GRANULE: u32 = 8;
@@ -22,6 +26,14 @@ pub fn limit<V>(kernel: &Function<V>, options: &Options) -> u32 {
     let is_small = kernel.instruction_count <= SMALL_KERNEL && !kernel.calls_out;
     let has_light_hooks = options.optimised && options.mode != Mode::Trace && !options.user_hook;
     if is_small && has_light_hooks { FOR_FULL_OCCUPANCY } else { MOST }
+}
+
+/// For a kernel that used `own` before it got hooks which are short and call nothing on their usual path. Left
+/// alone, ptxas doubles that for the rare calls.
+pub fn near_own(own: u32, threads_per_block: u32, mode: Mode) -> u32 {
+    let spare = if mode == Mode::Profile { FOR_DEVIATIONS } else { FOR_EXTENTS };
+    let wanted = own.saturating_add(spare).next_multiple_of(GRANULE);
+    wanted.max(FOR_FULL_OCCUPANCY).min(within_bounds(threads_per_block, 1)).min(MOST_OF_A_THREAD)
 }
 
 /// What launch bounds leave each thread.

@@ -157,4 +157,24 @@ pub trait Writer: Sized {
     /// Follows a pointer back to its roots, has `of_root` write the extent of each, and carries those along with the
     /// pointer. The current spot is lost.
     fn extent_of(&mut self, pointer: Self::Value, of_root: OfRoot<Self>) -> Extent<Self::Value>;
+
+    // Only Triton's kernels need the rest, and those come as PTX.
+
+    /// An array of `Long`s on each thread's stack.
+    fn add_slots(&mut self, _count: usize) -> Self::Value {
+        unreachable!("{ONLY_IN_PTX}")
+    }
+    /// It makes no branch.
+    fn fill_slot_if(&mut self, _flag: Self::Value, _slots: Self::Value, _index: usize, _value: Self::Value) {
+        unreachable!("{ONLY_IN_PTX}")
+    }
+    /// What is written from here to `end_if` runs only where the flag holds. The spot must stay, and these do not nest.
+    fn begin_if(&mut self, _flag: Self::Value) {
+        unreachable!("{ONLY_IN_PTX}")
+    }
+    fn end_if(&mut self) {
+        unreachable!("{ONLY_IN_PTX}")
+    }
 }
+
+const ONLY_IN_PTX: &str = "only the front end for PTX writes this";

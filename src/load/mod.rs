@@ -3,6 +3,7 @@
 //! The image's PTX gets its hooks, is assembled for the device and is linked with the hook libraries. The result is kept
 //! in the cache by the image's content and the mode. Whatever goes wrong only means that the image runs as it is.
 
+mod assembling;
 mod choice;
 mod inputs;
 mod restoring;
@@ -11,15 +12,14 @@ mod restoring;
 pub use choice::ptx_for;
 pub use inputs::keep_inputs;
 
-use crate::image::{embedded, substitute};
+use crate::image::{attributes, embedded, substitute};
 use crate::instrument::ptx::{InlineHooks, Instrumented, PTX_FILE};
 use crate::instrument::{self, Options};
-use crate::ptx::Linkage;
+use crate::ptx::{Linkage, Module, Statement};
 use crate::support::cache;
 use crate::toolchain::{Architecture, Assembler, Workshop};
 use anyhow::{Context, Result};
 use citrace::model::{Checks, Mode};
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -56,19 +56,20 @@ pub struct Loader {
 
 impl Loader {
     /// The file that takes the place of `image`, as `image::substitute` lays it out. An error says why there is none.
-    /// `arguments` names the parameters of its kernel, as far as they are known.
-    pub fn substitute_for(&self, image: &[u8], arguments: &[&str]) -> Result<PathBuf> {
+    /// `hints` is what a framework knows of its kernel: the source's path, and then the names of the parameters.
+    pub fn substitute_for(&self, image: &[u8], hints: &[&str]) -> Result<PathBuf> {
         let version = (&self.workshop.key, cache::stamp(&std::env::current_exe()?));
         let settings =
             (self.device, self.mode, self.checks, self.values, self.with_stops, &self.library_directories);
-        let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image, arguments), |out| {
-            self.make_substitute(&inputs::modules_of(&self.workshop.cache, image, self.device)?, arguments, out)?;
+        let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image, hints), |out| {
+            let sources = inputs::modules_of(&self.workshop.cache, image, self.device)?;
+            self.make_substitute(&sources, hints, attributes::most_registers(image), out)?;
             Ok(Vec::new())
         })?;
         Ok(directory.join(SUBSTITUTE))
     }
 
-    fn make_substitute(&self, sources: &[choice::Ptx], arguments: &[&str], out: &Path) -> Result<()> {
+    fn make_substitute(&self, sources: &[choice::Ptx], hints: &[&str], own_registers: Option<u32>, out: &Path) -> Result<()> {
         let bytes: usize = sources.iter().map(|source| source.text.len()).sum();
         let _task = (bytes >= WORTH_MENTIONING_BYTES)
             .then(|| self.workshop.progress.task(format!("instrumenting {} KiB of PTX, once", bytes >> 10)));
@@ -76,7 +77,9 @@ impl Loader {
         let machine = architectures().filter(|own| own.runs_on(self.device)).max().unwrap_or(self.device);
         let hooks = (self.hooks)(architectures().min().context("it has no code")?, machine)?;
         let inline_hooks = InlineHooks::read(&hooks.inlined)?;
+        let (&own_file, arguments) = hints.split_first().unwrap_or((&"", &[]));
         let options = Options {
+            own_registers,
             mode: self.mode,
             checks: self.checks,
             values: self.values,
@@ -89,7 +92,10 @@ impl Loader {
         let mut modules = Vec::new();
         let mut needs_device_runtime = false;
         for choice::Ptx { text, .. } in sources {
-            let module = crate::ptx::parse_module(text).context("cudainstr cannot read its PTX")?;
+            let mut module = crate::ptx::parse_module(text).context("cudainstr cannot read its PTX")?;
+            if !own_file.is_empty() {
+                correct_own_file(&mut module, own_file);
+            }
             needs_device_runtime |= calls_out_of(&module);
             let mut instrumented = instrument::ptx::instrument(text, &module, &inline_hooks, &options)?;
             embedded::attach_source_text(&mut instrumented.unit, |path| {
@@ -99,8 +105,13 @@ impl Loader {
         }
         let for_debugger = modules.iter().any(|module| module.is_debug);
         let assembler = Assembler { workshop: &self.workshop, machine, for_debugger, is_quiet: true };
-        let fatbin =
-            assemble(&assembler, &modules, &hooks, needs_device_runtime, out).context("its instrumented PTX does not assemble")?;
+        let fatbin = match &modules[..] {
+            [module] if module.is_better_whole && !needs_device_runtime => {
+                assembling::whole(&assembler, &inline_hooks.with_libraries(&module.ptx, &hooks.libraries)?, out)
+            }
+            _ => assembling::linked(&assembler, &modules, &hooks, needs_device_runtime, out),
+        };
+        let fatbin = fatbin.context("its instrumented PTX does not assemble")?;
 
         let entry_of = |module: Instrumented| embedded::Entry {
             unit: module.unit,
@@ -116,35 +127,20 @@ impl Loader {
 }
 
 /// Whether it calls a function that neither it nor the driver defines.
-fn calls_out_of(module: &crate::ptx::Module) -> bool {
+fn calls_out_of(module: &Module) -> bool {
     const OF_THE_DRIVER: [&str; 4] = ["vprintf", "__assertfail", "malloc", "free"];
     let mut declared = module.functions.iter().filter(|function| function.linkage == Linkage::Extern);
     declared.any(|function| !OF_THE_DRIVER.contains(&&*function.name))
 }
 
-fn assemble(assembler: &Assembler, modules: &[Instrumented], hooks: &Hooks, needs_device_runtime: bool, out: &Path) -> Result<Vec<u8>> {
-    let scratch = tempfile::tempdir_in(out)?;
-    // A kernel of one module may call a function of another.
-    let limit = modules.iter().map(|module| module.register_limit).min().unwrap_or_default();
-    let limit = format!("-maxrregcount={limit}");
-    let mut inputs: Vec<_> = hooks.cubins.iter().map(OsString::from).collect();
-    for (number, module) in modules.iter().enumerate() {
-        let [ptx, cubin] = ["ptx", "cubin"].map(|kind| scratch.path().join(format!("module{number}.{kind}")));
-        fs_err::write(&ptx, &module.ptx)?;
-        let debug_info = if module.is_debug { "-g" } else { "-lineinfo" };
-        assembler.assemble(&ptx, &["-c", "--disable-warnings", debug_info, &limit], &cubin)?;
-        inputs.push(cubin.into());
+/// Triton's cache gives a kernel the code of any other with the same text, and with it that one's path.
+fn correct_own_file(module: &mut Module, path: &str) {
+    let kernel = module.functions.iter().find(|function| function.is_kernel);
+    let file_of = |statement: &Statement| match statement {
+        Statement::Location(location) if location.position.line != 0 => Some(location.position.file),
+        _ => None,
+    };
+    if let Some(file) = kernel.and_then(|kernel| kernel.body.iter().find_map(file_of)) {
+        module.files.insert(file, path.to_owned());
     }
-    // pip may have installed a runtime that is newer than nvlink, which then refuses it.
-    if needs_device_runtime {
-        inputs.extend(["-L".into(), assembler.workshop.toolkit.libraries().into(), "-lcudadevrt".into()]);
-    }
-    let linked = scratch.path().join("linked.cubin");
-    assembler.link(&inputs, &linked, |_| None)?;
-    let mut bytes = fs_err::read(&linked)?;
-    // Tables that cannot be walked only make a debugger's backtrace wrong, as they would without hooks.
-    if crate::image::dwarf::repair_unwind_tables(&mut bytes).is_ok() {
-        fs_err::write(&linked, bytes)?;
-    }
-    assembler.pack(&linked)
 }

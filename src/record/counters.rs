@@ -23,7 +23,18 @@ pub fn decode(unit: &Unit, counts: Counts, text: &[u8], spaces: u32) -> Option<F
     for &(site, place) in unit.counters.get(counts.function.checked_sub(unit.id)? as usize)? {
         let described = unit.sites.get(site.checked_sub(unit.id)? as usize)?;
         let size = if let SiteKind::Access { size, .. } = described.kind { Some(size) } else { None };
+        let cost_size = described.layout.merged_size.or(size);
         match place {
+            Cells::Deviating { space, executions, own } => {
+                let cell = counted.cell(own)?;
+                let requests = counted.cell(executions)?.requests.wrapping_add(cell.requests);
+                let accesses = requests.wrapping_mul(WARP_LANES).wrapping_add(cell.lanes);
+                let mut totals = Totals { requests, accesses, ..Totals::default() };
+                add_cost(&mut totals, cell, space, cost_size?);
+                if is_kept(space) {
+                    sites.push(SiteCounts { site, space, totals, sample: counted.sample(own) });
+                }
+            }
             Cells::Own(first) => {
                 for (cell, space) in (first..).zip(Space::ALL) {
                     let totals = counted.own_totals(cell)?;
@@ -35,10 +46,7 @@ pub fn decode(unit: &Unit, counts: Counts, text: &[u8], spaces: u32) -> Option<F
             Cells::Shared { space, executions, cost } => {
                 let mut totals = counted.executions(executions)?;
                 if let Some(cost) = cost {
-                    let least = costs::packed(space, described.layout.merged_size.or(size)?, WARP_LANES as _);
-                    let cell = counted.cell(cost)?;
-                    totals.ideal = totals.requests.wrapping_mul(least).wrapping_add(cell.ideal);
-                    totals.actual = totals.ideal.wrapping_add(cell.excess);
+                    add_cost(&mut totals, counted.cell(cost)?, space, cost_size?);
                 }
                 // What is no access has no space to be selected by.
                 if is_kept(space) || size.is_none() {
@@ -50,6 +58,12 @@ pub fn decode(unit: &Unit, counts: Counts, text: &[u8], spaces: u32) -> Option<F
     }
     sites.retain(|site| site.totals.requests > 0);
     Some(FunctionCounts { kernel: counts.kernel, launches: head.launches, sites })
+}
+
+fn add_cost(totals: &mut Totals, cell: &Cell, space: Space, size: u32) {
+    let least = costs::packed(space, size, WARP_LANES as _);
+    totals.ideal = totals.requests.wrapping_mul(least).wrapping_add(cell.ideal);
+    totals.actual = totals.ideal.wrapping_add(cell.excess);
 }
 
 struct Counted {

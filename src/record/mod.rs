@@ -66,8 +66,8 @@ pub struct Settings {
 /// Instruments the images that processes load.
 pub trait Loading: Send + Sync {
     /// The file that takes the place of `image`, as `image::substitute` lays it out. An error says why there is none.
-    /// `arguments` names the parameters of its kernel, as far as they are known.
-    fn substitute_for(&self, image: &[u8], arguments: &[&str]) -> Result<PathBuf>;
+    /// `hints` is what a framework knows of its kernel: the source's path, and then the names of the parameters.
+    fn substitute_for(&self, image: &[u8], hints: &[&str]) -> Result<PathBuf>;
     /// Takes note that `image` was compiled or linked from `inputs`.
     fn keep_inputs(&self, image: &[u8], inputs: &[&[u8]]) -> Result<()>;
 }

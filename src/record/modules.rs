@@ -27,10 +27,10 @@ pub fn find_units(path: &Path) -> Message {
 
 /// The answer to `Load`.
 pub fn substitute_for(text: &[u8], settings: &Settings) -> Message {
-    let Ok(&[original, names]) = parts_in(text).as_deref() else {
+    let Ok(&[original, hints]) = parts_in(text).as_deref() else {
         return Message::new(Unchanged {}).with(b"its image did not arrive whole");
     };
-    let names = String::from_utf8_lossy(names);
+    let hints = String::from_utf8_lossy(hints);
     let describe = |path: PathBuf| {
         let found =
             image::units::find(&path, |_| true)?.pop().context("its substitute in the cache is damaged")?;
@@ -39,7 +39,7 @@ pub fn substitute_for(text: &[u8], settings: &Settings) -> Message {
     };
     settings
         .loader
-        .substitute_for(original, &Vec::from_iter(names.lines()))
+        .substitute_for(original, &Vec::from_iter(hints.lines()))
         .and_then(describe)
         .unwrap_or_else(|reason| Message::new(Unchanged {}).with(format!("{reason:#}").as_bytes()))
 }

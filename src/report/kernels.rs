@@ -11,11 +11,11 @@ const UNKNOWN_REASON: &str = "cudainstr did not build it";
 /// A figure that is not measured is null.
 #[derive(Default, Serialize)]
 pub struct Kernel<'r> {
-    name: &'r str,
+    pub name: &'r str,
     route: &'static str,
     launches: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<&'r str>,
+    pub reason: Option<&'r str>,
     registers: Option<u32>,
     spill_bytes: Option<u64>,
     occupancy: Option<f64>,

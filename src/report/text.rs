@@ -1,13 +1,16 @@
 //! The report for a terminal.
 
-use super::summary::{Line, Report};
+use super::summary::{Line, Report, Uninstrumented};
 use citrace::model::Mode;
 use citrace::words::{counted, place, printable, table, with_commas};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 const HEADINGS: [&str; 10] =
     ["line", "kernel", "space", "op", ">requests", ">accesses", ">bytes", ">cost", ">ideal", "source"];
 const KERNEL_WIDTH: usize = 32;
+const FEW_KERNELS: usize = 5;
+const LONG_NAME: usize = 120;
 const SOURCE_WIDTH: usize = 72;
 
 /// The most that is shown.
@@ -67,7 +70,31 @@ pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result
     if !report.complete {
         writeln!(out, "\nincomplete:")?;
     }
-    report.missing.iter().try_for_each(|reason| writeln!(out, "  {}", printable(reason, 400)))
+    write_gaps(report, out)
+}
+
+/// A framework has hundreds of kernels that are left out for one reason, and their names are long.
+fn write_gaps(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let mut by_reason = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for kernel in &report.kernels {
+        if let Some(reason) = kernel.reason {
+            by_reason.entry(reason).or_default().insert(kernel.name);
+        }
+    }
+    let is_unwieldy = |names: &BTreeSet<&str>| names.len() > FEW_KERNELS || names.iter().any(|name| name.len() > LONG_NAME);
+    by_reason.retain(|_, names| is_unwieldy(names));
+    for gap in &report.missing {
+        let is_summed_up = gap.split_once(" ran, but is not instrumented: ").is_some_and(|(_, reason)| by_reason.contains_key(reason));
+        if !is_summed_up {
+            writeln!(out, "  {}", printable(gap, 400))?;
+        }
+    }
+    for (reason, names) in by_reason {
+        let kernels = counted(names.len() as u64, "kernel ran that is", "kernels ran that are");
+        let example = names.first().and_then(|name| name.split('<').next()).unwrap_or_default();
+        writeln!(out, "  {kernels} not instrumented, such as {}: {}", printable(example, LONG_NAME), printable(reason, 400))?;
+    }
+    Ok(())
 }
 
 fn busiest<'a>(lines: &'a [Line<'a>], most: usize) -> Vec<&'a Line<'a>> {
@@ -150,13 +177,8 @@ fn write_uninstrumented(report: &Report, out: &mut dyn Write) -> io::Result<()> 
     writeln!(out, "\nnot instrumented:")?;
     let (ran, idle): (Vec<_>, Vec<_>) =
         report.uninstrumented.iter().partition(|operation| operation.requests > 0);
-    for operation in ran {
-        let reason = printable(operation.reason, 200);
-        let times = match report.mode {
-            Mode::Check => "it ran".into(),
-            _ => counted(operation.requests, "request", "requests"),
-        };
-        writeln!(out, "  {}: {reason} ({times})", place(operation.file, operation.line))?;
+    for on_line in ran.chunk_by(|first, second| (first.file, first.line) == (second.file, second.line)) {
+        write_unhooked_line(report, on_line, out)?;
     }
     if !idle.is_empty() {
         writeln!(
@@ -164,6 +186,22 @@ fn write_uninstrumented(report: &Report, out: &mut dyn Write) -> io::Result<()> 
             "  {} that did not run; the JSON report has the list",
             counted(idle.len() as u64, "operation", "operations")
         )?;
+    }
+    Ok(())
+}
+
+fn write_unhooked_line(report: &Report, operations: &[&Uninstrumented], out: &mut dyn Write) -> io::Result<()> {
+    const MOST_REASONS: usize = 3;
+    for operation in operations.iter().take(MOST_REASONS) {
+        let reason = printable(operation.reason, 200);
+        let times = match report.mode {
+            Mode::Check => "it ran".into(),
+            _ => counted(operation.requests, "request", "requests"),
+        };
+        writeln!(out, "  {}: {reason} ({times})", place(operation.file, operation.line))?;
+    }
+    if operations.len() > MOST_REASONS {
+        writeln!(out, "    and {} more on that line", operations.len() - MOST_REASONS)?;
     }
     Ok(())
 }

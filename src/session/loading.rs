@@ -37,8 +37,8 @@ pub fn loader(program: &Program, device: &Device, values: bool, with_stops: bool
 }
 
 impl record::Loading for Loader {
-    fn substitute_for(&self, image: &[u8], arguments: &[&str]) -> Result<PathBuf> {
-        Loader::substitute_for(self, image, arguments)
+    fn substitute_for(&self, image: &[u8], hints: &[&str]) -> Result<PathBuf> {
+        Loader::substitute_for(self, image, hints)
     }
 
     fn keep_inputs(&self, image: &[u8], inputs: &[&[u8]]) -> Result<()> {

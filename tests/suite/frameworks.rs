@@ -23,6 +23,8 @@ pub fn add(suite: &mut Suite) {
         for mode in ["default", "reduce-overhead"] {
             suite.on_gpu(&format!("frameworks::training::{mode}"), move |sandbox| training(sandbox, mode));
         }
+        register!(suite.alone_on_gpu: shadow_follows_live_tensors);
+        register!(suite.on_gpu: a_product_is_profiled_as_it_is_traced);
         register!(suite.on_gpu: torchrun_gives_a_recording_for_each_rank, every_mode_reaches_cupy_and_jax);
     });
 }
@@ -61,10 +63,21 @@ fn bug_and_twin(sandbox: &Sandbox, script: &str) {
     let twin = check("fixed").exits(0).says("0 errors, 0 warnings");
     assert!(!twin.stderr.contains("cannot follow"), "{}", twin.stderr);
 
-    let outcome = check("bug").exits(1);
+    let text = read(repository(script));
+    let labels = labels_in(&text);
+    assert_finds(sandbox, &check("bug").exits(1), script, &labels);
+    // Triton's kernels have other hooks for bounds alone.
+    if text.contains("tl.") && labels.iter().all(|label| ["out-of-bounds", "use-after-free"].contains(&label.kind)) {
+        let outcome = Outcome::of(&mut sandbox.recording("check", &format!("--checks bounds {script} -- bug")));
+        assert_finds(sandbox, &outcome.exits(1), script, &labels);
+    }
+}
+
+#[track_caller]
+fn assert_finds(sandbox: &Sandbox, outcome: &Outcome, script: &str, labels: &[Label]) {
     assert!(!outcome.stderr.contains("Traceback"), "{}", outcome.stderr);
-    let (report, text) = (sandbox.report(), read(repository(script)));
-    let (findings, labels) = (list(&report["findings"]), labels_in(&text));
+    let report = sandbox.report();
+    let findings = list(&report["findings"]);
     let is_found = |label: &Label| label.is_optional || findings.iter().any(|finding| label.fits(finding, script));
     let is_expected = |finding: &Value| labels.iter().any(|label| label.fits(finding, script));
     assert!(labels.iter().all(is_found) && findings.iter().all(is_expected), "{labels:?}\n{}", outcome.stderr);
@@ -121,4 +134,18 @@ fn every_mode_reaches_cupy_and_jax(sandbox: &Sandbox) {
         assert_eq!(row_of("fill").unwrap()["bytes"], 400);
         assert!(row_of("fusion").is_some(), "{report}");
     }
+}
+
+fn a_product_is_profiled_as_it_is_traced(sandbox: &Sandbox) {
+    let figures = |command: &str| {
+        Outcome::of(&mut sandbox.recording(command, &format!("{CHECKED}/triton_matmul.py"))).exits(0);
+        crate::python::costs_in(&sandbox.report())
+    };
+    let expected = figures("run");
+    assert!(expected.len() > 4, "{expected:?}");
+    assert_eq!(figures("profile"), expected);
+}
+
+fn shadow_follows_live_tensors(sandbox: &Sandbox) {
+    Outcome::of(&mut sandbox.recording("check", "testdata/python/large_pool.py")).exits(0).says("checked 1 launch");
 }

@@ -15,7 +15,7 @@ pub fn add(suite: &mut Suite) {
     suite.only_if(has_packages(&["triton", "pytest"]), |suite| {
         register!(suite.on_each_device:
             findings_are_in_tritons_terms, graphs_keep_their_tensors_apart, calls_have_pythons_lines,
-            regions_choose_launches, trials_are_left_out, pytest_fails_the_right_tests,
+            profile_counts_as_run_does, views_are_held_to_their_storage, regions_choose_launches, trials_are_left_out, pytest_fails_the_right_tests,
         );
     });
     suite.only_if(nvtx_headers().is_some(), |suite| {
@@ -102,6 +102,34 @@ fn calls_have_pythons_lines(sandbox: &Sandbox) {
     let cure = report["lines"][0]["advice"]["cure"].as_str().unwrap();
     assert!(cure.contains("tl.arange") && cure.contains("`source`") && !cure.contains("thread"), "{cure}");
     assert_eq!(report["complete"], true);
+}
+
+pub fn costs_in(report: &Value) -> Vec<[Value; 9]> {
+        let costs = ["line", "space", "op", "requests", "accesses", "sectors", "ideal_sectors", "wavefronts", "ideal_wavefronts"];
+        Vec::from_iter(list(&report["lines"]).iter().map(|row| costs.map(|name| row[name].clone())))
+}
+
+/// `run` records each address, and the host works the costs out.
+fn profile_counts_as_run_does(sandbox: &Sandbox) {
+    let on_gpu = if sandbox.device == "gpu" { "odd_shape" } else { "" };
+    let figures = |command: &str| {
+        record(sandbox, command, &format!("{CASES} -- shapes correct strided {on_gpu}")).exits(0);
+        costs_in(&sandbox.report())
+    };
+    let expected = figures("run");
+    assert!(expected.iter().any(|row| row[1] == "shared") && expected.iter().any(|row| row[5] != row[6]));
+    assert_eq!(figures("profile"), expected);
+    // That includes the shared memory of `tl.sum`.
+    assert!(list(&sandbox.report()["lines"]).iter().all(|row| row["file"] == KERNELS));
+}
+
+fn views_are_held_to_their_storage(sandbox: &Sandbox) {
+    for checks in ["bounds", "bounds,init,race"] {
+        record(sandbox, "check", &format!("--checks {checks} {CASES} -- view")).exits(1);
+        let report = sandbox.report();
+        let [finding] = list(&report["findings"]) else { panic!("{report}") };
+        assert_eq!([&finding["launch"], &finding["count"], &finding["object"]["size"]], [1, 5, 512]);
+    }
 }
 
 fn regions_choose_launches(sandbox: &Sandbox) {

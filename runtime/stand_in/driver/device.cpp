@@ -145,6 +145,11 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice ordinal) {
   *bytes = device().part_bytes;
   return check_ordinal(ordinal);
 }
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice ordinal) {
+  *uuid = {{char(ordinal + 1)}};
+  return exists(ordinal) ? result() : CUDA_ERROR_INVALID_DEVICE;
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice ordinal) {
   *value = attribute_of_device(attribute);
   return check_ordinal(ordinal);

@@ -24,6 +24,7 @@ pub fn function<'c>(module: &Module<'c>, function: Value<'c>, options: &Options)
         symbol: function.name(),
         is_kernel: function.is_kernel(),
         language: Default::default(),
+        run_starts: Vec::new(),
         is_toolkits: function.declared_at().is_some_and(|location| !locations::is_users(location, options)),
         runs_in_lockstep: false,
         calls_out: instructions.iter().copied().any(calls_out),

@@ -16,7 +16,7 @@ use crate::instrument::sites::Source;
 use crate::instrument::term::Term;
 use crate::instrument::writer::{Arithmetic, Comparison, Line, Spot, Type, Writer};
 use crate::ptx::{Consistency, Instruction, Memory, Operand, Order, StateSpace, Statement};
-use citrace::model::{Mode, Op, Space};
+use citrace::model::{Language, Mode, Op, Space};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 
@@ -50,13 +50,14 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
     let function = Function {
         symbol: syntax.name.clone(),
         is_kernel: syntax.is_kernel,
-        language: code.language(),
+        language: code.language,
         is_toolkits: sources.own_file().is_some_and(|file| !options.is_users(&file)),
         runs_in_lockstep: code.is_gccs(),
         calls_out: false,
         instruction_count: 0,
         start: Handle::Statement(names::first_code(&syntax.body)),
         operations: Vec::new(),
+        run_starts: Vec::new(),
         events: Vec::new(),
         variables: variables.map(|&id| code.variable(id)).collect(),
         local_arrays: stacks.map(|&id| Handle::Symbol(id)).collect(),
@@ -77,6 +78,7 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
             Statement::Label(_) => {
                 walk.distances = FxHashMap::default();
                 walk.is_in_step = false;
+                walk.end_run();
             }
             Statement::Instruction(instruction) => walk.visit(index, instruction),
             _ => {}
@@ -95,6 +97,9 @@ impl<'p> Walk<'_, 'p> {
             && !semantics.is_collective
             && !CHANGES_OF_COURSE.contains(&instruction.opcode());
         self.is_in_step &= is_ordinary;
+        if CHANGES_OF_COURSE.contains(&instruction.opcode()) {
+            self.end_run();
+        }
 
         match instruction.opcode() {
             "call" => self.visit_call(statement, instruction),
@@ -115,6 +120,10 @@ impl<'p> Walk<'_, 'p> {
             self.add_event(statement, EventKind::Ordering(semantics));
         }
         self.track_distances(statement, instruction);
+    }
+
+    fn end_run(&mut self) {
+        self.function.run_starts.push(self.function.operations.len());
     }
 
     fn add_operation(&mut self, statement: usize, source: Source, effect: Effect<Handle>) {
@@ -229,14 +238,10 @@ impl<'p> Walk<'_, 'p> {
             access.uses.is_used &= of_caller.is_used;
             access.uses.is_compared |= of_caller.is_compared;
         }
-        if !matches!(instruction.memory(), Memory::Typed(_)) {
-            return;
-        }
-
-        access.alignment = 1 << (access.size | 32).trailing_zeros();
-        access.is_whole = access.op != Op::Atomic;
-        access.has_value = self.code.can_give_value(statement);
-        if let Some((root, offset)) = self.distance_of(statement, address) {
+        let is_typed = matches!(instruction.memory(), Memory::Typed(_));
+        // Only Triton's runs group copies and rows of matrices.
+        let is_grouped = is_typed || self.function.language == Language::Triton && self.options.mode == Mode::Profile;
+        if let Some((root, offset)) = self.distance_of(statement, address).filter(|_| is_grouped) {
             let name = variable.map(|id| &self.code.symbols[id]).filter(|symbol| symbol.is_named_in_source());
             let base = Base { root, indices: Vec::new() };
             let known_bits = self.known_bits_of_base(statement, address, offset);
@@ -248,6 +253,13 @@ impl<'p> Walk<'_, 'p> {
                 known_bits,
             });
         }
+        if !is_typed {
+            return;
+        }
+
+        access.alignment = 1 << (access.size | 32).trailing_zeros();
+        access.is_whole = access.op != Op::Atomic;
+        access.has_value = self.code.can_give_value(statement);
         let is_toolkits = !self.options.is_users(&source.frames[0].path);
         let is_weak_load = access.op == Op::Load && access.semantics.consistency == Consistency::Weak;
         if is_weak_load && (is_toolkits || uses::may_cover_padding(&self.code.names, statement)) {
@@ -324,7 +336,9 @@ impl<'p> Walk<'_, 'p> {
     }
 
     fn visit_call(&mut self, statement: usize, call: &Instruction) {
-        self.function.calls_out = true;
+        // Triton calls this for a failed assertion, and the thread ends there.
+        let only_fails = call.operands.iter().any(|operand| matches!(operand, Operand::Name(name, _) if name == "__assertfail"));
+        self.function.calls_out |= !(only_fails && self.function.language == Language::Triton);
         let mut lists = call.operands.iter().filter(|operand| matches!(operand, Operand::List(_)));
         let has_result = matches!(call.operands.first(), Some(Operand::List(_)));
         let result = if has_result { lists.next() } else { None };

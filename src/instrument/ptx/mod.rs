@@ -10,6 +10,7 @@ mod fusion;
 mod handle;
 mod inlining;
 mod known_bits;
+mod language;
 mod lines;
 mod names;
 mod splice;
@@ -25,7 +26,7 @@ use super::{Options, modes, registers, unit_id};
 use crate::abi::symbols::UNIT_MARKER;
 use crate::ptx::{self, Module};
 use anyhow::{Result, bail};
-use citrace::model::{Mode, Route, Unit};
+use citrace::model::{Language, Mode, Route, Unit};
 use copies::Copies;
 use writer::PtxWriter;
 
@@ -38,6 +39,8 @@ pub struct Instrumented {
     pub register_limit: u32,
     /// It was compiled with `-G`.
     pub is_debug: bool,
+    /// It is much faster if it is assembled with its hooks inside, as `InlineHooks::with_libraries` gives it.
+    pub is_better_whole: bool,
 }
 
 /// `module` is what `text` parses to. Code that was compiled with `-G` is never treated as optimised.
@@ -56,12 +59,18 @@ pub fn instrument(
         library_directories: &library_directories,
         ..*options
     };
-    let id = unit_id(text.as_bytes(), options);
+    let id = unit_id(&identity(text, module, options), options);
     if !module.is_debug {
         return Ok(add_hooks(text, module, &Copies::default(), id, hooks, options));
     }
     let (text, copies) = copies::with_copies(text, module, options);
     Ok(add_hooks(&text, &ptx::parse_module(&text)?, &copies, id, hooks, options))
+}
+
+/// A framework may load one text for kernels of two files, or with other names for the arguments.
+fn identity(text: &str, module: &Module, options: &Options) -> Vec<u8> {
+    let words = module.files.values().map(String::as_str).chain(options.arguments.iter().copied());
+    Vec::from_iter([text].into_iter().chain(words)).join("\n").into_bytes()
 }
 
 fn add_hooks(
@@ -74,6 +83,7 @@ fn add_hooks(
 ) -> Instrumented {
     let line_starts = lines::line_starts(text);
     let mut emitter = Emitter::new(PtxWriter::new(text, module, hooks), id, options);
+    let mut is_better_whole = false;
     for function in module.functions.iter().filter(|function| !function.body.is_empty()) {
         emitter.code.begin(function);
         let sources = lines::Sources::of(module, function, &line_starts, copies.get(&function.name));
@@ -82,17 +92,31 @@ fn add_hooks(
             modes::check::leave_out_what_is_trusted(&mut description);
         }
         emitter.hook_function(&description);
-        let has_own_limit = function.max_threads.is_some() || function.max_registers.is_some();
-        let needs_limit = function.is_kernel && options.limit_registers && !has_own_limit;
-        emitter.code.end(needs_limit.then(|| registers::limit(&description, options)));
+        let has_short_hooks = match options.mode {
+            Mode::Profile => description.language == Language::Triton && options.optimised,
+            Mode::Check => modes::check::defers_bounds(&description, options),
+            Mode::Trace => false,
+        };
+        // Relocatable code serialises `wgmma`, and its calls save registers on the stack.
+        is_better_whole |= has_short_hooks && (options.mode == Mode::Profile || text.contains("wgmma."));
+        let may_limit = function.is_kernel && options.limit_registers && function.max_registers.is_none();
+        let limit = match (function.max_threads, options.own_registers) {
+            (None, _) => Some(registers::limit(&description, options)),
+            (Some(threads), Some(own)) if has_short_hooks => Some(registers::near_own(own, narrow(threads), options.mode)),
+            (Some(_), _) => None,
+        };
+        emitter.code.end(limit.filter(|_| may_limit));
     }
     let ptx = emitter.code.spliced(&format!(".visible .global .b8 {UNIT_MARKER}{id:011x} = 1;\n"));
     let unit = Unit { route: Route::Ptx, ..emitter.finish() };
-    Instrumented { ptx, unit, register_limit: register_limit(&module.functions), is_debug: module.is_debug }
+    Instrumented { ptx, unit, register_limit: register_limit(&module.functions), is_debug: module.is_debug, is_better_whole }
+}
+
+fn narrow(number: u64) -> u32 {
+    u32::try_from(number).unwrap_or(u32::MAX)
 }
 
 fn register_limit(functions: &[ptx::Function]) -> u32 {
-    let narrow = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
     let mut limit = registers::MOST;
     for function in functions {
         let (threads, blocks) =

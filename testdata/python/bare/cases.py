@@ -21,9 +21,29 @@ def strided():
     kernels.run(Array(8 * 101, 1), Array(101), 101, step=8)
 
 
+def shapes():
+    source, result = Array(4096, 1), Array(2048)
+    for rows, stride in ((32, 64), (19, 80), (0, 64), (32, 0)):
+        kernels.rearrange[(2,)](source, result, rows, stride, 32, 64)
+
+
+def odd_shape():
+    """Triton transposes this one with `ldmatrix`, which the CPU device lacks."""
+    kernels.rearrange[(2,)](Array(4096, 1), Array(2048), 19, 67, 32, 64)
+
+
 def overrun():
     source, result, neighbour = Array(129, 1), Array(128), Array(128, 0)  # overrun
     kernels.run(source, result, 129)
+    assert neighbour.sum() == 0
+
+
+def view():
+    """The slice starts inside its array, and the next array follows with no gap."""
+    source, whole, neighbour = Array(128, 1), Array(128, 0), Array(128, 0)
+    whole.address.value += 4 * 32
+    kernels.run(source, whole, 96)
+    kernels.run(source, whole, 101)
     assert neighbour.sum() == 0
 
 

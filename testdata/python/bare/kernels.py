@@ -33,5 +33,16 @@ def total(source, result, BLOCK: tl.constexpr):
     tl.store(result, tl.load(result) + part)  # total
 
 
+@triton.jit
+def rearrange(source, result, rows, stride, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Masks rows, repeats loads, transposes through shared memory and reduces."""
+    row, column = tl.arange(0, ROWS), tl.arange(0, COLUMNS)
+    tile = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for turn in range(2):
+        tile += tl.load(source + turn * 4 + row[:, None] * stride + column[None, :], row[:, None] < rows, other=0)
+    tile += tl.load(source + column)[None, :] + tl.sum(tile)
+    tl.store(result + column[:, None] * ROWS + row[None, :], tl.trans(tile))
+
+
 def run(source, result, count, step=1):
     double[(triton.cdiv(count, 128),)](source, step, result, count, 128)  # launch

@@ -15,7 +15,7 @@ def fill(out, count, BLOCK: tl.constexpr):
     tl.store(out + offsets, 1.0, offsets < count)
 
 
-@torch.compile
+@torch.compile  #! out-of-bounds through out, allocated here
 def add_ones(x):
     ones = torch.empty_like(x)
     fill[(1,)](ones, x.numel() + BUG, 128)
@@ -23,4 +23,4 @@ def add_ones(x):
 
 
 x = torch.ones(100, device="cuda")
-assert add_ones(x).sum() == 200  #! out-of-bounds through out, allocated here
+assert add_ones(x).sum() == 200

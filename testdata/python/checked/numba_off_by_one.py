@@ -2,7 +2,11 @@
 
 import sys
 
+import numpy
 from numba import cuda
+
+# numba-cuda 0.30 needs a name that NumPy 2.5 has dropped.
+numpy.row_stack = numpy.vstack
 
 BUG = "bug" in sys.argv
 

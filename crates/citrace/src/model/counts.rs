@@ -68,6 +68,8 @@ pub struct SiteCounts {
 pub enum Cells {
     /// It shares its count of executions with its stretch, and its cost with the sites that must cost the same.
     Shared { space: Space, executions: u32, cost: Option<u32> },
+    /// It shares its count of executions with its run. Its own cell has what it lacks of that many whole, packed requests.
+    Deviating { space: Space, executions: u32, own: u32 },
     /// It has a cell for each space, from this one on.
     Own(u32),
 }

@@ -5,7 +5,7 @@ use crate::instrument::emitter::{Emitter, Tables, call};
 use crate::instrument::hooks::Hook;
 use crate::instrument::term::Term::{self, Value};
 use crate::instrument::writer::{Extent, Line, Root, RootKind, Spot, Type, Writer};
-use citrace::model::{Check, KNOWN_ORIGIN, LOCAL_ARRAY};
+use citrace::model::{Check, KNOWN_ORIGIN, LOCAL_ARRAY, Language};
 
 /// How to look pointers up.
 #[derive(Clone, Copy)]
@@ -14,6 +14,8 @@ struct Lookup {
     optimised: bool,
     /// Give a size of zero unless all of the object is initialised.
     if_initialised: bool,
+    /// The kernel's pointer parameters are tensors.
+    has_tensors: bool,
 }
 
 /// The current spot is lost.
@@ -66,7 +68,8 @@ fn address_of<W: Writer>(code: &mut W, root: &Root<W::Value>) -> W::Value {
 
 impl Lookup {
     fn new<W: Writer>(emitter: &Emitter<W>, if_initialised: bool) -> Self {
-        Lookup { inline: emitter.inlines, optimised: emitter.options.optimised, if_initialised }
+        let has_tensors = emitter.language == Language::Triton;
+        Lookup { inline: emitter.inlines, optimised: emitter.options.optimised, if_initialised, has_tensors }
     }
 
     /// The size is zero if the object cannot vouch for accesses.
@@ -85,7 +88,8 @@ impl Lookup {
             code.move_to(root.spot, root.line);
         }
         let arguments = [Value(origin), Value(shortcut), self.if_initialised.into()];
-        let pair = call(code, Hook::Extent, &arguments, self.inline, None);
+        let hook = if self.has_tensors && is_early { Hook::TensorExtent } else { Hook::Extent };
+        let pair = call(code, hook, &arguments, self.inline, None);
         Extent { start: code.half_of_pair(pair, 0), size: code.half_of_pair(pair, 1), origin }
     }
 }

@@ -4,6 +4,7 @@
 //! must be kept, is the library called, and it answers which accesses to skip. `docs/checking.md` lists what each check
 //! can miss.
 
+mod deferred;
 mod extents;
 mod ordering;
 mod plan;
@@ -11,5 +12,6 @@ mod screen;
 mod trusted;
 mod write;
 
+pub use deferred::suits as defers_bounds;
 pub use trusted::leave_out_what_is_trusted;
 pub use write::hook;

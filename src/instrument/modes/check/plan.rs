@@ -3,7 +3,7 @@
 //! The aim is to do as little as is sound. A kernel that cannot synchronise needs no state of its own. Memory that a
 //! kernel provably only reads keeps no race shadow. An aligned, plain access has leaner hooks than the general one.
 
-use super::ordering;
+use super::{deferred, ordering};
 use crate::abi::checks::{FOR_CALLEES, LARGEST_GROUP, OF_TOOLKIT, Strength, Synchronisation, WITHOUT_SHARED};
 use crate::instrument::Options;
 use crate::instrument::emitter::MOST_INLINED_HOOKS;
@@ -32,6 +32,8 @@ pub struct Plan<V> {
     /// The size of shared memory's cells, if they are kept in line.
     pub shared_cell_bytes: Option<u32>,
     pub groups: Vec<Group>,
+    /// The indices of the operations that are in no group, since the kernel's end reports on them.
+    pub deferred: Vec<usize>,
     /// The instructions that may read another thread's signal, each with the step after it.
     pub acquiring: Vec<(V, Synchronisation)>,
 }
@@ -89,7 +91,14 @@ impl State {
 impl<V: Handle> Plan<V> {
     pub fn of(function: &Function<V>, grouping: &Grouping, options: &Options) -> Self {
         let (race, init) = (options.checks.has(Check::Race), options.checks.has(Check::Init));
-        let groups = members_of_groups(&function.operations, grouping, race || init);
+        let mut groups = members_of_groups(&function.operations, grouping, race || init);
+        let mut deferred = Vec::new();
+        if deferred::suits(function, options) {
+            let can_defer = |index: &usize| deferred::can_defer(&function.operations[*index]);
+            deferred.extend((0..function.operations.len()).filter(can_defer));
+            groups.iter_mut().for_each(|members| members.retain(|index| !can_defer(index)));
+            groups.retain(|members| !members.is_empty());
+        }
         let acquiring = acquiring(&function.operations);
         let orders = orders_in(function);
         let has_barrier = orders.iter().any(|order| matches!(order, Order::BlockBarrier { .. }));
@@ -102,6 +111,7 @@ impl<V: Handle> Plan<V> {
             written_roots: None,
             shared_cell_bytes: None,
             groups: Vec::new(),
+            deferred,
             acquiring,
         };
         let is_self_contained = options.optimised && function.is_kernel && !function.calls_out;
@@ -168,7 +178,9 @@ impl<V: Handle> Plan<V> {
 fn is_routine<V>(access: &Access<V>) -> bool {
     let is_one_aligned_vector =
         u64::from(access.size) == access.alignment && access.size <= WIDEST_ROUTINE_ACCESS;
-    ordering::strength(access) <= Strength::Copied && access.only_if.is_none() && is_one_aligned_vector
+    // Only the hooks for global memory can be left out in some lanes.
+    let has_lean_hook = access.only_if.is_none() || access.target.known_space() == Some(Space::Global);
+    ordering::strength(access) <= Strength::Copied && has_lean_hook && is_one_aligned_vector
 }
 
 /// Shadow memory must see a store in its turn, so then only loads join, and none across a store.

@@ -110,6 +110,10 @@ impl<W: Writer> Checking<'_, '_, W> {
         mut gate: Option<W::Value>,
         tries_sole_user: bool,
     ) -> W::Value {
+        if let Some(is_made) = &group.first().only_if {
+            let is_made = is_made.write(&mut self.emitter.code, Type::Flag);
+            gate = Some(gate.map_or(is_made, |gate| self.emitter.code.arithmetic(And, gate, is_made)));
+        }
         let is_load = group.first().op == Op::Load;
         let [token, sites, address, start] =
             [self.token, group.sites, group.address, group.extent.start].map(Value);

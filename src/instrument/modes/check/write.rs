@@ -21,9 +21,9 @@ use rustc_hash::FxHashMap;
 /// The state of instrumenting one function.
 pub struct Checking<'a, 'o, W: Writer> {
     pub(super) emitter: &'a mut Emitter<'o, W>,
-    function: &'a Function<W::Value>,
+    pub(super) function: &'a Function<W::Value>,
     /// Each operation's.
-    sites: Vec<u64>,
+    pub(super) sites: Vec<u64>,
     pub(super) token: W::Value,
     /// The objects of the plan's written roots.
     pub(super) written: Vec<Extent<W::Value>>,
@@ -45,8 +45,12 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     for group in &plan.groups {
         checking.check_group(group);
     }
-    for index in 0..function.operations.len() {
+    for index in (0..function.operations.len()).filter(|index| plan.deferred.binary_search(index).is_err()) {
         checking.handle_if_in_no_group(index);
+    }
+    if !plan.deferred.is_empty() {
+        let slots = checking.emitter.code.add_slots(plan.deferred.len());
+        checking.check_at_end(&plan.deferred, slots);
     }
     for event in &function.events {
         match event.kind {
@@ -140,11 +144,11 @@ impl<W: Writer> Checking<'_, '_, W> {
     }
 
     /// A site of which the hooks need only the name.
-    fn bare_site(&self, site: u64, source: &Source) -> CheckedSite {
+    pub(super) fn bare_site(&self, site: u64, source: &Source) -> CheckedSite {
         CheckedSite { site, place: source.place_key(self.emitter.options), ..CheckedSite::default() }
     }
 
-    fn add_table(&mut self, sites: &[CheckedSite]) -> W::Value {
+    pub(super) fn add_table(&mut self, sites: &[CheckedSite]) -> W::Value {
         let words: Vec<u64> = sites.iter().flat_map(|site| site.words()).collect();
         self.emitter.code.add_table("__cudainstr_sites", &words)
     }
@@ -181,7 +185,7 @@ impl<W: Writer> Checking<'_, '_, W> {
         access.op == Op::Store && access.is_whole && access.has_value && self.has(Check::Race)
     }
 
-    fn describe_site(&self, index: usize, access: &Access<W::Value>, distance: i64) -> CheckedSite {
+    pub(super) fn describe_site(&self, index: usize, access: &Access<W::Value>, distance: i64) -> CheckedSite {
         let strength = ordering::strength(access);
         let has_value = match access.op {
             Op::Load => access.is_whole,

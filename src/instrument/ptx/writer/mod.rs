@@ -32,6 +32,7 @@ pub struct PtxWriter<'p> {
     text: &'p str,
     module: &'p Module,
     hooks: &'p InlineHooks,
+    pub language: Language,
     pub symbols: Symbols,
     edits: Edits,
     /// Declares what was added to global memory.
@@ -54,6 +55,8 @@ pub struct PtxWriter<'p> {
     /// By statement: the flag under which it runs.
     conditions: BTreeMap<usize, Handle>,
     branched_on_guard: FxHashSet<usize>,
+    /// A label.
+    end_of_if: String,
 }
 
 const REGISTER_NAMES: [&str; 3] = ["%ci_p", "%ci_w", "%ci_l"];
@@ -91,6 +94,7 @@ impl<'p> PtxWriter<'p> {
             text,
             module,
             hooks,
+            language: super::language::of(module),
             symbols: Symbols::of_module(&module.variables),
             edits: Edits::default(),
             globals: String::new(),
@@ -105,6 +109,7 @@ impl<'p> PtxWriter<'p> {
             extents: FxHashMap::default(),
             conditions: BTreeMap::new(),
             branched_on_guard: FxHashSet::default(),
+            end_of_if: String::new(),
         }
     }
 
@@ -151,21 +156,6 @@ impl<'p> PtxWriter<'p> {
     /// GCC compiled it, and so gave each OpenMP thread a whole warp.
     pub fn is_gccs(&self) -> bool {
         self.text.starts_with("// BEGIN PREAMBLE")
-    }
-
-    /// Triton has one array for all shared memory. Its kernels end with a pointer to scratch memory, unless a
-    /// framework has taken that off.
-    pub fn language(&self) -> Language {
-        let ends_with_scratch = |kernel: &Function| {
-            kernel.max_threads.is_some() && kernel.parameters.last().is_some_and(|last| last.points_to_global)
-        };
-        let has_tritons_array = self.module.variables.iter().any(|variable| variable.name == "global_smem");
-        let is_from_python = self.module.files.values().any(|path| path.ends_with(".py"));
-        if has_tritons_array || is_from_python && self.module.functions.iter().any(ends_with_scratch) {
-            Language::Triton
-        } else {
-            Language::Cuda
-        }
     }
 
     /// What the parser skipped between a statement and the one before, such as a pragma.
@@ -270,9 +260,13 @@ impl<'p> PtxWriter<'p> {
 
     fn add_to_global_memory(&mut self, name: String, alignment: u64, rest: &str) -> Handle {
         _ = writeln!(self.globals, ".global .align {alignment} {}", rest.replace("NAME", &name));
+        self.add_symbol(name, StateSpace::Global, alignment)
+    }
+
+    fn add_symbol(&mut self, name: String, space: StateSpace, alignment: u64) -> Handle {
         let symbol = Symbol {
             name,
-            space: StateSpace::Global,
+            space,
             bytes: 0,
             alignment,
             is_extern: false,
@@ -468,6 +462,27 @@ impl Writer for PtxWriter<'_> {
 
     fn set(&mut self, variable: Handle, value: Handle) {
         emit!(self, "mov.{} {};", bits_type(variable.ty()), self.operands(&[variable, value]));
+    }
+
+    fn add_slots(&mut self, count: usize) -> Handle {
+        let (name, bytes) = (self.unique("__cudainstr_slots"), 8 * count as u64);
+        self.edits.insert(self.top(), Layer::Declarations, format!(".local .align 8 .b8 {name}[{bytes}];\n"));
+        self.add_symbol(name, StateSpace::Local, 8)
+    }
+
+    fn fill_slot_if(&mut self, flag: Handle, slots: Handle, index: usize, value: Handle) {
+        let Handle::Symbol(id) = slots else { unreachable!("slots have a name") };
+        let [flag, value] = [flag, value].map(|handle| self.operand(handle));
+        emit!(self, "@{flag} st.local.b64 [{}+{}], {value};", self.symbols[id].name, 8 * index);
+    }
+
+    fn begin_if(&mut self, flag: Handle) {
+        self.end_of_if = self.unique("$ci_end");
+        emit!(self, "@!{} bra {};", self.operand(flag), self.end_of_if);
+    }
+
+    fn end_if(&mut self) {
+        emit!(self, "{}:", self.end_of_if);
     }
 
     fn add_global(&mut self, name: &str, ty: Type) -> Handle {

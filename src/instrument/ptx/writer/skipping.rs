@@ -43,6 +43,20 @@ impl PtxWriter<'_> {
         let (guard, made) = (self.guard_of(statement), self.unique("$ci_made"));
         self.move_to(Spot::Before(Handle::Statement(statement)), Line::Declaration);
         let flag = self.operand(flag);
+        // Triton sets a load's results beforehand, so a skipped one acts as if masked. Without a branch, its loads overlap.
+        if self.language == Language::Triton && instruction.opcode() != "atom" {
+            let runs = self.temporary(Type::Flag);
+            let runs = self.operand(runs);
+            match instruction.guard.as_ref().and_then(parts_of) {
+                Some((name, is_negated)) => {
+                    emit!(self, "{}.pred {runs}, {name};", if is_negated { "not" } else { "mov" });
+                    emit!(self, "and.pred {runs}, {runs}, {flag};");
+                }
+                None => emit!(self, "mov.pred {runs}, {flag};"),
+            }
+            let name_start = self.text[span.clone()].find(&instruction.name).unwrap_or(0);
+            return self.edits.replace(span.start..span.start + name_start, format!("@{runs} "));
+        }
         // A compare-and-swap seems to find what it expects, so that a loop which retries it ends.
         let expected = instruction.operands.get(2).filter(|_| instruction.has("cas"));
         let substitute = match expected {

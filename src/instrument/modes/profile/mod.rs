@@ -4,14 +4,16 @@
 //! that must cost the same share one computation of that cost, and one cell. An access that some lanes skip, or whose
 //! space is not known, stands alone and has a cell for each space.
 
+mod runs;
+
 use crate::instrument::emitter::{Described, Emitter, MOST_INLINED_HOOKS};
 use crate::instrument::grouping::Grouping;
 use crate::instrument::hooks::Hook;
-use crate::instrument::operation::{Access, Address, Function, Operation};
-use crate::instrument::term::Term::{Number, Value};
+use crate::instrument::operation::{Access, Address, Function, Handle, Operation};
+use crate::instrument::term::Term::{self, Number, Value};
 use crate::instrument::writer::{Line, Spot, Type, Writer};
 use citrace::analysis::costs::{self, SECTOR_BYTES};
-use citrace::model::{Cells, Op, Space};
+use citrace::model::{Cells, Language, Op, Space};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -19,12 +21,19 @@ use std::ops::Range;
 const FIRST_CELL: u32 = 1;
 /// Each waiting hook keeps an address in registers.
 const MOST_WAITING: usize = 6;
+/// The tests of `runs` are short.
+const MOST_INLINED_TESTS: usize = 1024;
 const BANK_BYTES: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Counting {
     Executions,
     Cost {
+        space: Space,
+        size: u32,
+    },
+    /// See `runs`. The size is zero if there is no cost.
+    Deviation {
         space: Space,
         size: u32,
     },
@@ -59,18 +68,27 @@ struct CostClass {
 }
 
 impl Plan {
-    fn of<V>(operations: &[Operation<V>], grouping: &Grouping) -> Plan {
+    fn of<V: Handle>(function: &Function<V>, grouping: &Grouping) -> Plan {
+        let operations = &function.operations;
         let mut plan = Plan { cells: Vec::new(), counters: Vec::new(), cell_count: FIRST_CELL };
-        for stretch in &grouping.stretches {
-            let first = &operations[stretch.start];
-            if first.access().is_some() && first.sure_space().is_none() {
-                plan.add_lone_access(stretch.start);
-            } else {
-                plan.add_stretch(operations, grouping, stretch.clone());
+        if function.language == Language::Triton {
+            plan.add_runs(function, grouping);
+        } else {
+            for stretch in &grouping.stretches {
+                plan.add_operations(operations, grouping, stretch.clone());
             }
+            plan.delay_hooks(operations, grouping);
         }
-        plan.delay_hooks(operations, grouping);
         plan
+    }
+
+    fn add_operations<V>(&mut self, operations: &[Operation<V>], grouping: &Grouping, stretch: Range<usize>) {
+        let first = &operations[stretch.start];
+        if first.access().is_some() && first.sure_space().is_none() {
+            self.add_lone_access(stretch.start);
+        } else {
+            self.add_stretch(operations, grouping, stretch);
+        }
     }
 
     fn add_counter(&mut self, counting: Counting, cell: u32, operation: usize) {
@@ -147,8 +165,9 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     if operations.is_empty() && !function.is_kernel {
         return;
     }
-    let plan = Plan::of(operations, grouping);
-    emitter.inlines = plan.counters.len() <= MOST_INLINED_HOOKS;
+    let plan = Plan::of(function, grouping);
+    let most_inlined = if function.language == Language::Triton { MOST_INLINED_TESTS } else { MOST_INLINED_HOOKS };
+    emitter.inlines = plan.counters.len() <= most_inlined;
     let token = find_counters(emitter, function, plan.cell_count);
 
     let mut sites = Vec::new();
@@ -158,9 +177,9 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     emitter.tables.sites.unit.counters.push(sites);
 
     let lanes = emitter.code.constant(Type::Word, 0);
-    let mut writing = Writing { emitter, token, cell_count: plan.cell_count, lanes };
+    let mut writing = Writing { emitter, token, cell_count: plan.cell_count, lanes, batch: Vec::new() };
     let mut current_spot = None;
-    for counter in &plan.counters {
+    for (number, counter) in plan.counters.iter().enumerate() {
         let (counted, last) = (&operations[counter.operation], &operations[counter.position]);
         // A call or an unknown operation may not come back.
         let spot = if last.access().is_some() {
@@ -174,6 +193,9 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
             writing.emitter.code.move_to(spot, Line::Of(counted.instruction));
         }
         writing.count(counter, counted);
+        if plan.counters.get(number + 1).is_none_or(|next| next.position != counter.position) {
+            writing.end_batch();
+        }
     }
 }
 
@@ -204,6 +226,8 @@ struct Writing<'e, 'o, W: Writer> {
     cell_count: u32,
     /// Those that execute the current stretch.
     lanes: W::Value,
+    /// The hooks' arguments for the accesses that share a branch.
+    batch: Vec<Vec<Term<W::Value>>>,
 }
 
 impl<W: Writer> Writing<'_, '_, W> {
@@ -211,6 +235,9 @@ impl<W: Writer> Writing<'_, '_, W> {
         match (counter.counting, operation.access()) {
             (Counting::Cost { space, size }, Some(access)) => {
                 self.count_cost(counter.cell, access, space, size)
+            }
+            (Counting::Deviation { space, size }, Some(access)) => {
+                self.add_to_batch(counter.cell, access, space, size)
             }
             (Counting::Each, Some(access)) => self.count_each(counter.cell, access),
             _ => {
@@ -220,9 +247,10 @@ impl<W: Writer> Writing<'_, '_, W> {
         }
     }
 
-    fn count_cost(&mut self, cell: u32, access: &Access<W::Value>, space: Space, size: u32) {
+    /// What the hooks that find a cost all start with.
+    fn cost_arguments(&mut self, cell: u32, access: &Access<W::Value>, space: Space, size: u32) -> Vec<Term<W::Value>> {
         let address = self.emitter.address_in(access, space);
-        let mut arguments = vec![
+        vec![
             Value(self.token),
             cell.into(),
             self.cell_count.into(),
@@ -231,7 +259,11 @@ impl<W: Writer> Writing<'_, '_, W> {
             size.into(),
             Value(self.lanes),
             Value(address),
-        ];
+        ]
+    }
+
+    fn count_cost(&mut self, cell: u32, access: &Access<W::Value>, space: Space, size: u32) {
+        let mut arguments = self.cost_arguments(cell, access, space, size);
         if space != Space::Shared || size <= BANK_BYTES || !self.emitter.options.optimised {
             self.emitter.call(Hook::CountCost, &arguments);
             return;
@@ -262,14 +294,14 @@ mod tests {
     use citrace::model::Op::{Atomic, Load, Store};
 
     fn plan(accesses: Vec<Access<Name>>) -> Plan {
-        let operations = kernel(accesses).operations;
-        Plan::of(&operations, &Grouping::of(&operations, true))
+        let function = kernel(accesses);
+        Plan::of(&function, &Grouping::of(&function.operations, true))
     }
 
     fn cost_cells(accesses: Vec<Access<Name>>) -> Vec<u32> {
         let cell = |cells: Cells| match cells {
             Cells::Shared { cost, .. } => cost.unwrap(),
-            Cells::Own(first) => first,
+            Cells::Own(cell) | Cells::Deviating { own: cell, .. } => cell,
         };
         plan(accesses).cells.into_iter().map(cell).collect()
     }
@@ -287,6 +319,16 @@ mod tests {
             cost_cells(vec![shared(Load, A, 0), shared(Store, A, 20), shared(Atomic, A, 0)]),
             [1, 1, 2]
         );
+    }
+
+    #[test]
+    fn tritons_runs_count_once_and_share_only_what_has_no_mask() {
+        let mut accesses = Vec::from_iter((0..5).map(|row| global(Load, A, 32 * row)));
+        accesses[1].only_if = Some(Value(B));
+        let function = Function { language: Language::Triton, run_starts: vec![4], ..kernel(accesses) };
+        let plan = Plan::of(&function, &Grouping::of(&function.operations, true));
+        let deviating = |(executions, own)| Cells::Deviating { space: Space::Global, executions, own };
+        assert_eq!(plan.cells, [(1, 2), (1, 3), (1, 2), (1, 2), (4, 5)].map(deviating));
     }
 
     #[test]

@@ -1,0 +1,46 @@
+//! From instrumented PTX and the hook libraries to a fat binary.
+
+use super::Hooks;
+use crate::image::{convergence, dwarf};
+use crate::instrument::ptx::Instrumented;
+use crate::toolchain::Assembler;
+use anyhow::Result;
+use std::ffi::OsString;
+use std::path::Path;
+
+/// `text` has its hooks inside.
+pub fn whole(assembler: &Assembler, text: &str, out: &Path) -> Result<Vec<u8>> {
+    let scratch = tempfile::tempdir_in(out)?;
+    let [ptx, cubin] = ["whole.ptx", "whole.cubin"].map(|name| scratch.path().join(name));
+    fs_err::write(&ptx, text)?;
+    assembler.assemble(&ptx, &["--disable-warnings", "-lineinfo"], &cubin)?;
+    convergence::remove_yields_of_hooks(&cubin)?;
+    assembler.pack(&cubin)
+}
+
+pub fn linked(assembler: &Assembler, modules: &[Instrumented], hooks: &Hooks, needs_device_runtime: bool, out: &Path) -> Result<Vec<u8>> {
+    let scratch = tempfile::tempdir_in(out)?;
+    // A kernel of one module may call a function of another.
+    let limit = modules.iter().map(|module| module.register_limit).min().unwrap_or_default();
+    let limit = format!("-maxrregcount={limit}");
+    let mut inputs: Vec<_> = hooks.cubins.iter().map(OsString::from).collect();
+    for (number, module) in modules.iter().enumerate() {
+        let [ptx, cubin] = ["ptx", "cubin"].map(|kind| scratch.path().join(format!("module{number}.{kind}")));
+        fs_err::write(&ptx, &module.ptx)?;
+        let debug_info = if module.is_debug { "-g" } else { "-lineinfo" };
+        assembler.assemble(&ptx, &["-c", "--disable-warnings", debug_info, &limit], &cubin)?;
+        inputs.push(cubin.into());
+    }
+    // pip may have installed a runtime that is newer than nvlink, which then refuses it.
+    if needs_device_runtime {
+        inputs.extend(["-L".into(), assembler.workshop.toolkit.libraries().into(), "-lcudadevrt".into()]);
+    }
+    let linked = scratch.path().join("linked.cubin");
+    assembler.link(&inputs, &linked, |_| None)?;
+    let mut bytes = fs_err::read(&linked)?;
+    // Tables that cannot be walked only make a debugger's backtrace wrong, as they would without hooks.
+    if dwarf::repair_unwind_tables(&mut bytes).is_ok() {
+        fs_err::write(&linked, bytes)?;
+    }
+    assembler.pack(&linked)
+}
