@@ -30,7 +30,8 @@ extern "C" CUDAINSTR_DEVICE Extent __cudainstr_extent(u64 pointer, Extent shortc
 }
 
 // For a pointer that is known to be a tensor's, or a view's.
-extern "C" CUDAINSTR_DEVICE Extent __cudainstr_tensor_extent(u64 pointer, Extent shortcut, u32 if_initialised) {
+extern "C" CUDAINSTR_DEVICE Extent __cudainstr_tensor_extent(u64 pointer, Extent shortcut,
+                                                             u32 if_initialised) {
   return __builtin_expect(holds_for_any(__nvvm_activemask(), shortcut[0] != pointer), 0)
              ? __cudainstr_search_tensor(pointer, if_initialised)
              : shortcut;

@@ -37,8 +37,8 @@ CUDAINSTR_INLINE void clear_state(Block *block, u32 shadowed, bool is_trusted) {
   for (u32 offset = thread_in_block() * sizeof(Four); offset < end;
        offset += threads_in_block() * sizeof(Four)) {
     // These are the first four fields of BlockState.
-    Four head = {shared_start() + shadowed, u32(cells_origin(cell_bytes(checker()->checks))), threads_in_block(),
-                 is_trusted};
+    Four head = {shared_start() + shadowed, u32(cells_origin(cell_bytes(checker()->checks))),
+                 threads_in_block(), is_trusted};
     *in_global((Four *)(u64(block) + offset)) = offset ? Four{} : head;
   }
 }

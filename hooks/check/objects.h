@@ -120,7 +120,8 @@ CUDAINSTR_INLINE void offer_shortcut(Tracked *object) {
   auto &shortcut = shortcut_for(object->start);
   u64 holder = shortcut.start;
   constexpr u64 kClaimed = ~1ull;
-  if (holder != object->start && ((holder && holder != ~0ull) || compare_and_swap(shortcut.start, holder, kClaimed) != holder))
+  if (holder != object->start &&
+      ((holder && holder != ~0ull) || compare_and_swap(shortcut.start, holder, kClaimed) != holder))
     return;
   shortcut.size = object->size;
   shortcut.shadow = object->shadow;

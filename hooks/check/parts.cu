@@ -5,8 +5,8 @@
 using namespace cudainstr;
 
 // A part with no poison left is all written, and its reads then need no shadow. Each row of blocks takes one entry.
-extern "C" __attribute__((global)) void __cudainstr_seek_poison(const __attribute__((grid_constant))
-                                                                PartChanges changes) {
+extern "C" __attribute__((global)) void
+__cudainstr_seek_poison(const __attribute__((grid_constant)) PartChanges changes) {
   const PartChanges::Entry &entry = changes.entries[__nvvm_read_ptx_sreg_ctaid_y()];
   if (!entry.poison_flag) return;
   u64 poison = checker()->poison * 0x100000001ull, end = entry.object.start + entry.object.size;
@@ -55,8 +55,8 @@ CUDAINSTR_INLINE void introduce(const PartChanges::Entry &entry) {
 }
 
 // What is added may take the place of what is removed.
-extern "C" __attribute__((global, launch_bounds(32 * PartChanges::kMost))) void __cudainstr_track_parts(const __attribute__((grid_constant))
-                                                                PartChanges changes) {
+extern "C" __attribute__((global, launch_bounds(32 * PartChanges::kMost))) void
+__cudainstr_track_parts(const __attribute__((grid_constant)) PartChanges changes) {
   const PartChanges::Entry &entry = changes.entries[thread_in_block() / 32];
   if (!lane_id() && entry.action != entry.kAdd) retire(entry);
   __nvvm_barrier_sync(0);

@@ -36,12 +36,17 @@ HOOK void __cudainstr_report_deferred(u64 sites, const u64 *addresses, u32 marks
   for (; marks; marks &= marks - 1) {
     Site *site = (Site *)sites + first_lane(marks);
     Finding finding = finding_of(kNotChecked);
-    if (!site->size && (!is_first_of(__nvvm_activemask()) || find_count(kNotChecked, site->site, 0, nullptr))) continue;
+    if (!site->size && (!is_first_of(__nvvm_activemask()) || find_count(kNotChecked, site->site, 0, nullptr)))
+      continue;
     if (site->size) {
       u64 address = addresses[first_lane(marks)];
       Tracked *storage = storage_of(origin);
-      bool is_inside = storage ? holds(storage, address, site->size) : address >= kNullPage && !(address >> kAddressBits);
-      finding = finding_of(storage && !is_live(storage) ? kUseAfterFree : is_inside ? kMisaligned : kOutOfBounds, address, site->size);
+      bool is_inside =
+          storage ? holds(storage, address, site->size) : address >= kNullPage && !(address >> kAddressBits);
+      finding = finding_of(storage && !is_live(storage) ? kUseAfterFree
+                           : is_inside                  ? kMisaligned
+                                                        : kOutOfBounds,
+                           address, site->size);
       if (finding.verdict == kMisaligned) finding.detail = site->alignment;
       describe(finding, storage);
     }

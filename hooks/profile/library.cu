@@ -1,6 +1,6 @@
 // The hooks of `profile` that are always called.
 #include "../common/generic.h"
-#include "fast.cu"
+#include "runs.cu"
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Counters *counters() { return in_global(recorder()->counters); }
 
@@ -113,11 +113,14 @@ __cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank, u6
 }
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
-__cudainstr_count_deviation(u64 token, u32 cell, u32 cells, u32 space, u32 op, u32 size, u32 lanes, u64 address, u32 is_made) {
+__cudainstr_count_deviation(u64 token, u32 cell, u32 cells, u32 space, u32 op, u32 size, u32 lanes,
+                            u64 address, u32 is_made) {
   __builtin_assume(space == kGlobal || space == kShared);
   u32 made = ballot(lanes, is_made);
-  if (~lanes || !counts_lanes_in_line(space, size)) count_missing_lanes(token, cell, lanes, made);
-  if (is_made && size) add_cost(token, cell, cells, space, size, made, address, actual_cost(made, space, op, size, address));
+  if (~lanes || !counts_lanes_in_line(size) || (size & (size - 1)))
+    count_missing_lanes(token, cell, lanes, made);
+  if (is_made && size)
+    add_cost(token, cell, cells, space, size, made, address, actual_cost(made, space, op, size, address));
   __nvvm_bar_warp_sync(lanes);
 }
 

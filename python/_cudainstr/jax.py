@@ -20,7 +20,8 @@ def knows_flag(jaxlib: Any, flag: str) -> bool:
 
 def configure_xla(jaxlib: Any) -> None:
     # Its own pool takes most of the GPU, and tells nobody of its parts.
-    os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"
+    # The driver's pool is asked for each array's exact size.
+    os.environ.update(XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     # The cubin then keeps its PTX. This is part of the key of JAX's persistent cache.
     flags = os.environ.get("XLA_FLAGS", "")
     if LINE_INFO not in flags and knows_flag(jaxlib, LINE_INFO):

@@ -193,7 +193,8 @@ bool Checking::give_shadow(Allocation &allocation) {
 }
 
 void Checking::tell_of_missing_shadow() {
-  for (auto [start, status] : std::exchange(missing_shadows_, {})) Session::get().check(status, kAllocatingShadow);
+  for (auto [start, status] : std::exchange(missing_shadows_, {}))
+    Session::get().check(status, kAllocatingShadow);
 }
 
 Checking::Allocation *Checking::near(const void *address) {
@@ -374,7 +375,8 @@ u64 Checking::collect(const Context &context) {
   u64 sum = 0;
   for (u32 index = 0; index < kMaxFindings; index++) {
     auto [key, count] = findings[index];
-    if (key) session.collector.tell(message::FindingCount{.context = context.id, .index = index, .count = count});
+    if (key)
+      session.collector.tell(message::FindingCount{.context = context.id, .index = index, .count = count});
     sum += count;
   }
   if (shortages & kOfObjects)

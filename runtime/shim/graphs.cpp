@@ -58,7 +58,8 @@ template <class Make> static CUresult replay(CUgraphExec executable, CUstream st
   const Graph &graph = known->second;
   bool is_recorded = session.regions.admit(graph.kernels.size());
   bool has_hooks = false;
-  for (const LaunchShape &kernel : graph.kernels) has_hooks |= session.switch_hooks(context, kernel.kernel, is_recorded);
+  for (const LaunchShape &kernel : graph.kernels)
+    has_hooks |= session.switch_hooks(context, kernel.kernel, is_recorded);
   Pools::Turn turn(context, stream, has_hooks);
   if (!is_recorded) return call();
   Replay keys = {graph.first_grid, graph.grid_count, context.next_replay_key,

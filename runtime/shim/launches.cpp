@@ -23,7 +23,8 @@ static CUresult run_recorded(Session &session, LaunchShape shape, CUstream strea
   return status;
 }
 
-template <class Make> static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream stream, Make call) {
+template <class Make>
+static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream stream, Make call) {
   if (session.collector.settings.is_simulated) kernel = twin_of(kernel);
   Context &context = session.attach();
   session.switch_hooks(context, kernel, false);
@@ -32,7 +33,8 @@ template <class Make> static CUresult run_unrecorded(Session &session, CUfunctio
 }
 
 // Whether a graph's replays will be recorded is not known yet.
-template <class Make> static CUresult capture(Session &session, CUfunction kernel, CUstream stream, Make call) {
+template <class Make>
+static CUresult capture(Session &session, CUfunction kernel, CUstream stream, Make call) {
   if (tuning == Tuning::kNot) kernel = twin_of(kernel);
   const Kernel *known = session.code.known_kernel(kernel);
   Pools::Turn turn(session.attach(), stream, known && known->code->is_instrumented());
@@ -60,7 +62,8 @@ template <class Make> static CUresult record_launch(const LaunchShape &shape, CU
     return call(kernel);
   }
   if (is_capturing(stream)) return capture(session, kernel, stream, call);
-  if (is_checked_trial(session, kernel) || session.regions.admit(1)) return run_recorded(session, shape, stream, call);
+  if (is_checked_trial(session, kernel) || session.regions.admit(1))
+    return run_recorded(session, shape, stream, call);
   return run_unrecorded(session, kernel, stream, call);
 }
 

@@ -31,7 +31,9 @@ struct NvtxHeap {
   const NvtxRange *range;
 };
 template <class Element> struct NvtxList {
-  const Element &operator[](size_t index) const { return *(const Element *)(elements + index * element_bytes); }
+  const Element &operator[](size_t index) const {
+    return *(const Element *)(elements + index * element_bytes);
+  }
 
   size_t count, element_bytes;
   const char *elements;
@@ -55,7 +57,8 @@ template <class Use> void with_pools(Use use) {
 const NvtxRange *register_heap(void *, const NvtxHeap *heap) {
   if (!heap || heap->type != kVirtualAddress || heap->usage != kSubAllocator || !heap->range) return nullptr;
   // A heap of plain host memory must start no recording.
-  if (current_context()) with_pools([&](Pools &pools) { pools.adopt(heap->range->start, heap->range->bytes); });
+  if (current_context())
+    with_pools([&](Pools &pools) { pools.adopt(heap->range->start, heap->range->bytes); });
   return new NvtxRange(*heap->range);
 }
 
@@ -65,7 +68,8 @@ void reset_heap(void *, const NvtxRange *heap) {
 }
 
 void unregister_heap(void *, const NvtxRange *heap) {
-  if (heap && current_context()) with_pools([&](Pools &pools) { pools.free_parts_within(heap->start, heap->bytes); });
+  if (heap && current_context())
+    with_pools([&](Pools &pools) { pools.free_parts_within(heap->start, heap->bytes); });
   delete heap;
 }
 
@@ -83,7 +87,8 @@ void register_regions(void *, const NvtxNewRegions *regions) {
 void resize_regions(void *, const NvtxBatch<NvtxRange> *regions) {
   if (!regions || regions->type != kVirtualAddress || !current_context()) return;
   for (size_t index = 0; index < regions->list.count; index++)
-    with_pools([&](Pools &pools) { pools.resize_part(regions->list[index].start, regions->list[index].bytes); });
+    with_pools(
+        [&](Pools &pools) { pools.resize_part(regions->list[index].start, regions->list[index].bytes); });
 }
 
 void unregister_regions(void *, const NvtxBatch<u64> *regions) {
@@ -100,7 +105,8 @@ EXPORT int InitializeInjectionNvtxExtension(NvtxModule *module) {
                                  (void (*)())reset_heap,     (void (*)())register_regions,
                                  (void (*)())resize_regions, (void (*)())unregister_regions};
   bool is_known = module->id == kMemoryModule && module->compatibility == kMemoryCompatibility;
-  if (!is_known || !module->segment_count || module->segments[0].slot_count < std::size(functions)) return false;
+  if (!is_known || !module->segment_count || module->segments[0].slot_count < std::size(functions))
+    return false;
   std::copy(std::begin(functions), std::end(functions), module->segments[0].slots);
   return true;
 }

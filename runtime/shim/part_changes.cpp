@@ -153,7 +153,9 @@ bool Pools::trim_shadows() {
   Context *context = Session::get().attached_context();
   if (!context || !context->parts.shadows || captures_under_way) return false;
   // Freed parts give theirs back only when the device hears of them.
-  { Turn turn(*context, context->stream, true); }
+  {
+    Turn turn(*context, context->stream, true);
+  }
   REAL(cuStreamSynchronize)(context->stream);
   return REAL(cuMemPoolTrimTo)(context->parts.shadows, 0) == CUDA_SUCCESS;
 }

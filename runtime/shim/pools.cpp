@@ -60,7 +60,8 @@ void Pools::release_all_within(u64 start, size_t bytes) {
 
 void Pools::add_part(const NewPart &part) {
   Session &session = Session::get();
-  if (session.collector.settings.mode == message::kProfile || !part.bytes || !adopt(part.start, part.bytes)) return;
+  if (session.collector.settings.mode == message::kProfile || !part.bytes || !adopt(part.start, part.bytes))
+    return;
   free_parts_within(part.start, part.bytes);
   const Pool &pool = *pool_at(part.start);
   Context &context = *pool.context;
@@ -198,8 +199,9 @@ EXPORT void __cudainstr_graph_is_prepared(bool is) { is_preparing_graph = is; }
 EXPORT void __cudainstr_pool_grows(bool does) { is_growing_pool = does; }
 
 EXPORT void __cudainstr_part_allocated(u64 start, size_t bytes, size_t room, CUstream stream) {
-  on_success(CUDA_SUCCESS,
-             [&](Session &session) { session.pools.add_part({start, bytes, room, NewPart::kUnwritten, stream}); });
+  on_success(CUDA_SUCCESS, [&](Session &session) {
+    session.pools.add_part({start, bytes, room, NewPart::kUnwritten, stream});
+  });
 }
 
 EXPORT void __cudainstr_part_freed(u64 start) {

@@ -175,7 +175,8 @@ EXPORT bool __cudainstr_read_frames(const FrameLayout *layout, u32 line) {
   std::lock_guard lock(Session::get().mutex);
   auto own_thread = (void *(*)())dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
   if (!own_thread) return false;
-  interpreter = new Interpreter{*layout, u64(dlsym(RTLD_DEFAULT, "PyCode_Type")), u64(own_thread()), own_thread};
+  interpreter =
+      new Interpreter{*layout, u64(dlsym(RTLD_DEFAULT, "PyCode_Type")), u64(own_thread()), own_thread};
   std::optional<PythonLine> found = Frames(true).users_line(interpreter->main_thread);
   if (!found || found->line != line) delete std::exchange(interpreter, nullptr);
   return interpreter;

@@ -24,7 +24,7 @@ struct TorchStream {
 struct TorchDataPointer {
   u64 data;
 };
-using Allocate = TorchDataPointer *(*)(TorchDataPointer *result, void *allocator, size_t bytes);
+using Allocate = TorchDataPointer *(*)(TorchDataPointer * result, void *allocator, size_t bytes);
 
 constexpr signed char kCudaDevice = 1;
 // It follows the two destructors.
@@ -84,7 +84,8 @@ void follow_block(u64 start, long long change) {
 #define REPORT_TO_PROFILER "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
 EXPORT void report_to_profiler(void *, long long, size_t, size_t, TorchDevice) asm(REPORT_TO_PROFILER);
-void report_to_profiler(void *start, long long change, size_t allocated, size_t reserved, TorchDevice device) {
+void report_to_profiler(void *start, long long change, size_t allocated, size_t reserved,
+                        TorchDevice device) {
   static auto real = (decltype(&report_to_profiler))find_in_library("libc10.so", REPORT_TO_PROFILER);
   if (device.type == kCudaDevice && torchs_allocate) follow_block(u64(start), change);
   real(start, change, allocated, reserved, device);
@@ -95,14 +96,16 @@ EXPORT bool __cudainstr_follow_pytorch(const char *library) {
   void *opened = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
   if (!opened || !dlsym(opened, REPORT_TO_PROFILER)) return false;
   auto *allocator = (Allocate ***)dlsym(opened, "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
-  current_torch_stream = (decltype(current_torch_stream))dlsym(opened, "_ZN3c104cuda20getCurrentCUDAStreamEa");
+  current_torch_stream =
+      (decltype(current_torch_stream))dlsym(opened, "_ZN3c104cuda20getCurrentCUDAStreamEa");
   handle_of = (decltype(handle_of))dlsym(opened, "_ZNK3c104cuda10CUDAStream6streamEv");
   if (!allocator || !*allocator || !current_torch_stream || !handle_of) return false;
 
   Allocate *slot = **allocator + kSlotOfAllocate;
   if (*slot == allocate_and_tell) return true;
   u64 page_bytes = getpagesize();
-  if (mprotect((void *)(u64(slot) / page_bytes * page_bytes), page_bytes, PROT_READ | PROT_WRITE)) return false;
+  if (mprotect((void *)(u64(slot) / page_bytes * page_bytes), page_bytes, PROT_READ | PROT_WRITE))
+    return false;
   torchs_allocate = std::exchange(*slot, allocate_and_tell);
   return true;
 }

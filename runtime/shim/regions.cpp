@@ -31,8 +31,9 @@ void Regions::tell_what_was_left_out(Collector &collector) const {
   std::string names;
   for (const std::string &name : entered_) names += (names.empty() ? "`" : ", `") + name + "`";
   if (entered_.size() > kMostNamedRegions) names += " and perhaps more";
-  std::string where = entered_.empty() ? ", since no region was entered"
-                                       : (entered_.size() == 1 ? " outside the region " : " outside the regions ") + names;
+  std::string where = entered_.empty()
+                          ? ", since no region was entered"
+                          : (entered_.size() == 1 ? " outside the region " : " outside the regions ") + names;
   collector.tell(message::Notice{},
                  "left out: " + counted_launches(launches_outside_) + where + "; --ignore-regions takes all");
 }

@@ -27,8 +27,9 @@ namespace cudainstr {
 constexpr std::chrono::seconds kWaitAtExit(10);
 // A record holds its block in 32 bits.
 constexpr u64 kMostRecordedBlocks = 1ull << 32;
-constexpr char kUnreachedPython[] = "Python ran without cudainstr's package, so its tensors and lines are not known; "
-                                    "leave out -I, -E and -S, and pass PYTHONPATH on";
+constexpr char kUnreachedPython[] =
+    "Python ran without cudainstr's package, so its tensors and lines are not known; "
+    "leave out -I, -E and -S, and pass PYTHONPATH on";
 
 CUresult read_now(const Context &context, void *to, const void *from, size_t bytes) {
   CUresult status = REAL(cuMemcpyDtoHAsync)(to, CUdeviceptr(from), bytes, context.stream);
@@ -268,7 +269,8 @@ bool Session::switch_hooks(Context &context, const void *kernel, bool on) {
     // A running kernel must not see the change.
     if (REAL(cuCtxSynchronize)()) break;
     Recorder *recorder = on ? context.recorder : nullptr;
-    check(write_now(context, &attachment.switchboard->recorder, &recorder, sizeof recorder), "switch the hooks");
+    check(write_now(context, &attachment.switchboard->recorder, &recorder, sizeof recorder),
+          "switch the hooks");
     attachment.are_hooks_on = on;
   }
   return true;
@@ -345,8 +347,8 @@ void Session::after_launch(const Context &context, const LaunchShape &shape, u64
                             .first_key = replay.first_key,
                             .key_count = replay.grid_count,
                             .is_instrumented = is_instrumented};
-  collector.tell_with_caller(launch,
-                             is_instrumented ? kernel.symbol : kernel.symbol + '\n' + kernel.code->why_unchanged());
+  collector.tell_with_caller(launch, is_instrumented ? kernel.symbol
+                                                     : kernel.symbol + '\n' + kernel.code->why_unchanged());
   if (u64(shape.grid.x) * shape.grid.y * shape.grid.z > kMostRecordedBlocks)
     collector.tell_gap("a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
 }

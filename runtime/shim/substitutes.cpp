@@ -59,7 +59,8 @@ static DeviceCode as_built(std::string_view fatbin) {
   if (is_new) {
     Message answer = ask_once(message::FindUnits::kKind, {file->path()});
     if (answer.as<message::Units>()) units->second = list_in<message::FoundUnit>(answer.text);
-    if (answer.as<message::Gap>()) session.early_gaps.push_back("cannot look for instrumented code: " + answer.text);
+    if (answer.as<message::Gap>())
+      session.early_gaps.push_back("cannot look for instrumented code: " + answer.text);
   }
   for (const message::FoundUnit &unit : units->second) {
     if (file->bias + unit.fatbin != u64(fatbin.data())) continue;

@@ -26,9 +26,11 @@ CUfunction twin_of(CUfunction original) {
   if (auto known = twin.kernels.find(original); known != twin.kernels.end()) return known->second;
 
   Unnoticed unnoticed;
-  if (!twin.image.empty()) twin.module = load_substitute(std::exchange(twin.image, {}), twin.hints, twin.failure);
+  if (!twin.image.empty())
+    twin.module = load_substitute(std::exchange(twin.image, {}), twin.hints, twin.failure);
   CUfunction function = nullptr;
-  if (!twin.module || REAL(cuModuleGetFunction)(&function, twin.module, kernel->symbol.c_str())) return original;
+  if (!twin.module || REAL(cuModuleGetFunction)(&function, twin.module, kernel->symbol.c_str()))
+    return original;
   copy_attributes(function, original);
   loaded.add_kernel(function, twin.module, kernel->symbol.c_str(), current_context());
   return twin.kernels[original] = function;

@@ -21,8 +21,8 @@ mod values;
 mod verdict;
 mod words;
 
-use crate::support::Usage;
 use crate::build::host_libraries;
+use crate::support::Usage;
 use crate::toolchain::{Toolkit, Workshop};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};

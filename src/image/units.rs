@@ -3,8 +3,8 @@
 //! The pass leaves a variable named after each unit, and cudainstr stores cubins uncompressed, so the names can be
 //! read from the bytes. A cubin that another tool has compressed since then counts as foreign.
 
-use super::fatbin::{self, Entry, Fatbin};
 use super::attributes::has_unsized_stack;
+use super::fatbin::{self, Entry, Fatbin};
 use crate::abi::message::CodeTraits;
 use crate::abi::symbols::{TRACKING_KERNEL, UNIT_MARKER};
 use anyhow::{Context, Result};

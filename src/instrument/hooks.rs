@@ -57,9 +57,9 @@ hooks! {
         (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, last: Long)
         -> Long;
     MayDeviate = "may_deviate"
-        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, is_made: Word)
+        (token: Long, cell: Word, space: Word, op: Word, size: Word, address: Long, is_made: Word, has_mask: Word, bit: Word)
         -> Word;
-    NoneDeviates = "none_deviates" (may_deviate: Word) -> Word;
+    InAnyLane = "in_any_lane" (bits: Word) -> Word;
     CountDeviation = "count_deviation"
         (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, is_made: Word);
     CountEach = "count_each"

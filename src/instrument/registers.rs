@@ -33,7 +33,10 @@ pub fn limit<V>(kernel: &Function<V>, options: &Options) -> u32 {
 pub fn near_own(own: u32, threads_per_block: u32, mode: Mode) -> u32 {
     let spare = if mode == Mode::Profile { FOR_DEVIATIONS } else { FOR_EXTENTS };
     let wanted = own.saturating_add(spare).next_multiple_of(GRANULE);
-    wanted.max(FOR_FULL_OCCUPANCY).min(within_bounds(threads_per_block, 1)).min(MOST_OF_A_THREAD)
+    // One granule less may make room for another block.
+    let blocks = within_bounds(threads_per_block, 1) / (wanted - GRANULE);
+    let allowed = within_bounds(threads_per_block, blocks.max(1));
+    wanted.min(allowed).max(FOR_FULL_OCCUPANCY).min(MOST_OF_A_THREAD)
 }
 
 /// What launch bounds leave each thread.
@@ -54,6 +57,13 @@ mod tests {
         assert_eq!(limit(&function, &options(Mode::Trace)), 64);
         function.calls_out = true;
         assert_eq!(limit(&function, &options(Mode::Profile)), 64);
+    }
+
+    #[test]
+    fn short_hooks_give_up_a_few_registers_for_another_block() {
+        // Three blocks of 256 threads fit with 80 registers each, and two with 88 or 96.
+        assert_eq!([56, 64].map(|own| near_own(own, 256, Mode::Profile)), [80, 96]);
+        assert_eq!(near_own(64, 1024, Mode::Profile), 64);
     }
 
     #[test]

@@ -18,7 +18,13 @@ pub fn whole(assembler: &Assembler, text: &str, out: &Path) -> Result<Vec<u8>> {
     assembler.pack(&cubin)
 }
 
-pub fn linked(assembler: &Assembler, modules: &[Instrumented], hooks: &Hooks, needs_device_runtime: bool, out: &Path) -> Result<Vec<u8>> {
+pub fn linked(
+    assembler: &Assembler,
+    modules: &[Instrumented],
+    hooks: &Hooks,
+    needs_device_runtime: bool,
+    out: &Path,
+) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir_in(out)?;
     // A kernel of one module may call a function of another.
     let limit = modules.iter().map(|module| module.register_limit).min().unwrap_or_default();

@@ -69,7 +69,13 @@ impl Loader {
         Ok(directory.join(SUBSTITUTE))
     }
 
-    fn make_substitute(&self, sources: &[choice::Ptx], hints: &[&str], own_registers: Option<u32>, out: &Path) -> Result<()> {
+    fn make_substitute(
+        &self,
+        sources: &[choice::Ptx],
+        hints: &[&str],
+        own_registers: Option<u32>,
+        out: &Path,
+    ) -> Result<()> {
         let bytes: usize = sources.iter().map(|source| source.text.len()).sum();
         let _task = (bytes >= WORTH_MENTIONING_BYTES)
             .then(|| self.workshop.progress.task(format!("instrumenting {} KiB of PTX, once", bytes >> 10)));
@@ -106,9 +112,11 @@ impl Loader {
         let for_debugger = modules.iter().any(|module| module.is_debug);
         let assembler = Assembler { workshop: &self.workshop, machine, for_debugger, is_quiet: true };
         let fatbin = match &modules[..] {
-            [module] if module.is_better_whole && !needs_device_runtime => {
-                assembling::whole(&assembler, &inline_hooks.with_libraries(&module.ptx, &hooks.libraries)?, out)
-            }
+            [module] if module.is_better_whole && !needs_device_runtime => assembling::whole(
+                &assembler,
+                &inline_hooks.with_libraries(&module.ptx, &hooks.libraries)?,
+                out,
+            ),
             _ => assembling::linked(&assembler, &modules, &hooks, needs_device_runtime, out),
         };
         let fatbin = fatbin.context("its instrumented PTX does not assemble")?;

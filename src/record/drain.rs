@@ -32,7 +32,12 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn start(channel: Channel, writer: &Arc<Writer>, checkpoint: &Checkpoint, is_debugged: bool) -> Drain {
+    pub fn start(
+        channel: Channel,
+        writer: &Arc<Writer>,
+        checkpoint: &Checkpoint,
+        is_debugged: bool,
+    ) -> Drain {
         keep_freed_memory();
         // One core is left to the program, whose thread spins while it waits for the GPU.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

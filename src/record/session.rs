@@ -8,7 +8,8 @@ use super::ring::Channel;
 use super::{Settings, counters, events, variables};
 use crate::abi::framing::{Body, Message, list_in, malformed};
 use crate::abi::message::{
-    Caller, Close, Counts, Errors, Fatal, FindVariables, Goodbye, Image, Inquiry, Launch, Module, Open, Opened, Selection, Welcome,
+    Caller, Close, Counts, Errors, Fatal, FindVariables, Goodbye, Image, Inquiry, Launch, Module, Open,
+    Opened, Selection, Welcome,
 };
 use crate::support::listener;
 use citrace::model::{Event, HostLine, Mode, shown_path};
@@ -93,7 +94,8 @@ impl<'s> Session<'s> {
     fn read_messages(&mut self) -> io::Result<()> {
         let mut incoming = BufReader::with_capacity(1 << 16, self.socket);
         let mut flushed = Instant::now();
-        let checkpoint = self.settings.stops.as_ref().map(|stops| stops.checkpoint.join()).unwrap_or_default();
+        let checkpoint =
+            self.settings.stops.as_ref().map(|stops| stops.checkpoint.join()).unwrap_or_default();
         loop {
             let is_asked = checkpoint.is_asked();
             let is_idle = incoming.buffer().is_empty() && !listener::is_readable(self.socket, IDLE_AFTER);

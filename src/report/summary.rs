@@ -223,7 +223,8 @@ fn sentences_of(recordings: &[Recording], of_one: impl Fn(&Recording) -> Vec<Str
 fn notices_of(recordings: &[Recording]) -> Vec<String> {
     let mut notices = sentences_of(recordings, |recording| recording.notices().to_vec());
     let mut checked = recordings.iter().filter(|recording| recording.info().mode == Mode::Check);
-    if checked.any(|recording| recording.sites().iter().any(|site| site.layout.language == Language::Triton)) {
+    if checked.any(|recording| recording.sites().iter().any(|site| site.layout.language == Language::Triton))
+    {
         notices.push(TRITON_IS_TRUSTED.into());
     }
     notices

@@ -81,10 +81,13 @@ fn write_gaps(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             by_reason.entry(reason).or_default().insert(kernel.name);
         }
     }
-    let is_unwieldy = |names: &BTreeSet<&str>| names.len() > FEW_KERNELS || names.iter().any(|name| name.len() > LONG_NAME);
+    let is_unwieldy =
+        |names: &BTreeSet<&str>| names.len() > FEW_KERNELS || names.iter().any(|name| name.len() > LONG_NAME);
     by_reason.retain(|_, names| is_unwieldy(names));
     for gap in &report.missing {
-        let is_summed_up = gap.split_once(" ran, but is not instrumented: ").is_some_and(|(_, reason)| by_reason.contains_key(reason));
+        let is_summed_up = gap
+            .split_once(" ran, but is not instrumented: ")
+            .is_some_and(|(_, reason)| by_reason.contains_key(reason));
         if !is_summed_up {
             writeln!(out, "  {}", printable(gap, 400))?;
         }
@@ -92,7 +95,12 @@ fn write_gaps(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     for (reason, names) in by_reason {
         let kernels = counted(names.len() as u64, "kernel ran that is", "kernels ran that are");
         let example = names.first().and_then(|name| name.split('<').next()).unwrap_or_default();
-        writeln!(out, "  {kernels} not instrumented, such as {}: {}", printable(example, LONG_NAME), printable(reason, 400))?;
+        writeln!(
+            out,
+            "  {kernels} not instrumented, such as {}: {}",
+            printable(example, LONG_NAME),
+            printable(reason, 400)
+        )?;
     }
     Ok(())
 }
@@ -190,7 +198,11 @@ fn write_uninstrumented(report: &Report, out: &mut dyn Write) -> io::Result<()> 
     Ok(())
 }
 
-fn write_unhooked_line(report: &Report, operations: &[&Uninstrumented], out: &mut dyn Write) -> io::Result<()> {
+fn write_unhooked_line(
+    report: &Report,
+    operations: &[&Uninstrumented],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     const MOST_REASONS: usize = 3;
     for operation in operations.iter().take(MOST_REASONS) {
         let reason = printable(operation.reason, 200);

@@ -54,7 +54,8 @@ impl Origin {
     }
 
     pub fn path(&self) -> &Path {
-        let (Origin::Sources(path) | Origin::Built(path) | Origin::Script(path) | Origin::Launcher(path)) = self;
+        let (Origin::Sources(path) | Origin::Built(path) | Origin::Script(path) | Origin::Launcher(path)) =
+            self;
         path
     }
 

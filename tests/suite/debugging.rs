@@ -16,8 +16,10 @@ pub fn add(suite: &mut Suite) {
     register!(suite.test: no_line_or_variable_is_lost, offsets_map_to_lines, inspect_explains_bad_input);
     register!(suite.on_cpu: what_is_missing_is_named);
     register!(suite.on_each_device: history_works_from_host_code, a_fault_names_its_access, a_users_own_session_records);
+    // Sessions that step through device code on one GPU starve each other.
+    register!(suite.alone_on_gpu: breakpoints_steps_and_values, the_same_with_a_users_hook);
     register!(suite.on_gpu:
-        breakpoints_steps_and_values, the_same_with_a_users_hook, watchpoints_stop_the_right_thread, shared_variables_are_watched,
+        watchpoints_stop_the_right_thread, shared_variables_are_watched,
         a_recorded_access_is_reached, child_grids_are_debugged, plain_tools_see_the_source, detaching_disarms, interrupts_show_no_hook,
     );
 }

@@ -15,7 +15,7 @@ pub fn add(suite: &mut Suite) {
     suite.only_if(has_packages(&["triton", "pytest"]), |suite| {
         register!(suite.on_each_device:
             findings_are_in_tritons_terms, graphs_keep_their_tensors_apart, calls_have_pythons_lines,
-            profile_counts_as_run_does, views_are_held_to_their_storage, regions_choose_launches, trials_are_left_out, pytest_fails_the_right_tests,
+            profile_counts_as_run_does, views_are_held_to_their_storage, asynchronous_copies_are_checked, regions_choose_launches, trials_are_left_out, pytest_fails_the_right_tests,
         );
     });
     suite.only_if(nvtx_headers().is_some(), |suite| {
@@ -34,7 +34,8 @@ pub fn has_packages(names: &[&str]) -> bool {
 }
 
 fn nvtx_headers() -> Option<PathBuf> {
-    let of_wheels = std::env::var_os("PYTHONPATH").map(|tools| PathBuf::from(tools).join("nvidia/cu13/include"));
+    let of_wheels =
+        std::env::var_os("PYTHONPATH").map(|tools| PathBuf::from(tools).join("nvidia/cu13/include"));
     let mut folders = of_wheels.into_iter().chain(["/usr/local/cuda/include".into()]);
     folders.find(|folder| folder.join("nvtx3/nvToolsExtMem.h").exists())
 }
@@ -70,7 +71,8 @@ fn findings_are_in_tritons_terms(sandbox: &Sandbox) {
     assert_eq!(report["findings"][0]["object"]["freed_at"], at("stale"));
     assert_eq!(report["findings"][2]["launch"], 2);
 
-    record(sandbox, "check", &format!("--checks bounds {CASES} -- correct overrun stale reused race")).exits(1);
+    record(sandbox, "check", &format!("--checks bounds {CASES} -- correct overrun stale reused race"))
+        .exits(1);
     assert_eq!(findings(&sandbox.report()), [expected[0].clone(), expected[2].clone()]);
 }
 
@@ -105,15 +107,25 @@ fn calls_have_pythons_lines(sandbox: &Sandbox) {
 }
 
 pub fn costs_in(report: &Value) -> Vec<[Value; 9]> {
-        let costs = ["line", "space", "op", "requests", "accesses", "sectors", "ideal_sectors", "wavefronts", "ideal_wavefronts"];
-        Vec::from_iter(list(&report["lines"]).iter().map(|row| costs.map(|name| row[name].clone())))
+    let costs = [
+        "line",
+        "space",
+        "op",
+        "requests",
+        "accesses",
+        "sectors",
+        "ideal_sectors",
+        "wavefronts",
+        "ideal_wavefronts",
+    ];
+    Vec::from_iter(list(&report["lines"]).iter().map(|row| costs.map(|name| row[name].clone())))
 }
 
 /// `run` records each address, and the host works the costs out.
 fn profile_counts_as_run_does(sandbox: &Sandbox) {
     let on_gpu = if sandbox.device == "gpu" { "odd_shape" } else { "" };
     let figures = |command: &str| {
-        record(sandbox, command, &format!("{CASES} -- shapes correct strided {on_gpu}")).exits(0);
+        record(sandbox, command, &format!("{CASES} -- shapes correct strided pipelined {on_gpu}")).exits(0);
         costs_in(&sandbox.report())
     };
     let expected = figures("run");
@@ -132,13 +144,24 @@ fn views_are_held_to_their_storage(sandbox: &Sandbox) {
     }
 }
 
+fn asynchronous_copies_are_checked(sandbox: &Sandbox) {
+    for checks in ["bounds", "bounds,init,race"] {
+        record(sandbox, "check", &format!("--checks {checks} {CASES} -- pipelined")).exits(1);
+        let report = sandbox.report();
+        assert_eq!(findings(&report), [json!(["out-of-bounds", line_of(KERNELS, "copy"), "source"])]);
+        assert_eq!(report["findings"][0]["launch"], 1);
+    }
+}
+
 fn regions_choose_launches(sandbox: &Sandbox) {
     record(sandbox, "check", &format!("{CASES} -- regions"))
         .exits(1)
         .says("left out: 3 launches outside the regions `first`, `second`");
     assert_eq!((&sandbox.report()["launches"], findings(&sandbox.report()).len()), (&json!(2), 1));
     record(sandbox, "check", &format!("--region first {CASES} -- regions")).exits(0).says("checked 1 launch");
-    record(sandbox, "check", &format!("--ignore-regions {CASES} -- regions")).exits(1).says("checked 5 launches");
+    record(sandbox, "check", &format!("--ignore-regions {CASES} -- regions"))
+        .exits(1)
+        .says("checked 5 launches");
 }
 
 fn trials_are_left_out(sandbox: &Sandbox) {
@@ -156,7 +179,8 @@ fn pytest_fails_the_right_tests(sandbox: &Sandbox) {
     let outcome = record(sandbox, "check", &format!("--suppress 'race kernels.py' --exec {pytest}"))
         .exits(1)
         .says("2 failed, 2 passed");
-    for (verdict, test) in [("FAILED", "first_overrun"), ("FAILED", "second_overrun"), ("PASSED", "correct")] {
+    for (verdict, test) in [("FAILED", "first_overrun"), ("FAILED", "second_overrun"), ("PASSED", "correct")]
+    {
         let is_its = |line: &str| line.starts_with(verdict) && line.contains(test);
         assert!(outcome.stdout.lines().any(is_its), "{}", outcome.stdout);
     }
@@ -187,9 +211,16 @@ fn nvtx_describes_a_pool(sandbox: &Sandbox) {
     nvcc.args(["-lineinfo", "-g", "-o", "app", "-I"]).arg(nvtx_headers().unwrap()).arg(repository(PROGRAM));
     Outcome::of(nvcc.args(sandbox.runtime_that_runs())).exits(0);
     sandbox.cudainstr("check ./app --checks bounds,init,race,leak --json report.json").exits(1);
-    let expected =
-        [("out-of-bounds", "fill"), ("use-after-free", "late"), ("uninitialized-read", "increase"), ("out-of-bounds", "copy")];
-    assert_eq!(findings(&sandbox.report()), expected.map(|(kind, label)| json!([kind, line_of(PROGRAM, label), null])));
+    let expected = [
+        ("out-of-bounds", "fill"),
+        ("use-after-free", "late"),
+        ("uninitialized-read", "increase"),
+        ("out-of-bounds", "copy"),
+    ];
+    assert_eq!(
+        findings(&sandbox.report()),
+        expected.map(|(kind, label)| json!([kind, line_of(PROGRAM, label), null]))
+    );
 }
 
 fn the_wheel_needs_no_compiler(sandbox: &Sandbox) {
@@ -200,13 +231,18 @@ fn the_wheel_needs_no_compiler(sandbox: &Sandbox) {
 
     Outcome::of(sandbox.tool("python3").args(["-m", "venv", "--without-pip", "fresh"])).exits(0);
     let mut install = sandbox.tool("python3");
-    install.args(["-m", "pip", "--python", "fresh/bin/python", "install", "--quiet", "--no-compile"]).arg(wheel);
+    install
+        .args(["-m", "pip", "--python", "fresh/bin/python", "install", "--quiet", "--no-compile"])
+        .arg(wheel);
     Outcome::of(install.env_remove("PYTHONPATH")).exits(0);
 
     let in_fresh = |program: &str| {
         let mut command = sandbox.tool(sandbox.path("fresh/bin").join(program));
         command.env_clear().env("PATH", sandbox.path("fresh/bin")).env("HOME", sandbox.path("home"));
-        command.env("CUDAINSTR_CLANG", "absent").env("CUDAINSTR_LIBLLVM", "absent").env("PYTHONDONTWRITEBYTECODE", "1");
+        command
+            .env("CUDAINSTR_CLANG", "absent")
+            .env("CUDAINSTR_LIBLLVM", "absent")
+            .env("PYTHONDONTWRITEBYTECODE", "1");
         command
     };
     let outside = "import cudainstr, importlib.resources as r\nwith cudainstr.region('a'): print(r.files(cudainstr).joinpath('py.typed').is_file())";
@@ -215,7 +251,9 @@ fn the_wheel_needs_no_compiler(sandbox: &Sandbox) {
     let compiler_folder = which::which("c++").unwrap().with_file_name("");
     let mut check = in_fresh("cudainstr");
     check.env("PATH", std::env::join_paths([sandbox.path("fresh/bin"), compiler_folder]).unwrap());
-    let outcome = Outcome::of(check.args(["check", "--device=cpu", "--json=report.json"]).arg(repository(PLAIN_PTX))).exits(1);
+    let outcome =
+        Outcome::of(check.args(["check", "--device=cpu", "--json=report.json"]).arg(repository(PLAIN_PTX)))
+            .exits(1);
     assert!(!outcome.stderr.contains("building the host shim"), "{}", outcome.stderr);
     assert_finds_only_the_short_array(&sandbox.report());
 }
@@ -223,7 +261,8 @@ fn the_wheel_needs_no_compiler(sandbox: &Sandbox) {
 fn the_interpreter_is_as_without_cudainstr(sandbox: &Sandbox) {
     sandbox.write("site/sitecustomize.py", "print('the user has one too')\n");
     sandbox.write("a.py", "import sys\nprint(sys.argv, __name__, 'torch' in sys.modules)\nsys.exit(3)\n");
-    let outcome = Outcome::of(sandbox.command("run a.py -- -x").env("PYTHONPATH", sandbox.path("site"))).exits(3);
+    let outcome =
+        Outcome::of(sandbox.command("run a.py -- -x").env("PYTHONPATH", sandbox.path("site"))).exits(3);
     assert_eq!(outcome.stdout, "the user has one too\n['a.py', '-x'] __main__ False\n");
 }
 

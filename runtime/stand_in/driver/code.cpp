@@ -111,7 +111,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   std::lock_guard lock(device().mutex);
   // The shim may launch an instrumented twin in its place.
   if (!module->functions.count(name) && !can_run(*module))
-    module->functions[name] = new CUfunc_st{.name = name, .facts = {.max_threads = kMaxBlockThreads}, .unreadable = module};
+    module->functions[name] =
+        new CUfunc_st{.name = name, .facts = {.max_threads = kMaxBlockThreads}, .unreadable = module};
   if (!module->functions.count(name)) {
     Message answer = find<request::FindKernel>(*module, name);
     auto facts = answer.as<request::Kernel>();

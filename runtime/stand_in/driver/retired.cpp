@@ -6,8 +6,8 @@ EXPORT CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordi
   return cuCtxCreate(context, nullptr, flags, ordinal);
 }
 
-EXPORT CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
-                                          const CUgraphNode **, size_t *) {
+EXPORT CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                          CUgraph *graph, const CUgraphNode **, size_t *) {
   if (id) *id = cuuint64_t(actual_stream(stream)->capture);
   if (graph) *graph = actual_stream(stream)->capture;
   return cuStreamIsCapturing(stream, status);

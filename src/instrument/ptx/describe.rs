@@ -227,7 +227,8 @@ impl<'p> Walk<'_, 'p> {
         access.origin = Some(Origin { pointer, fixed_root, variable_in_own_space });
         if let (true, Some(Handle::Parameter(id, _))) = (self.function.is_kernel, fixed_root) {
             let name = &self.code.symbols[id].name;
-            access.parameter = self.code.function().parameters.iter().position(|declared| declared.name == *name);
+            access.parameter =
+                self.code.function().parameters.iter().position(|declared| declared.name == *name);
             if matches!(access.target, Target::Generic { .. }) {
                 access.target = Target::Known(Space::Global);
             }
@@ -240,7 +241,8 @@ impl<'p> Walk<'_, 'p> {
         }
         let is_typed = matches!(instruction.memory(), Memory::Typed(_));
         // Only Triton's runs group copies and rows of matrices.
-        let is_grouped = is_typed || self.function.language == Language::Triton && self.options.mode == Mode::Profile;
+        let is_grouped =
+            is_typed || self.function.language == Language::Triton && self.options.mode == Mode::Profile;
         if let Some((root, offset)) = self.distance_of(statement, address).filter(|_| is_grouped) {
             let name = variable.map(|id| &self.code.symbols[id]).filter(|symbol| symbol.is_named_in_source());
             let base = Base { root, indices: Vec::new() };
@@ -337,7 +339,10 @@ impl<'p> Walk<'_, 'p> {
 
     fn visit_call(&mut self, statement: usize, call: &Instruction) {
         // Triton calls this for a failed assertion, and the thread ends there.
-        let only_fails = call.operands.iter().any(|operand| matches!(operand, Operand::Name(name, _) if name == "__assertfail"));
+        let only_fails = call
+            .operands
+            .iter()
+            .any(|operand| matches!(operand, Operand::Name(name, _) if name == "__assertfail"));
         self.function.calls_out |= !(only_fails && self.function.language == Language::Triton);
         let mut lists = call.operands.iter().filter(|operand| matches!(operand, Operand::List(_)));
         let has_result = matches!(call.operands.first(), Some(Operand::List(_)));

@@ -64,7 +64,7 @@ impl InlineHooks {
     /// that nothing calls, once they are private. The only kernel that is taken along is the one that marks grids.
     pub fn with_libraries(&self, instrumented: &str, libraries: &[String]) -> Result<String> {
         let unwanted = Regex::new(
-            r"(?m)^\.(version|target|address_size).*|^\.extern [^;]*;|^\.visible \.entry (?<kernel>\w+)(?s:.*?)^\}|^\.(visible|weak) (?<function>\.func)"
+            r"(?m)^\.(version|target|address_size).*|^\.extern [^;]*;|^\.visible \.entry (?<kernel>\w+)(?s:.*?)^\}|^\.(visible|weak) (?<function>\.func)",
         )?;
         let mut definitions = String::new();
         for library in libraries {

@@ -102,14 +102,22 @@ fn add_hooks(
         let may_limit = function.is_kernel && options.limit_registers && function.max_registers.is_none();
         let limit = match (function.max_threads, options.own_registers) {
             (None, _) => Some(registers::limit(&description, options)),
-            (Some(threads), Some(own)) if has_short_hooks => Some(registers::near_own(own, narrow(threads), options.mode)),
+            (Some(threads), Some(own)) if has_short_hooks => {
+                Some(registers::near_own(own, narrow(threads), options.mode))
+            }
             (Some(_), _) => None,
         };
         emitter.code.end(limit.filter(|_| may_limit));
     }
     let ptx = emitter.code.spliced(&format!(".visible .global .b8 {UNIT_MARKER}{id:011x} = 1;\n"));
     let unit = Unit { route: Route::Ptx, ..emitter.finish() };
-    Instrumented { ptx, unit, register_limit: register_limit(&module.functions), is_debug: module.is_debug, is_better_whole }
+    Instrumented {
+        ptx,
+        unit,
+        register_limit: register_limit(&module.functions),
+        is_debug: module.is_debug,
+        is_better_whole,
+    }
 }
 
 fn narrow(number: u64) -> u32 {

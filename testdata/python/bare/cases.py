@@ -38,6 +38,11 @@ def overrun():
     assert neighbour.sum() == 0
 
 
+def pipelined():
+    for rows in (10, 11):
+        kernels.pipelined[(1,)](Array(10 * 256, 1), Array(16 * 32), rows, 16)
+
+
 def view():
     """The slice starts inside its array, and the next array follows with no gap."""
     source, whole, neighbour = Array(128, 1), Array(128, 0), Array(128, 0)

@@ -44,5 +44,15 @@ def rearrange(source, result, rows, stride, ROWS: tl.constexpr, COLUMNS: tl.cons
     tl.store(result + column[:, None] * ROWS + row[None, :], tl.trans(tile))
 
 
+@triton.jit
+def pipelined(source, result, rows, ROWS: tl.constexpr):
+    """Its loads become asynchronous copies."""
+    row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, 32)[None, :]
+    tile = tl.zeros((ROWS, 32), tl.float32)
+    for start in tl.range(0, 256, 32, num_stages=3):
+        tile += tl.load(source + row * 256 + start + column, row < rows, other=0)  # copy
+    tl.store(result + row * 32 + column, tile)
+
+
 def run(source, result, count, step=1):
     double[(triton.cdiv(count, 128),)](source, step, result, count, 128)  # launch

@@ -54,7 +54,9 @@ fn cure_in_triton(space: Space, kind: &str, layout: &Layout) -> String {
             format!("make the block at least 32 bytes long on the axis of {tensor} whose stride is 1")
         }
         (Space::Global, "idle-lanes") => "let the mask select neighbouring elements".into(),
-        (Space::Global, _) => format!("sort or group the indices into {tensor}, so that neighbours fall close together"),
+        (Space::Global, _) => {
+            format!("sort or group the indices into {tensor}, so that neighbours fall close together")
+        }
         _ => "Triton chose this layout itself; try other block sizes, or another num_warps".into(),
     }
 }

@@ -7,7 +7,7 @@
 use super::extents;
 use super::ordering;
 use super::write::Checking;
-use crate::abi::checks::Strength;
+use crate::abi::checks::{CheckedSite, Strength};
 use crate::instrument::Options;
 use crate::instrument::hooks::Hook;
 use crate::instrument::operation::{Access, Effect, Function, Operation};
@@ -24,15 +24,23 @@ const MARKS_PER_WORD: usize = 32;
 pub fn suits<V>(function: &Function<V>, options: &Options) -> bool {
     let has_shadow = options.checks.has(Check::Init) || options.checks.has(Check::Race);
     let is_self_contained = function.is_kernel && !function.calls_out && options.optimised;
-    function.language == Language::Triton && options.checks.has(Check::Bounds) && !has_shadow && is_self_contained
+    function.language == Language::Triton
+        && options.checks.has(Check::Bounds)
+        && !has_shadow
+        && is_self_contained
 }
 
 pub fn can_defer<V>(operation: &Operation<V>) -> bool {
     match &operation.effect {
         // A loop may wait for what a skipped signal would have read, and never come to the end.
         Effect::Access(access) if access.is_fully_known() => {
-            let may_be_awaited = ordering::strength(access) >= Strength::Volatile && access.op != Op::Store && access.uses.is_used;
-            access.parameter.is_some() && access.length.is_none() && !may_be_awaited && !access.semantics.is_collective
+            let may_be_awaited = ordering::strength(access) >= Strength::Volatile
+                && access.op != Op::Store
+                && access.uses.is_used;
+            access.parameter.is_some()
+                && access.length.is_none()
+                && !may_be_awaited
+                && !access.semantics.is_collective
         }
         // What cannot be checked is only marked as having run.
         Effect::Access(_) | Effect::Unknown { .. } => true,
@@ -62,10 +70,12 @@ impl<W: Writer> Checking<'_, '_, W> {
                 let pointer = access.origin.expect("it comes from a parameter").pointer;
                 let extent = extents::of_pointer(self.emitter, pointer);
                 self.emitter.move_before(operation.instruction);
-                let is_bad = self.skip_if_bad(operation.instruction, access, extent, (slots, first_slot + bit));
+                let is_bad =
+                    self.skip_if_bad(operation.instruction, access, extent, (slots, first_slot + bit));
                 mark = self.emitter.code.select(is_bad, mark, zero);
                 origin = extent.origin;
-                sites.push(self.describe_site(index, access, 0));
+                // Triton's asynchronous copies read all of their size or nothing.
+                sites.push(CheckedSite { size: access.size, ..self.describe_site(index, access, 0) });
             } else {
                 self.emitter.move_before(operation.instruction);
                 sites.push(self.bare_site(self.sites[index], &operation.source));
@@ -84,8 +94,13 @@ impl<W: Writer> Checking<'_, '_, W> {
                 let code = &mut self.emitter.code;
                 let own = Value(code.get(marks, Type::Word)).with(And, Number(bits));
                 let has_any = own.clone().is(Different, Number(0)).write(code, Type::Flag);
-                let first = Value(code.generic_address(slots, Some(Space::Local))).with(Add, Number(8 * first_slot as u64));
-                self.emitter.call_if(Some(has_any), Hook::ReportDeferred, &[Value(table), first, own, Value(origin)]);
+                let first = Value(code.generic_address(slots, Some(Space::Local)))
+                    .with(Add, Number(8 * first_slot as u64));
+                self.emitter.call_if(
+                    Some(has_any),
+                    Hook::ReportDeferred,
+                    &[Value(table), first, own, Value(origin)],
+                );
             }
         }
     }
@@ -103,7 +118,8 @@ impl<W: Writer> Checking<'_, '_, W> {
         let address = code.convert(pointer, Type::Long);
         let slack = Number(u64::from(access.size) - 1);
         let is_too_small = Value(extent.size).is(Below, slack.clone()).write(code, Type::Flag);
-        let [none, usual] = [Number(0), Value(extent.size).with(Subtract, slack)].map(|term| term.write(code, Type::Long));
+        let [none, usual] =
+            [Number(0), Value(extent.size).with(Subtract, slack)].map(|term| term.write(code, Type::Long));
         let good_offsets = code.select(is_too_small, none, usual);
         let offset = code.arithmetic(Subtract, address, extent.start);
         let leaves = code.compare(AtLeast, offset, good_offsets);

@@ -29,7 +29,10 @@ pub fn leave_out_what_is_trusted<V>(function: &mut Function<V>) {
 
     // Barriers matter only to carry one thread's signal from another block to the rest of its own.
     let mut accesses = function.operations.iter().filter_map(Operation::access);
-    if !function.calls_out && function.is_kernel && accesses.all(|access| ordering::strength(access) < Strength::Volatile) {
+    if !function.calls_out
+        && function.is_kernel
+        && accesses.all(|access| ordering::strength(access) < Strength::Volatile)
+    {
         function.events.clear();
     }
 }

@@ -4,8 +4,8 @@ use super::plan::{Group, Plan, State};
 use super::screen::Screened;
 use super::{extents, ordering};
 use crate::abi::checks::{
-    CheckedSite, DECLARED_ARRAYS, HAS_VALUE, IN_LOCKSTEP, LARGEST_GROUP, OF_PROGRAM, OF_RUNTIME, OF_TENSOR, Strength,
-    Synchronisation,
+    CheckedSite, DECLARED_ARRAYS, HAS_VALUE, IN_LOCKSTEP, LARGEST_GROUP, OF_PROGRAM, OF_RUNTIME, OF_TENSOR,
+    Strength, Synchronisation,
 };
 use crate::instrument::emitter::Emitter;
 use crate::instrument::grouping::Grouping;
@@ -185,7 +185,12 @@ impl<W: Writer> Checking<'_, '_, W> {
         access.op == Op::Store && access.is_whole && access.has_value && self.has(Check::Race)
     }
 
-    pub(super) fn describe_site(&self, index: usize, access: &Access<W::Value>, distance: i64) -> CheckedSite {
+    pub(super) fn describe_site(
+        &self,
+        index: usize,
+        access: &Access<W::Value>,
+        distance: i64,
+    ) -> CheckedSite {
         let strength = ordering::strength(access);
         let has_value = match access.op {
             Op::Load => access.is_whole,

@@ -166,7 +166,8 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
         return;
     }
     let plan = Plan::of(function, grouping);
-    let most_inlined = if function.language == Language::Triton { MOST_INLINED_TESTS } else { MOST_INLINED_HOOKS };
+    let most_inlined =
+        if function.language == Language::Triton { MOST_INLINED_TESTS } else { MOST_INLINED_HOOKS };
     emitter.inlines = plan.counters.len() <= most_inlined;
     let token = find_counters(emitter, function, plan.cell_count);
 
@@ -226,8 +227,8 @@ struct Writing<'e, 'o, W: Writer> {
     cell_count: u32,
     /// Those that execute the current stretch.
     lanes: W::Value,
-    /// The hooks' arguments for the accesses that share a branch.
-    batch: Vec<Vec<Term<W::Value>>>,
+    /// The accesses that share a branch.
+    batch: Vec<runs::Waiting<W::Value>>,
 }
 
 impl<W: Writer> Writing<'_, '_, W> {
@@ -248,7 +249,13 @@ impl<W: Writer> Writing<'_, '_, W> {
     }
 
     /// What the hooks that find a cost all start with.
-    fn cost_arguments(&mut self, cell: u32, access: &Access<W::Value>, space: Space, size: u32) -> Vec<Term<W::Value>> {
+    fn cost_arguments(
+        &mut self,
+        cell: u32,
+        access: &Access<W::Value>,
+        space: Space,
+        size: u32,
+    ) -> Vec<Term<W::Value>> {
         let address = self.emitter.address_in(access, space);
         vec![
             Value(self.token),

@@ -8,7 +8,7 @@ use super::{Counting, Plan, Writing, cost_class};
 use crate::instrument::grouping::Grouping;
 use crate::instrument::hooks::Hook;
 use crate::instrument::operation::{Access, Function, Handle, Operation};
-use crate::instrument::term::Term::{Number, Value};
+use crate::instrument::term::Term::{self, Number, Value};
 use crate::instrument::writer::{Arithmetic, Comparison, Type, Writer};
 use citrace::model::{Cells, Space};
 use rustc_hash::FxHashMap;
@@ -77,13 +77,20 @@ impl Plan {
     }
 
     /// Moves a run's hooks behind the last access of their batch, so that those accesses are in flight meanwhile.
-    fn batch_tests<V>(&mut self, operations: &[Operation<V>], grouping: &Grouping, first_counter: usize, end: usize) {
+    fn batch_tests<V>(
+        &mut self,
+        operations: &[Operation<V>],
+        grouping: &Grouping,
+        first_counter: usize,
+        end: usize,
+    ) {
         // A copy is a load and a store of two spaces, and copies come in rows.
         let belong_together = |first: &Operation<V>, second: &Operation<V>| {
             first.op() == second.op() || tested_space(first) != tested_space(second)
         };
-        let alike = self.counters[first_counter..]
-            .chunk_by_mut(|first, second| belong_together(&operations[first.operation], &operations[second.operation]));
+        let alike = self.counters[first_counter..].chunk_by_mut(|first, second| {
+            belong_together(&operations[first.operation], &operations[second.operation])
+        });
         for batch in alike.flat_map(|counters| counters.chunks_mut(LARGEST_BATCH)) {
             let last = batch[batch.len() - 1].operation;
             let merged = (last + 1..end).take_while(|&index| grouping.merged_sizes[index] == Some(0));
@@ -98,41 +105,65 @@ impl Plan {
     }
 }
 
+/// An access whose hooks wait for the end of its batch.
+pub(super) struct Waiting<V> {
+    test_arguments: Vec<Term<V>>,
+    count_arguments: Vec<Term<V>>,
+}
+
 impl<W: Writer> Writing<'_, '_, W> {
     pub(super) fn add_to_batch(&mut self, cell: u32, access: &Access<W::Value>, space: Space, size: u32) {
-        let mut arguments = self.cost_arguments(cell, access, space, size);
-        arguments.push(access.only_if.clone().unwrap_or(Number(1)));
-        self.batch.push(arguments);
+        let is_made = access.only_if.clone().unwrap_or(Number(1));
+        let mut count_arguments = self.cost_arguments(cell, access, space, size);
+        let address = count_arguments.last().expect("the address is the last").clone();
+        count_arguments.push(is_made.clone());
+        let test_arguments = vec![
+            Value(self.token),
+            cell.into(),
+            Number(space as u64),
+            Number(access.op as u64),
+            size.into(),
+            address,
+            is_made,
+            access.only_if.is_some().into(),
+            Number(1 << self.batch.len()),
+        ];
+        self.batch.push(Waiting { test_arguments, count_arguments });
     }
 
     pub(super) fn end_batch(&mut self) {
         if self.batch.is_empty() {
             return;
         }
-        let is_plain = self.emitter.code.new_variable(Type::Word);
-        self.test_batch(is_plain);
-        let code = &mut self.emitter.code;
-        let may_deviate = Value(code.get(is_plain, Type::Word)).is(Comparison::Equal, Number(0)).write(code, Type::Flag);
-        code.begin_if(may_deviate);
-        for arguments in std::mem::take(&mut self.batch) {
-            self.emitter.call(Hook::CountDeviation, &arguments);
+        let deviating = self.test_batch();
+        let has = |bits: u64| {
+            Value(deviating).with(Arithmetic::And, Number(bits)).is(Comparison::Different, Number(0))
+        };
+        let has_any = has(u32::MAX.into()).write(&mut self.emitter.code, Type::Flag);
+        self.emitter.code.begin_if(has_any);
+        for (bit, waiting) in std::mem::take(&mut self.batch).iter().enumerate() {
+            let may_deviate = has(1 << bit).write(&mut self.emitter.code, Type::Flag);
+            self.emitter.call_if(Some(may_deviate), Hook::CountDeviation, &waiting.count_arguments);
         }
         self.emitter.code.end_if();
     }
 
-    /// The tests take a whole warp. With a mask that is not constant, ptxas would check it before each shuffle.
-    fn test_batch(&mut self, is_plain: W::Value) {
+    /// Returns a bit for each access that may deviate. The tests take a whole warp: with a mask that is not constant,
+    /// ptxas would check it before each shuffle.
+    fn test_batch(&mut self) -> W::Value {
         let code = &mut self.emitter.code;
-        let [mut in_this_lane, all_lanes] = [0, u32::MAX.into()].map(|number| code.constant(Type::Word, number));
-        code.set(is_plain, in_this_lane);
-        let is_whole = code.compare(Comparison::Equal, self.lanes, all_lanes);
+        let deviating = code.new_variable(Type::Word);
+        let [mut in_this_lane, all] = [0, u32::MAX.into()].map(|number| code.constant(Type::Word, number));
+        code.set(deviating, all);
+        let is_whole = code.compare(Comparison::Equal, self.lanes, all);
         code.begin_if(is_whole);
-        for arguments in &self.batch {
-            let answer = self.emitter.call(Hook::MayDeviate, arguments);
+        for waiting in &self.batch {
+            let answer = self.emitter.call(Hook::MayDeviate, &waiting.test_arguments);
             in_this_lane = self.emitter.code.arithmetic(Arithmetic::Or, in_this_lane, answer);
         }
-        let answer = self.emitter.call(Hook::NoneDeviates, &[Value(in_this_lane)]);
-        self.emitter.code.set(is_plain, answer);
+        let answer = self.emitter.call(Hook::InAnyLane, &[Value(in_this_lane)]);
+        self.emitter.code.set(deviating, answer);
         self.emitter.code.end_if();
+        self.emitter.code.get(deviating, Type::Word)
     }
 }

@@ -1,0 +1,83 @@
+// The inlined hooks of `profile` for Triton's kernels. src/instrument/modes/profile/runs.rs has the plan.
+#pragma once
+#include "fast.cu"
+
+// Narrow accesses, and what has no cost, are often made by a few lanes or none. So those are counted in line.
+CUDAINSTR_INLINE bool counts_lanes_in_line(u32 size) { return size <= 8; }
+
+// It has no branch.
+CUDAINSTR_INLINE void add_if(u32 is_due, u64 counter, u64 amount) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p red.global.add.u64 [%0], %1; }"
+               :
+               : "l"(counter), "l"(amount), "r"(is_due));
+}
+
+// `made` are the lanes that made the request, which may be none.
+CUDAINSTR_INLINE void count_missing_lanes(u64 token, u32 cell, u32 lanes, u32 made) {
+  u64 counter = made ? FIELD(token, cell, lanes) : FIELD(token, cell, requests);
+  u64 change = made ? __builtin_popcount(made) - 32 : -1;
+  add_if((token != 0) & (made != ~0u) & is_first_of(lanes), counter, change);
+}
+
+// Whether each of the lanes that are served together has banks of its own.
+CUDAINSTR_INLINE bool has_own_banks(u32 made, bool is_made, u32 size, u32 address) {
+  u32 shift = size == 16 ? 4 : size == 8 ? 3 : 2, last_slot = (128 >> shift) - 1;
+  u32 slot = (address >> shift & last_slot) | (lane_id() & ~last_slot);
+  return __builtin_popcount(union_of(~0u, u32(is_made) << slot)) == __builtin_popcount(made);
+}
+
+// Whether neighbours fill sectors that rise, if that holds in every lane.
+CUDAINSTR_INLINE bool is_in_its_place(u32 size, u64 address) {
+  constexpr u32 kLongestStep = 1 << 26;
+  u32 place = lane_id() * size % 32, longest_gap = !lane_id() ? ~0u : place ? 0 : kLongestStep;
+  u32 low = address, high = address >> 32;
+  u32 gap = low - __nvvm_shfl_sync_up_i32(~0u, low, 1, 0) - size;
+  return (gap <= longest_gap) & (low % 32 == place) & (high == u32(__nvvm_shfl_sync_up_i32(~0u, high, 1, 0)));
+}
+
+CUDAINSTR_INLINE u32 first_address(u32 made, u32 address) {
+  return from_lane(~0u, address, first_lane(made | 1u << 31));
+}
+
+CUDAINSTR_INLINE bool shared_word_may_deviate(u32 op, u32 size, u32 made, bool is_made, u32 address) {
+  bool is_in_row = (op != kAtomic) & (address - (first_address(made, address) & ~3) < 128);
+  return is_made & !is_in_row & !has_own_banks(made, is_made, size, address);
+}
+
+// An mbarrier is such a pair of words. One lane arrives at it, or all wait for it, in one wavefront rather than two.
+CUDAINSTR_INLINE bool shared_pair_may_deviate(u64 token, u32 cell, u32 op, u32 made, bool is_made,
+                                              u32 address) {
+  u32 distance = address - first_address(made, address);
+  bool is_broadcast = (op == kLoad) && __nvvm_vote_all_sync(~0u, !is_made | !distance);
+  bool takes_one = is_broadcast | !(made & (made - 1));
+  add_if((token != 0) & (made != 0) & takes_one & !lane_id(), FIELD(token, cell, ideal), -1);
+  // Loads within a row take one wavefront only if lanes agree with their neighbours, or with the lanes after those.
+  bool agrees_with_first = (lane_id() - 1 < 2) & !distance;
+  bool is_in_row = (op != kAtomic) & (distance < 128) & !agrees_with_first;
+  bool takes_two = (made == ~0u) & (is_in_row | has_own_banks(~0u, true, 8, address));
+  return !takes_one & !takes_two;
+}
+
+// A run's executions are counted as whole requests of the least cost. A whole warp calls this to learn whether one of
+// its accesses may deviate from that, as far as this lane can tell. If it does in any lane, __cudainstr_count_deviation
+// follows. `bit` is the answer for yes.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_may_deviate(u64 token, u32 cell, u32 space, u32 op, u32 size,
+                                                        u64 address, u32 is_made, u32 has_mask, u32 bit) {
+  if (size > 16 || size & (size - 1)) return bit;
+  if (!counts_lanes_in_line(size)) {
+    bool is_packed =
+        space == kShared ? has_own_banks(~0u, true, size, address) : is_in_its_place(size, address);
+    return (is_made != 0) & is_packed ? 0 : bit;
+  }
+  u32 made = ~0u;
+  if (has_mask) {
+    made = ballot(~0u, is_made);
+    count_missing_lanes(token, cell, ~0u, made);
+  }
+  if (!size) return 0;
+  if (space == kGlobal) return (made == 0) | ((made == ~0u) & is_in_its_place(size, address)) ? 0 : bit;
+  if (size == 8) return shared_pair_may_deviate(token, cell, op, made, is_made, address) ? bit : 0;
+  return shared_word_may_deviate(op, size, made, is_made, address) ? bit : 0;
+}
+
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_in_any_lane(u32 bits) { return union_of(~0u, bits); }
