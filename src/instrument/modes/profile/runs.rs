@@ -88,13 +88,18 @@ impl Plan {
         let belong_together = |first: &Operation<V>, second: &Operation<V>| {
             first.op() == second.op() || tested_space(first) != tested_space(second)
         };
+        // A hook between two parts of a merged access, or of a matrix product, would keep them apart.
+        let joins_previous = |&index: &usize| {
+            let is_product =
+                operations[index].access().is_some_and(|access| access.size == 0 && access.only_if.is_none());
+            is_product || grouping.merged_sizes[index] == Some(0)
+        };
         let alike = self.counters[first_counter..].chunk_by_mut(|first, second| {
             belong_together(&operations[first.operation], &operations[second.operation])
         });
         for batch in alike.flat_map(|counters| counters.chunks_mut(LARGEST_BATCH)) {
             let last = batch[batch.len() - 1].operation;
-            let merged = (last + 1..end).take_while(|&index| grouping.merged_sizes[index] == Some(0));
-            let position = merged.last().unwrap_or(last);
+            let position = (last + 1..end).take_while(joins_previous).last().unwrap_or(last);
             batch.iter_mut().for_each(|counter| counter.position = position);
         }
     }
