@@ -64,9 +64,10 @@ CUDAINSTR_INLINE bool is_plainly_packed(u32 lanes, u32 space, u32 op, u32 size, 
   return __nvvm_vote_all_sync(~0u, start == from_lane(~0u, start, 0));
 }
 
+// The cell already has the least cost of `counted_lanes`.
 CUDAINSTR_INLINE void add_cost(u64 token, u32 cell, u32 cells, u32 space, u32 size, u32 lanes, u64 address,
-                               int actual) {
-  int usual = packed_cost(space, size, 32);
+                               int actual, u32 counted_lanes = 32) {
+  int usual = packed_cost(space, size, counted_lanes);
   int ideal = __builtin_elementwise_min(actual, int(packed_cost(space, size, __builtin_popcount(lanes))));
   if (!token) return;
   if (is_first_of(lanes)) {

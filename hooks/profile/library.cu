@@ -117,10 +117,11 @@ __cudainstr_count_deviation(u64 token, u32 cell, u32 cells, u32 space, u32 op, u
                             u64 address, u32 is_made) {
   __builtin_assume(space == kGlobal || space == kShared);
   u32 made = ballot(lanes, is_made);
-  if (~lanes || !counts_lanes_in_line(size) || (size & (size - 1)))
-    count_missing_lanes(token, cell, lanes, made);
+  bool are_lanes_counted = !~lanes && counts_lanes_in_line(size);
+  if (!are_lanes_counted) count_missing_lanes(token, cell, lanes, made);
   if (is_made && size)
-    add_cost(token, cell, cells, space, size, made, address, actual_cost(made, space, op, size, address));
+    add_cost(token, cell, cells, space, size, made, address, actual_cost(made, space, op, size, address),
+             are_lanes_counted ? __builtin_popcount(made) : 32);
   __nvvm_bar_warp_sync(lanes);
 }
 

@@ -2,8 +2,9 @@
 #pragma once
 #include "fast.cu"
 
-// Narrow accesses, and what has no cost, are often made by a few lanes or none. So those are counted in line.
-CUDAINSTR_INLINE bool counts_lanes_in_line(u32 size) { return size <= 8; }
+// Narrow accesses, and what has no cost, are often made by a few lanes or none. So their lanes are counted in line,
+// with the least cost of that many.
+CUDAINSTR_INLINE bool counts_lanes_in_line(u32 size) { return size <= 8 && !(size & (size - 1)); }
 
 // It has no branch.
 CUDAINSTR_INLINE void add_if(u32 is_due, u64 counter, u64 amount) {
@@ -44,18 +45,21 @@ CUDAINSTR_INLINE bool shared_word_may_deviate(u32 op, u32 size, u32 made, bool i
   return is_made & !is_in_row & !has_own_banks(made, is_made, size, address);
 }
 
-// An mbarrier is such a pair of words. One lane arrives at it, or all wait for it, in one wavefront rather than two.
+CUDAINSTR_INLINE bool has_one_lane(u32 made) { return !(made & (made - 1)); }
+CUDAINSTR_INLINE bool has_first_lanes(u32 made) { return !(made & (made + 1)); }
+
+// An mbarrier is such a pair of words. One lane arrives at it, or all wait for it in a single wavefront.
 CUDAINSTR_INLINE bool shared_pair_may_deviate(u64 token, u32 cell, u32 op, u32 made, bool is_made,
                                               u32 address) {
   u32 distance = address - first_address(made, address);
   bool is_broadcast = (op == kLoad) && __nvvm_vote_all_sync(~0u, !is_made | !distance);
-  bool takes_one = is_broadcast | !(made & (made - 1));
-  add_if((token != 0) & (made != 0) & takes_one & !lane_id(), FIELD(token, cell, ideal), -1);
+  bool saves_one = is_broadcast & (packed_cost(kShared, 8, __builtin_popcount(made)) > 1);
+  add_if((token != 0) & saves_one & !lane_id(), FIELD(token, cell, ideal), -1);
   // Loads within a row take one wavefront only if lanes agree with their neighbours, or with the lanes after those.
   bool agrees_with_first = (lane_id() - 1 < 2) & !distance;
-  bool is_in_row = (op != kAtomic) & (distance < 128) & !agrees_with_first;
-  bool takes_two = (made == ~0u) & (is_in_row | has_own_banks(~0u, true, 8, address));
-  return !takes_one & !takes_two;
+  bool fills_row_twice = (op != kAtomic) & (made == ~0u) & (distance < 128) & !agrees_with_first;
+  bool is_packed = has_first_lanes(made) & has_own_banks(made, is_made, 8, address);
+  return !(is_broadcast | has_one_lane(made) | fills_row_twice | is_packed);
 }
 
 // A run's executions are counted as whole requests of the least cost. A whole warp calls this to learn whether one of
@@ -63,8 +67,8 @@ CUDAINSTR_INLINE bool shared_pair_may_deviate(u64 token, u32 cell, u32 op, u32 m
 // follows. `bit` is the answer for yes.
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_may_deviate(u64 token, u32 cell, u32 space, u32 op, u32 size,
                                                         u64 address, u32 is_made, u32 has_mask, u32 bit) {
-  if (size > 16 || size & (size - 1)) return bit;
   if (!counts_lanes_in_line(size)) {
+    if (size != 16) return bit;
     bool is_packed =
         space == kShared ? has_own_banks(~0u, true, size, address) : is_in_its_place(size, address);
     return (is_made != 0) & is_packed ? 0 : bit;
@@ -73,11 +77,18 @@ extern "C" CUDAINSTR_DEVICE u32 __cudainstr_may_deviate(u64 token, u32 cell, u32
   if (has_mask) {
     made = ballot(~0u, is_made);
     count_missing_lanes(token, cell, ~0u, made);
+    if (!made) return 0;
   }
   if (!size) return 0;
-  if (space == kGlobal) return (made == 0) | ((made == ~0u) & is_in_its_place(size, address)) ? 0 : bit;
-  if (size == 8) return shared_pair_may_deviate(token, cell, op, made, is_made, address) ? bit : 0;
-  return shared_word_may_deviate(op, size, made, is_made, address) ? bit : 0;
+  if (space == kShared && size < 8)
+    return shared_word_may_deviate(op, size, made, is_made, address) ? bit : 0;
+  if (has_mask) {
+    int change = packed_cost(space, size, __builtin_popcount(made)) - packed_cost(space, size, 32);
+    add_if((token != 0) & (change != 0) & !lane_id(), FIELD(token, cell, ideal), change);
+  }
+  if (space == kShared) return shared_pair_may_deviate(token, cell, op, made, is_made, address) ? bit : 0;
+  bool is_packed = has_first_lanes(made) & (!is_made | is_in_its_place(size, address));
+  return has_one_lane(made) | is_packed ? 0 : bit;
 }
 
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_in_any_lane(u32 bits) { return union_of(~0u, bits); }

@@ -36,7 +36,7 @@ pub fn near_own(own: u32, threads_per_block: u32, mode: Mode) -> u32 {
     // One granule less may make room for another block.
     let blocks = within_bounds(threads_per_block, 1) / (wanted - GRANULE);
     let allowed = within_bounds(threads_per_block, blocks.max(1));
-    wanted.min(allowed).max(FOR_FULL_OCCUPANCY).min(MOST_OF_A_THREAD)
+    wanted.min(allowed).clamp(FOR_FULL_OCCUPANCY, MOST_OF_A_THREAD)
 }
 
 /// What launch bounds leave each thread.

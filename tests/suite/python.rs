@@ -24,7 +24,7 @@ pub fn add(suite: &mut Suite) {
     suite.only_if(has_packages(&["hatchling"]), |suite| {
         register!(suite.on_cpu: the_wheel_needs_no_compiler);
     });
-    register!(suite.on_each_device: hooks_are_off_outside_regions);
+    register!(suite.on_each_device: hooks_are_off_outside_regions, short_tests_cost_any_pattern_exactly);
     register!(suite.on_cpu: the_interpreter_is_as_without_cudainstr, mistakes_are_explained);
 }
 
@@ -133,6 +133,16 @@ fn profile_counts_as_run_does(sandbox: &Sandbox) {
     assert_eq!(figures("profile"), expected);
     // That includes the shared memory of `tl.sum`.
     assert!(list(&sandbox.report()["lines"]).iter().all(|row| row["file"] == KERNELS));
+}
+
+fn short_tests_cost_any_pattern_exactly(sandbox: &Sandbox) {
+    let [expected, counted] = ["run", "profile"].map(|command| {
+        record(sandbox, command, "testdata/python/bare/patterns.py").exits(0);
+        costs_in(&sandbox.report())
+    });
+    // The table's load, and eight accesses in two spaces, each with a mask and without.
+    assert_eq!(expected.len(), 1 + 8 * 2 * 2);
+    assert_eq!(counted, expected);
 }
 
 fn views_are_held_to_their_storage(sandbox: &Sandbox) {

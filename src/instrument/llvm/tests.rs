@@ -14,6 +14,8 @@ const OPTIONS: Options = Options {
     values: false,
     user_hook: false,
     directory: "",
+    arguments: &[],
+    own_registers: None,
 };
 
 /// A kernel declared on line 3, in which `!5` is line 7.
