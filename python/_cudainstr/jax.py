@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from . import imports
+from . import imports, shim
 
 LINE_INFO = "xla_gpu_generate_line_info"
 
@@ -30,7 +30,7 @@ def configure_xla(jaxlib: Any) -> None:
 
 def follow_compiler(compiler: Any) -> None:
     for name in [name for name in vars(compiler) if name.startswith("backend_compile")]:
-        imports.treat_as_tuning(compiler, name)
+        imports.surround(compiler, name, lambda *_, **__: shim.compiling())
 
 
 ADAPTERS: dict[str, imports.Adapter] = {

@@ -5,7 +5,7 @@ import ctypes
 import enum
 import os
 from collections.abc import Iterator
-from ctypes import c_bool, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 _process = ctypes.CDLL(None)
@@ -37,6 +37,7 @@ _add_gap = _function("add_gap", None, c_char_p)
 _new_errors = _function("new_errors", c_char_p)
 _graph_is_prepared = _function("graph_is_prepared", None, c_bool)
 _set_tuning = _function("set_tuning", c_uint32, c_uint32)
+_count_compilations = _function("count_compilations", None, c_int)
 _loading_triton = _function("loading_triton", None, c_char_p)
 
 
@@ -68,6 +69,17 @@ def tuning(kind: Tuning) -> Iterator[None]:
         yield
     finally:
         _set_tuning(before)
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """This thread, and those that are not Python's, work for an autotuner meanwhile."""
+    _count_compilations(1)
+    try:
+        with tuning(Tuning.TIMING):
+            yield
+    finally:
+        _count_compilations(-1)
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream str
 // Whether a graph's replays will be recorded is not known yet.
 template <class Make>
 static CUresult capture(Session &session, CUfunction kernel, CUstream stream, Make call) {
-  if (tuning == Tuning::kNot) kernel = twin_of(kernel);
+  if (!is_tuning()) kernel = twin_of(kernel);
   const Kernel *known = session.code.known_kernel(kernel);
   Pools::Turn turn(session.attach(), stream, known && known->code->is_instrumented());
   return call(kernel);

@@ -146,6 +146,11 @@ bool is_autograd_thread() {
 
 } // namespace
 
+bool is_thread_of_python() {
+  static auto own_thread = (void *(*)())dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+  return own_thread && own_thread();
+}
+
 bool is_under_python() { return has_started; }
 
 bool has_unreached_python() {

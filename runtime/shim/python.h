@@ -18,6 +18,8 @@ bool is_under_python();
 // Whether an interpreter runs here that cudainstr's package did not reach.
 bool has_unreached_python();
 
+bool is_thread_of_python();
+
 // The innermost line of the user's own Python that this thread works for.
 std::optional<PythonLine> python_caller();
 

@@ -1,9 +1,14 @@
 #include "regions.h"
+#include "python.h"
 #include "session.h"
 
 namespace cudainstr {
 
 constexpr size_t kMostNamedRegions = 8;
+
+static std::atomic<int> compilations_under_way = 0;
+
+bool is_tuning() { return tuning != Tuning::kNot || (compilations_under_way && !is_thread_of_python()); }
 
 void Regions::enter(const std::string &name) {
   depth_++;
@@ -15,7 +20,7 @@ bool Regions::admit(u64 launches) {
     launches_outside_ += launches;
     return false;
   }
-  if (tuning == Tuning::kNot) return true;
+  if (!is_tuning()) return true;
   trials_ += launches;
   return false;
 }
@@ -59,3 +64,5 @@ EXPORT void __cudainstr_leave_region() {
 
 // Returns what it was before.
 EXPORT Tuning __cudainstr_set_tuning(Tuning now) { return std::exchange(tuning, now); }
+
+EXPORT void __cudainstr_count_compilations(int change) { compilations_under_way += change; }

@@ -16,6 +16,9 @@ namespace cudainstr {
 enum class Tuning : u32 { kNot, kTiming, kTimingAfterOneCheck };
 inline thread_local Tuning tuning = Tuning::kNot;
 
+// XLA tunes in threads of its own, while a thread of Python's waits for it to compile.
+bool is_tuning();
+
 class Regions {
 public:
   // From now on, nothing is recorded outside a region.

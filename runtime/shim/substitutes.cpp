@@ -110,7 +110,7 @@ static DeviceCode instrumented_now_or_later(std::string_view image) {
     return code;
   }
   // A library may serve later calls too, but an autotuner's candidate is a cubin of its own.
-  bool is_candidate = tuning != Tuning::kNot && is_cubin;
+  bool is_candidate = is_tuning() && is_cubin;
   return is_candidate ? unchanged("an autotuner loaded it") : substitute_for(image, "");
 }
 

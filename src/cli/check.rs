@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// Run a program or its sources, and find its memory errors and races
 #[derive(clap::Args)]
-#[command(override_usage = "cudainstr check SOURCES...|EXE [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
+#[command(override_usage = "cudainstr check SOURCES...|EXE|SCRIPT.py [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
 #[command(mut_args = |option| unlisted_if_in(option, &["values", "max_excess_sectors", "max_bank_conflicts"]))]
 pub struct Arguments {
     /// What to look for, separated by commas [default: all but leak]

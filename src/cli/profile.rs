@@ -8,7 +8,7 @@ use citrace::model::Mode;
 
 /// Run a program or its sources, sum its sectors and bank conflicts on the GPU, and rank its lines by waste
 #[derive(clap::Args)]
-#[command(override_usage = "cudainstr profile SOURCES...|EXE [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
+#[command(override_usage = "cudainstr profile SOURCES...|EXE|SCRIPT.py [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
 #[command(mut_args = |option| unlisted_if_in(option, &["values"]))]
 pub struct Arguments {
     #[command(flatten)]

@@ -9,7 +9,7 @@ use citrace::model::Mode;
 /// Run a program or its sources, record every memory access, and print them by source line
 #[derive(clap::Args)]
 #[command(override_usage = "cudainstr run SOURCES... [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]\n       \
-    cudainstr run EXE [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
+    cudainstr run EXE|SCRIPT.py [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
 pub struct Arguments {
     /// On the CPU device, check that the recording holds exactly the accesses that were executed
     #[arg(long, conflicts_with_all = ["kernel", "launch", "block", "spaces"])]

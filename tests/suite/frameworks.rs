@@ -156,6 +156,8 @@ fn every_mode_reaches_cupy_and_jax(sandbox: &Sandbox) {
         };
         assert_eq!(row_of("fill").unwrap()["bytes"], 400);
         assert!(row_of("fusion").is_some(), "{report}");
+        let is_autotuners = |kernel: &Value| kernel["name"].as_str().unwrap().contains("Redzone");
+        assert!(!list(&report["kernels"]).iter().any(is_autotuners), "{report}");
     }
 }
 
