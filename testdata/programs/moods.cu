@@ -25,7 +25,7 @@ __global__ void spin(volatile int *data) {
 }
 
 __global__ void race(int *data) {
-  data[0] = blockIdx.x;
+  data[0] = blockIdx.x + 1; // whichever wins, `spin` must find no zero
 }
 
 int main(int count, char **arguments) {
