@@ -90,7 +90,7 @@ fn lay_out(root: &Path, hooks: &[PathBuf], out: &Path) -> io::Result<PathBuf> {
 fn compile_all(clang: &Path, tree: &Path) -> io::Result<Vec<(&'static str, u32, PathBuf)>> {
     let mut compiled = Vec::new();
     let mut running = Vec::new();
-    for source in [abi::INLINED_HOOKS, abi::COMMON_HOOKS, abi::CHECK_HOOKS] {
+    for source in [abi::INLINED_HOOKS, abi::COMMON_HOOKS, abi::CHECK_HOOKS, abi::PATCH_HOOKS] {
         for architecture in ARCHITECTURES {
             let ptx = tree.join(source).with_extension(format!("{architecture}.ptx"));
             if !ptx.exists() {

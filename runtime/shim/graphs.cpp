@@ -1,6 +1,7 @@
 // Graphs. Their kernels get their grid numbers when the graph is instantiated, and keep them in every replay,
 // so each replay is given fresh keys to stand for those numbers.
 #include "interpose.h"
+#include "patching.h"
 
 using namespace cudainstr;
 
@@ -73,6 +74,7 @@ template <class Make> static CUresult replay(CUgraphExec executable, CUstream st
   if (!context.replayed) REAL(cuEventCreate)(&context.replayed, CU_EVENT_DISABLE_TIMING);
   REAL(cuStreamWaitEvent)(stream, context.replayed, 0);
   REAL(cuMemcpyHtoDAsync)(CUdeviceptr(&context.recorder->replay), &keys, sizeof keys, stream);
+  RecordedLaunches recorded(context);
   CUresult status = call();
   if (status != CUDA_SUCCESS) return status;
   REAL(cuEventRecord)(context.replayed, stream);

@@ -1,5 +1,6 @@
 // The driver's functions that launch a kernel.
 #include "interpose.h"
+#include "patching.h"
 #include "twins.h"
 
 using namespace cudainstr;
@@ -17,6 +18,7 @@ static CUresult run_recorded(Session &session, LaunchShape shape, CUstream strea
     stop->first_grid = session.next_grid(context);
     stop->last_grid = kFirstReplayKey - 1;
   }
+  RecordedLaunches recorded(context);
   CUresult status = call(kernel);
   if (status == CUDA_SUCCESS) session.after_launch(context, shape, stream_identity(stream));
   for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
@@ -37,7 +39,7 @@ template <class Make>
 static CUresult capture(Session &session, CUfunction kernel, CUstream stream, Make call) {
   if (!is_tuning()) kernel = twin_of(kernel);
   const Kernel *known = session.code.known_kernel(kernel);
-  Pools::Turn turn(session.attach(), stream, known && known->code->is_instrumented());
+  Pools::Turn turn(session.attach(), stream, is_patching() || (known && known->code->is_instrumented()));
   return call(kernel);
 }
 

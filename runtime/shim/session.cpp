@@ -6,6 +6,7 @@
 // Launches that bypass the driver's public functions are not counted.
 #include "session.h"
 #include "../../abi/symbols.h"
+#include "patching.h"
 #include "python.h"
 #include "substitutes.h"
 
@@ -69,6 +70,8 @@ Context &Session::attach() {
   if (!context.recorder) return context;
   for (const DeviceCode *loaded : code.instrumented())
     if (loaded->can_run_in(handle) && !context.has_attached(loaded)) attach_module(context, *loaded);
+  // Patched code brings none of the hooks' kernels along.
+  if (is_patching()) own_module(context);
   return context;
 }
 
@@ -259,7 +262,7 @@ bool Session::switch_hooks(Context &context, const void *kernel, bool on) {
   const Kernel *known = code.known_kernel(kernel);
   // A handle that the shim has not seen may be of any module.
   if (!known) return !context.attached.empty();
-  if (!known->code->is_instrumented()) return false;
+  if (!known->code->is_instrumented()) return is_patching();
   const DeviceCode *wanted = known->code.get();
   // A module that is switched off cannot track allocations, and neither can one that was assembled whole.
   if (checking.is_on() && (!on || !context.tracker)) own_module(context);
@@ -332,6 +335,11 @@ void Session::after_launch(const Context &context, const LaunchShape &shape, u64
   if (!context.handle) collector.tell_gap("a kernel was launched by a thread that has no current context");
   const Kernel &kernel = code.launched_kernel(shape.kernel);
   bool is_instrumented = kernel.code->is_instrumented();
+  std::string reason = kernel.code->why_unchanged();
+  if (auto failure = is_instrumented ? std::nullopt : why_not_patched(kernel.symbol)) {
+    is_instrumented = failure->empty();
+    reason += "; nor can it be patched: " + *failure;
+  }
   // A profile's size must not grow with the launches. The device counts them, and a foreign kernel is named once.
   if (collector.settings.mode == message::kProfile) {
     if (is_instrumented) return;
@@ -347,8 +355,7 @@ void Session::after_launch(const Context &context, const LaunchShape &shape, u64
                             .first_key = replay.first_key,
                             .key_count = replay.grid_count,
                             .is_instrumented = is_instrumented};
-  collector.tell_with_caller(launch, is_instrumented ? kernel.symbol
-                                                     : kernel.symbol + '\n' + kernel.code->why_unchanged());
+  collector.tell_with_caller(launch, is_instrumented ? kernel.symbol : kernel.symbol + '\n' + reason);
   if (u64(shape.grid.x) * shape.grid.y * shape.grid.z > kMostRecordedBlocks)
     collector.tell_gap("a grid has more than 2^32 blocks, and only the first 2^32 are recorded");
 }

@@ -18,6 +18,7 @@
 #include "memory.cpp"
 #include "nvtx.cpp"
 #include "part_changes.cpp"
+#include "patching.cpp"
 #include "pools.cpp"
 #include "python.cpp"
 #include "pytorch.cpp"

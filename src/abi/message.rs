@@ -181,6 +181,10 @@ shared! {
     /// The device is idle, and its counts of findings are sent. Answered by `Errors`.
     pub message Inquiry = 25 {}
 
+    /// A kernel of patched machine code is about to run. The text is a line with its symbol, and then its cubin.
+    /// Answered by `Described` or `Unchanged`.
+    pub message Describe = 26 {}
+
     pub message Welcome = 101 {
         pub first_launch: u64,
         pub last_launch: u64,
@@ -244,4 +248,7 @@ shared! {
 
     /// The text shows the errors that have occurred since the last `Inquiry`.
     pub message Errors = 109 {}
+
+    /// The text is a `PatchedKernel` with its lists.
+    pub message Described = 110 {}
 }

@@ -10,12 +10,14 @@ pub mod debugger;
 pub mod framing;
 mod header;
 pub mod message;
+pub mod patches;
 pub mod request;
 pub mod symbols;
 
 pub const INLINED_HOOKS: &str = "hooks/common/inlined.cu";
 pub const COMMON_HOOKS: &str = "hooks/common/library.cu";
 pub const CHECK_HOOKS: &str = "hooks/check/library.cu";
+pub const PATCH_HOOKS: &str = "hooks/patches/library.cu";
 /// With which clang compiles those.
 pub const HOOK_OPTIONS: [&str; 10] = [
     "-x",
@@ -31,7 +33,7 @@ pub const HOOK_OPTIONS: [&str; 10] = [
 ];
 
 /// Each one's path, and its text.
-pub fn headers() -> [(&'static str, String); 8] {
+pub fn headers() -> [(&'static str, String); 9] {
     [
         ("abi/channel.h", channel::header().into_text("cudainstr", &["debugger.h"])),
         ("abi/checks.h", checks::header().into_text("cudainstr", &[])),
@@ -39,6 +41,7 @@ pub fn headers() -> [(&'static str, String); 8] {
         ("abi/debugger.h", debugger::header().into_text("cudainstr", &[])),
         ("abi/framing.h", framing::header().into_text("cudainstr", &[])),
         ("abi/message.h", message::header().into_text("cudainstr::message", &["checks.h", "framing.h"])),
+        ("abi/patches.h", patches::header().into_text("cudainstr", &[])),
         ("abi/request.h", request::header().into_text("cudainstr::request", &["framing.h"])),
         ("abi/symbols.h", symbols::header().into_text("cudainstr", &[])),
     ]

@@ -1,9 +1,9 @@
 //! Builds the device code of `hooks/` for one architecture, once.
 
 use super::{Compiler, Target};
-use crate::abi::{CHECK_HOOKS, COMMON_HOOKS, HOOK_OPTIONS, INLINED_HOOKS};
+use crate::abi::{CHECK_HOOKS, COMMON_HOOKS, HOOK_OPTIONS, INLINED_HOOKS, PATCH_HOOKS};
 use crate::image::convergence;
-use crate::toolchain::{Assembler, Workshop, sources};
+use crate::toolchain::{Architecture, Assembler, Workshop, sources};
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -48,18 +48,35 @@ impl HookLibraries<'_> {
         Ok(texts)
     }
 
+    /// The callbacks for machine code, as a cubin.
+    pub fn patches(workshop: &Workshop, device: Architecture) -> Result<PathBuf> {
+        // ptxas allows no `redux` in callbacks, and the oldest architecture has none.
+        let target = Target { source: Architecture::plain(75), machine: Architecture::plain(device.number) };
+        let libraries = HookLibraries { workshop, target, max_registers: None };
+        libraries.assembled(
+            "the callbacks for machine code",
+            PATCH_HOOKS,
+            "patches",
+            &["--compile-as-tools-patch"],
+        )
+    }
+
     fn library(&self, what: &str, source: &str, name: &str, registers: u32) -> Result<PathBuf> {
+        self.assembled(what, source, name, &["-c", "-maxrregcount", &registers.to_string()])
+    }
+
+    fn assembled(&self, what: &str, source: &str, name: &str, options: &[&str]) -> Result<PathBuf> {
         let name = format!("cudainstr_{name}.cubin");
         let text = self.ptx_of(source)?;
         let machine = self.target.machine;
-        let directory = self.workshop.build_once(what, (&text, machine, registers), |_, out| {
+        let directory = self.workshop.build_once(what, (&text, machine, options), |_, out| {
             self.workshop.toolkit.check_supports(machine)?;
             let cubin = out.join(&name);
             let ptx = cubin.with_extension("ptx");
             fs_err::write(&ptx, &text)?;
             let assembler =
                 Assembler { workshop: self.workshop, machine, for_debugger: false, is_quiet: false };
-            assembler.assemble(&ptx, &["-c", "-maxrregcount", &registers.to_string()], &cubin)?;
+            assembler.assemble(&ptx, options, &cubin)?;
             convergence::remove_yields(&cubin)
         })?;
         Ok(directory.join(name))

@@ -1,11 +1,11 @@
 //! Checks each thing that `run` needs, and then tries it.
 
 use super::telling;
-use crate::build::host_libraries;
+use crate::build::{HookLibraries, host_libraries};
 use crate::report::Report;
 use crate::support::cache;
 use crate::toolchain::gpu::Gpu;
-use crate::toolchain::{self, Clang, Toolkit, Workshop};
+use crate::toolchain::{self, Architecture, Clang, Toolkit, Workshop, sanitizer};
 use anyhow::{Result, bail, ensure};
 use citrace::trace::Recording;
 use std::process::Command;
@@ -62,9 +62,13 @@ pub fn run() -> Result<()> {
     if list.problems == 0 {
         list.needed("shim", build_shim())?;
     }
-    match Gpu::find() {
-        Ok(gpu) => list.needed("GPU", describe_gpu(&gpu, toolkit.as_ref()))?,
+    let gpu = Gpu::find();
+    match &gpu {
+        Ok(gpu) => list.needed("GPU", describe_gpu(gpu, toolkit.as_ref()))?,
         Err(reason) => line("warning", "GPU", &reason.to_string())?,
+    }
+    if list.problems == 0 {
+        optional("machine code", prepare_patching(gpu.ok()))?;
     }
     if list.problems == 0 && has_llvm && has_clang {
         list.needed("self-test", self_test())?;
@@ -85,6 +89,13 @@ fn describe_clang() -> Result<String> {
 fn build_shim() -> Result<String> {
     let shim = host_libraries::shim(&Workshop::open(None, true)?)?;
     Ok(shim.directory.join(shim.name).display().to_string())
+}
+
+fn prepare_patching(gpu: Option<Gpu>) -> Result<String> {
+    let workshop = Workshop::open(None, true)?;
+    let library = sanitizer::find(&workshop.toolkit)?;
+    HookLibraries::patches(&workshop, gpu.map_or(Architecture::plain(90), |gpu| gpu.architecture))?;
+    Ok(format!("Compute Sanitizer's library at {}", library.display()))
 }
 
 fn describe_gpu(gpu: &Gpu, toolkit: Option<&Toolkit>) -> Result<String> {

@@ -23,7 +23,7 @@ mod words;
 
 use crate::build::host_libraries;
 use crate::support::Usage;
-use crate::toolchain::{Toolkit, Workshop};
+use crate::toolchain::{Toolkit, Workshop, sanitizer};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -55,7 +55,7 @@ enum Command {
     Diff(diff::Arguments),
     /// Check the compiler, the toolkit and the GPU, and trace a small kernel
     Doctor,
-    /// Fetch NVIDIA's compiler tools through pip, if there is no CUDA toolkit
+    /// Fetch NVIDIA's compiler tools and Compute Sanitizer's library through pip, where they are missing
     Setup {
         /// For packagers: put the host shim into this folder, beside the executable, so that users need no C++ compiler
         #[arg(long, value_name = "FOLDER")]
@@ -113,6 +113,10 @@ fn setup(shim_folder: Option<&std::path::Path>) -> Result<()> {
         telling::note(&format!(
             "warning: unset CUDA_PATH and CUDA_HOME to use it, since they name one that does not work: {error}"
         ));
+    }
+    match sanitizer::find(&toolkit).or_else(|_| sanitizer::fetch(&toolkit)) {
+        Ok(library) => telling::note(&format!("Compute Sanitizer's library is at {}", library.display())),
+        Err(error) => telling::note(&format!("warning: `--machine-code on` will not work, since {error}")),
     }
     if let Some(folder) = shim_folder {
         host_libraries::package_shim(&Workshop::open(Some(&toolkit.root), false)?, folder)?;

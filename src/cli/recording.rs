@@ -5,7 +5,7 @@ use super::export::{self, named_by};
 use super::verdict::Gates;
 use super::words::Words;
 use super::{Usage, reading, values};
-use crate::session::{DeviceChoice, Form, Outputs, Recipe, Regions, Request};
+use crate::session::{DeviceChoice, Form, MachineCode, Outputs, Recipe, Regions, Request};
 use anyhow::{Result, bail};
 use citrace::model::{Check, Mode};
 use std::ffi::OsString;
@@ -34,6 +34,9 @@ pub struct RecordOptions {
     /// Run the rest of the line as a command, such as ctest or mpirun, and record each process that it starts
     #[arg(long)]
     pub exec: bool,
+    /// Also see the global accesses of kernels that have only machine code, such as those of cuBLAS and PyTorch
+    #[arg(long, value_enum, default_value = "off")]
+    machine_code: Patching,
     /// In a Python script, record only inside `with cudainstr.region(NAME)`; may be repeated [default: every region]
     #[arg(long = "region", value_name = "NAME")]
     regions: Vec<String>,
@@ -55,6 +58,15 @@ enum Device {
     Gpu,
     /// A simulator that needs no GPU
     Cpu,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Patching {
+    /// If Compute Sanitizer's library is found
+    Auto,
+    /// Fail without that library
+    On,
+    Off,
 }
 
 /// What one command adds to the options that all share.
@@ -80,6 +92,9 @@ impl RecordOptions {
             if is_given && self.device != Device::Cpu {
                 bail!(Usage(format!("{option} needs --device cpu")));
             }
+        }
+        if for_debugger && self.machine_code == Patching::On {
+            bail!(Usage("`debug` does not patch machine code; leave out `--machine-code on`".into()));
         }
         let has_launcher = self.exec || particulars.command.is_some();
         let mut arguments = particulars.command.unwrap_or(words.program);
@@ -110,6 +125,11 @@ impl RecordOptions {
             audit,
             filters: self.filters.on_device(),
             filters_as_typed: self.filters.as_typed(),
+            machine_code: match self.machine_code {
+                Patching::Auto => MachineCode::Auto,
+                Patching::On => MachineCode::On,
+                Patching::Off => MachineCode::Off,
+            },
             regions: self.regions(),
             max_bytes: self.max_size,
             ring_bytes: self.ring_size,

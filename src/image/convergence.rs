@@ -7,12 +7,12 @@
 //! No hook waits for a lane of its own warp, so all their atomics and volatile loads are in the library, and
 //! its `YIELD`s become `NOP`s here, as NVIDIA's linker does for code that needs no such guarantee.
 
+use super::instructions::INSTRUCTION_BYTES;
 use anyhow::Result;
 use object::{Object, ObjectSection, ObjectSymbol};
 use std::path::Path;
 
 // ptxas uses these opcodes from sm_75 to sm_120.
-const INSTRUCTION_BYTES: usize = 16;
 const OPCODE: u128 = 0xfff;
 const YIELD: u128 = 0x946;
 const NOP: u128 = 0x918;

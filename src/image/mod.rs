@@ -5,6 +5,7 @@ pub mod convergence;
 pub mod dwarf;
 pub mod embedded;
 pub mod fatbin;
+pub mod instructions;
 pub mod substitute;
 pub mod units;
 

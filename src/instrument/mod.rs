@@ -7,13 +7,14 @@
 //! 2. `grouping` finds what accesses have in common, and a mode in `modes` plans its hooks.
 //! 3. The mode writes its plan through the front end's `Writer`, as calls of what `hooks` lists.
 //!
-//! `llvm` is the front end for clang's bitcode, and `ptx` for any compiler's PTX.
+//! `llvm` is the front end for clang's bitcode, and `ptx` for any compiler's PTX. `machine_code` only describes.
 
 mod emitter;
 mod grouping;
 mod hooks;
 mod instruction;
 mod llvm;
+pub mod machine_code;
 mod merging;
 mod modes;
 mod operation;

@@ -4,11 +4,16 @@ use super::Settings;
 use crate::abi::framing::{Message, parts_in};
 use crate::abi::message::{FoundUnit, Gap, Noted, Substitute, Unchanged, Units};
 use crate::image::{self, embedded};
+use crate::instrument::{Options, machine_code};
 use anyhow::{Context, Result};
-use citrace::model::{Checks, Event, Unit, short_name};
+use citrace::model::{Checks, Event, Mode, Unit, short_name};
 use citrace::trace::writer::Writer;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+
+const ONLY_GLOBAL: &str = "patched machine code is not instrumented for other spaces than global memory";
+const ONLY_BOUNDS: &str =
+    "patched machine code is not instrumented for more than the bounds and lifetime of global memory";
 
 /// The answer to `FindUnits`.
 pub fn find_units(path: &Path) -> Message {
@@ -61,10 +66,38 @@ impl LoadedUnits {
     pub fn load(&mut self, path: &Path, ids: &[u64], writer: &Writer) -> Result<()> {
         let is_new = |id| ids.contains(&id) && !self.0.contains_key(&id);
         for embedded::Entry { unit, .. } in embedded::read(path, is_new)? {
-            self.0.insert(unit.id, unit.clone());
-            writer.write_events(&[Event::Unit(Unit { counters: Vec::new(), ..unit })]);
+            self.add(unit, writer);
         }
         Ok(())
+    }
+
+    /// `text` is that of `Describe`. Returns the table for the kernel's callbacks.
+    pub fn load_patched(&mut self, text: &[u8], settings: &Settings, writer: &Writer) -> Result<Vec<u8>> {
+        let end = text.iter().position(|&byte| byte == b'\n').context("its code did not arrive whole")?;
+        let symbol = String::from_utf8_lossy(&text[..end]);
+        let options = Options {
+            mode: settings.info.mode,
+            checks: Checks(settings.device_checks()),
+            library_directories: &settings.library_directories,
+            ..Options::default()
+        };
+        // The reader of cubins needs their headers aligned.
+        let cubin = text[end + 1..].to_vec();
+        let mut described = machine_code::describe(&cubin, &symbol, &options)?;
+        let pattern = settings.filters.kernel.as_ref();
+        let table = described.table(pattern.is_none_or(|pattern| pattern.is_match(&short_name(&symbol))));
+        if !self.0.contains_key(&described.unit.id) {
+            let reason = if options.mode == Mode::Check { ONLY_BOUNDS } else { ONLY_GLOBAL };
+            writer.write_events(&[Event::Gap { reason: reason.into() }]);
+            embedded::attach_source_text(&mut described.unit, |_| None);
+            self.add(described.unit, writer);
+        }
+        Ok(table)
+    }
+
+    fn add(&mut self, unit: Unit, writer: &Writer) {
+        self.0.insert(unit.id, unit.clone());
+        writer.write_events(&[Event::Unit(Unit { counters: Vec::new(), ..unit })]);
     }
 
     /// A unit numbers its kernels, functions and sites from its own id on.

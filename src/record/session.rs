@@ -8,8 +8,8 @@ use super::ring::Channel;
 use super::{Settings, counters, events, variables};
 use crate::abi::framing::{Body, Message, list_in, malformed};
 use crate::abi::message::{
-    Caller, Close, Counts, Errors, Fatal, FindVariables, Goodbye, Image, Inquiry, Launch, Module, Open,
-    Opened, Selection, Welcome,
+    Caller, Close, Counts, Describe, Described, Errors, Fatal, FindVariables, Goodbye, Image, Inquiry,
+    Launch, Module, Open, Opened, Selection, Unchanged, Welcome,
 };
 use crate::support::listener;
 use citrace::model::{Event, HostLine, Mode, shown_path};
@@ -121,6 +121,7 @@ impl<'s> Session<'s> {
             Inquiry::KIND => self.answer_inquiry()?,
             Image::KIND => self.add_image(message.body()?, message.path()),
             Module::KIND => self.load_module(message.body()?, &list_in(&message.text)?)?,
+            Describe::KIND => self.load_patched(&message.text)?,
             FindVariables::KIND => self.reply(variables::listed_in(&message.text))?,
             Open::KIND => self.open_context(message.body()?)?,
             Close::KIND => self.close_context(message.body()?),
@@ -160,6 +161,14 @@ impl<'s> Session<'s> {
         let selected = pattern.map(|pattern| self.units.kernels_matching(ids, pattern)).unwrap_or_default();
         let selection = Selection { is_left_out: 0, is_filtered: pattern.is_some().into() };
         self.reply(Message::new(selection).with(&selected))
+    }
+
+    fn load_patched(&mut self, text: &[u8]) -> io::Result<()> {
+        let answer = match self.units.load_patched(text, self.settings, &self.writer) {
+            Ok(table) => Message::new(Described {}).with(&table),
+            Err(reason) => Message::new(Unchanged {}).with(format!("{reason:#}").as_bytes()),
+        };
+        self.reply(answer)
     }
 
     fn open_context(&mut self, Open { context, rings }: Open) -> io::Result<()> {

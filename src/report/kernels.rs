@@ -29,6 +29,7 @@ pub fn of(recordings: &[Recording]) -> Vec<Kernel<'_>> {
         let (route, reason) = match runs.route {
             Some(Route::Bitcode) => ("bitcode", None),
             Some(Route::Ptx) => ("ptx", None),
+            Some(Route::MachineCode) => ("machine-code", None),
             None => ("none", Some(runs.reason.unwrap_or(UNKNOWN_REASON))),
         };
         let sum = sums.entry((runs.name, route, reason)).or_insert(Some(0u64));

@@ -9,6 +9,7 @@ mod delivery;
 mod device;
 mod export;
 mod loading;
+mod patching;
 mod program;
 mod python;
 mod request;
@@ -18,7 +19,7 @@ pub use building::{Recipe, build, compile_like_nvcc};
 pub use delivery::{Fate, Form};
 pub use device::DeviceChoice;
 pub use export::Export;
-pub use request::{Debugging, Outputs, Regions, Request};
+pub use request::{Debugging, MachineCode, Outputs, Regions, Request};
 
 use crate::record::{self, Recorded, Stops};
 use crate::report::{Coverage, Report};
@@ -76,7 +77,9 @@ impl Summary {
 /// Builds what needs building, records the program, and writes the files that were asked for.
 pub fn run(request: &Request, audience: &dyn Audience) -> Result<Outcome> {
     let job = Job::prepare(request, audience)?;
-    let ran = job.record(job.program.command(request)?, &job.settings(None)?)?;
+    let mut command = job.program.command(request)?;
+    patching::prepare_environment(&mut command, request.machine_code, &job.program, &job.device)?;
+    let ran = job.record(command, &job.settings(None)?)?;
     let summary = job.deliver(&ran, true)?;
     for (audit, recorded) in ran.audits.into_iter().zip(&ran.recordings) {
         let differences = audit.compare(&recorded.open("the recording")?, job.program.is_optimised);

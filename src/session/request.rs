@@ -21,6 +21,7 @@ pub struct Request {
     /// For the CPU device: compare the recording with what was executed.
     pub audit: bool,
 
+    pub machine_code: MachineCode,
     pub filters: Filters,
     /// The same as options, for reports to quote.
     pub filters_as_typed: Vec<String>,
@@ -35,6 +36,15 @@ pub struct Request {
     pub outputs: Outputs,
     /// Files that the command has read, and no output may replace.
     pub other_inputs: Vec<PathBuf>,
+}
+
+/// Whether the kernels that no other route can serve are patched.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MachineCode {
+    /// If that is possible.
+    Auto,
+    On,
+    Off,
 }
 
 /// Which of the parts that a script marks with `cudainstr.region` are recorded.

@@ -4,8 +4,10 @@ mod architecture;
 mod assembler;
 mod clang;
 pub mod gpu;
+pub mod sanitizer;
 pub mod sources;
 mod toolkit;
+mod wheels;
 mod workshop;
 
 pub use architecture::Architecture;

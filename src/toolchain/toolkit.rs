@@ -1,6 +1,6 @@
 //! Finding the CUDA toolkit, or fetching one, and where its parts lie.
 
-use super::Architecture;
+use super::{Architecture, wheels};
 use crate::support::cache;
 use crate::support::command::answer;
 use anyhow::{Context, Result, anyhow, bail};
@@ -11,7 +11,6 @@ use std::{env, fmt};
 
 const WHEELS: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,curand,profiler]==13.0.2";
 const FETCHED: &str = "cuda-13.0.2";
-const ROOT_IN_WHEELS: &str = "nvidia/cu13";
 /// `python/_cudainstr/command.py` sets it to where pip has put the wheel's dependencies.
 const WHEELS_TOOLKIT_VARIABLE: &str = "CUDAINSTR_WHEELS_TOOLKIT";
 const CURE: &str =
@@ -45,7 +44,7 @@ impl Toolkit {
         if let Some(root) = named.map(PathBuf::from).or_else(root_in_environment) {
             return Toolkit::at(&root);
         }
-        let fetched = cache::directory()?.join(FETCHED).join(ROOT_IN_WHEELS);
+        let fetched = wheels::root_in_cache(FETCHED)?;
         let of_wheel = env::var_os(WHEELS_TOOLKIT_VARIABLE).map(PathBuf::from);
         let candidates = [of_wheel, root_of_nvcc(), Some("/usr/local/cuda".into()), Some(fetched)];
         let mut first_problem = None;
@@ -60,23 +59,11 @@ impl Toolkit {
 
     /// Installs NVIDIA's wheels into the cache.
     pub fn fetch() -> Result<Toolkit> {
-        let cache = cache::directory()?;
-        let destination = cache.join(FETCHED);
-        if Toolkit::at(&destination.join(ROOT_IN_WHEELS)).is_err() {
-            let staging = tempfile::tempdir_in(&cache)?;
-            let mut pip = Command::new("python3");
-            pip.args(["-m", "pip", "install", "--disable-pip-version-check", "--only-binary=:all:", WHEELS]);
-            pip.arg("--target").arg(staging.path()).stdout(std::io::stderr());
-            if !pip.status().is_ok_and(|status| status.success()) {
-                bail!(
-                    "pip could not fetch {WHEELS}; check the network, and that pip is installed (apt install python3-pip)"
-                );
-            }
-            // What is there, if anything, is broken.
-            _ = fs_err::remove_dir_all(&destination);
-            fs_err::rename(staging.path(), &destination)?;
+        let root = wheels::root_in_cache(FETCHED)?;
+        if Toolkit::at(&root).is_err() {
+            wheels::install(WHEELS, FETCHED)?;
         }
-        Toolkit::at(&destination.join(ROOT_IN_WHEELS))
+        Toolkit::at(&root)
     }
 
     fn at(named: &Path) -> Result<Toolkit> {

@@ -16,6 +16,7 @@ mod harness;
 mod layering;
 mod like_nvcc;
 mod loading;
+mod machine_code;
 mod no_rebuild;
 mod profiling;
 mod programs;
@@ -55,6 +56,7 @@ fn main() {
         projects::add,
         python::add,
         frameworks::add,
+        machine_code::add,
         questions::add,
         recording::add,
         stress::add,

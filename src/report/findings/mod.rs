@@ -172,7 +172,8 @@ impl<'r> Findings<'r> {
 
 fn debug_command(info: &RunInfo, finding: &Finding) -> String {
     let (file, line) = (finding.at.file, finding.at.line);
-    match finding.launch {
+    let is_in_machine_code = finding.at.chain.iter().any(|frame| &*frame.file == MACHINE_CODE_FILE);
+    match finding.launch.filter(|_| !is_in_machine_code) {
         Some(_) => {
             let stop =
                 Stop { findings: vec![finding.kind], line: Some((file.into(), line)), ..Stop::default() };

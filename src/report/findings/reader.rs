@@ -139,7 +139,12 @@ impl<'r> Reader<'r> {
             Some(&count) if evidence.verdict != Verdict::UnknownMemory => count,
             _ => 1,
         };
-        let at = self.on_device(record.site, Some([record.block(), rest.thread]));
+        let mut at = self.on_device(record.site, Some([record.block(), rest.thread]));
+        // An offset in a library's kernel tells the user less than their own call. The chain keeps it.
+        if at.file == MACHINE_CODE_FILE && record.launch.at.is_some() {
+            let Place { file, line, source, .. } = self.on_host(record.launch.at.as_ref());
+            at = Place { file, line, source, ..at };
+        }
         Finding {
             count,
             space: record.site.op.map(|_| record.space()),

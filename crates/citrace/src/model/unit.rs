@@ -82,6 +82,9 @@ impl Mode {
 /// The file of sites whose PTX has no line info. Their lines are the PTX's own.
 pub const PTX_FILE: &str = "<PTX>";
 
+/// The file of sites whose machine code has no line info. Their lines are their offsets in the kernel.
+pub const MACHINE_CODE_FILE: &str = "<machine code>";
+
 /// How hooks got into code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -91,6 +94,9 @@ pub enum Route {
     Bitcode,
     /// When it was loaded.
     Ptx,
+    /// As callbacks, which Compute Sanitizer's library patched in.
+    #[serde(rename = "machine-code")]
+    MachineCode,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
