@@ -47,6 +47,8 @@ CUDAINSTR_INLINE void connect(PatchedTable *kernel) {
 
 CUDAINSTR_INLINE bool is_recorded(PatchedTable *kernel) { return kernel->is_selected && grid_in_window(); }
 
+// Each mode has `start`, which a grid's first thread calls; `can_pass_over`, a quick test for an access that needs nothing;
+// and `access`, which takes the index of a site.
 struct Tracing {
   CUDAINSTR_INLINE bool can_pass_over(PatchedTable *kernel, u64, u64) { return !kernel->is_selected; }
 
@@ -150,15 +152,17 @@ CUDAINSTR_INLINE void on_access(PatchedTable *kernel, u64 instruction, u64 addre
     handle_access<Mode>(kernel, instruction, address, size);
 }
 
+constexpr u32 kPrefetch = 8;
+
 // Their parameters are those of sanitizer_patching.h, and a result of zero lets the warp go on.
-// A prefetch has the fourth flag, and an asynchronous copy that reads nothing has no source.
+// An asynchronous copy that reads nothing has no source.
 #define CALLBACKS(prefix, Mode)                                                                              \
   HOOK u32 prefix##_entry(u64 table, u64) {                                                                  \
     on_entry<Mode>((PatchedTable *)table);                                                                   \
     return 0;                                                                                                \
   }                                                                                                          \
   HOOK u32 prefix##_access(u64 table, u64 instruction, u64 address, u32 size, u32 flags, u64) {              \
-    if (!(flags & 8)) on_access<Mode>((PatchedTable *)table, instruction, address, size);                    \
+    if (!(flags & kPrefetch)) on_access<Mode>((PatchedTable *)table, instruction, address, size);            \
     return 0;                                                                                                \
   }                                                                                                          \
   HOOK u32 prefix##_copy(u64 table, u64 instruction, u64 source, u32, u32 size) {                            \

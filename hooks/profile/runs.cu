@@ -62,33 +62,48 @@ CUDAINSTR_INLINE bool shared_pair_may_deviate(u64 token, u32 cell, u32 op, u32 m
   return !(is_broadcast | has_one_lane(made) | fills_row_twice | is_packed);
 }
 
+CUDAINSTR_INLINE bool narrow_global_may_deviate(u32 size, u32 made, bool is_made, u64 address) {
+  bool is_packed = has_first_lanes(made) & (!is_made | is_in_its_place(size, address));
+  return !(has_one_lane(made) | is_packed);
+}
+
+// Fewer lanes have a lower least cost.
+CUDAINSTR_INLINE void count_least_cost(u64 token, u32 cell, u32 space, u32 size, u32 made) {
+  int change = packed_cost(space, size, __builtin_popcount(made)) - packed_cost(space, size, 32);
+  add_if((token != 0) & (change != 0) & !lane_id(), FIELD(token, cell, ideal), change);
+}
+
+CUDAINSTR_INLINE bool narrow_may_deviate(u64 token, u32 cell, u32 space, u32 op, u32 size, u64 address,
+                                         bool is_made, bool has_mask) {
+  u32 made = ~0u;
+  if (has_mask) {
+    made = ballot(~0u, is_made);
+    count_missing_lanes(token, cell, ~0u, made);
+    if (!made) return false;
+  }
+  if (!size) return false;
+  // Any number of such words fits in one wavefront.
+  if (space == kShared && size < 8) return shared_word_may_deviate(op, size, made, is_made, address);
+  if (has_mask) count_least_cost(token, cell, space, size, made);
+  if (space == kShared) return shared_pair_may_deviate(token, cell, op, made, is_made, address);
+  return narrow_global_may_deviate(size, made, is_made, address);
+}
+
+// Only vectors of 16 bytes have a short test.
+CUDAINSTR_INLINE bool wide_may_deviate(u32 space, u32 size, u64 address, bool is_made) {
+  if (size != 16) return true;
+  bool is_packed =
+      space == kShared ? has_own_banks(~0u, true, size, address) : is_in_its_place(size, address);
+  return !(is_made & is_packed);
+}
+
 // A run's executions are counted as whole requests of the least cost. A whole warp calls this to learn whether one of
 // its accesses may deviate from that, as far as this lane can tell. If it does in any lane, __cudainstr_count_deviation
 // follows. `bit` is the answer for yes.
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_may_deviate(u64 token, u32 cell, u32 space, u32 op, u32 size,
                                                         u64 address, u32 is_made, u32 has_mask, u32 bit) {
-  if (!counts_lanes_in_line(size)) {
-    if (size != 16) return bit;
-    bool is_packed =
-        space == kShared ? has_own_banks(~0u, true, size, address) : is_in_its_place(size, address);
-    return (is_made != 0) & is_packed ? 0 : bit;
-  }
-  u32 made = ~0u;
-  if (has_mask) {
-    made = ballot(~0u, is_made);
-    count_missing_lanes(token, cell, ~0u, made);
-    if (!made) return 0;
-  }
-  if (!size) return 0;
-  if (space == kShared && size < 8)
-    return shared_word_may_deviate(op, size, made, is_made, address) ? bit : 0;
-  if (has_mask) {
-    int change = packed_cost(space, size, __builtin_popcount(made)) - packed_cost(space, size, 32);
-    add_if((token != 0) & (change != 0) & !lane_id(), FIELD(token, cell, ideal), change);
-  }
-  if (space == kShared) return shared_pair_may_deviate(token, cell, op, made, is_made, address) ? bit : 0;
-  bool is_packed = has_first_lanes(made) & (!is_made | is_in_its_place(size, address));
-  return has_one_lane(made) | is_packed ? 0 : bit;
+  if (!counts_lanes_in_line(size)) return wide_may_deviate(space, size, address, is_made) ? bit : 0;
+  return narrow_may_deviate(token, cell, space, op, size, address, is_made, has_mask) ? bit : 0;
 }
 
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_in_any_lane(u32 bits) { return union_of(~0u, bits); }

@@ -30,7 +30,6 @@ constexpr size_t kLongestObject = 16 << 20;
 struct Interpreter {
   FrameLayout layout;
   u64 code_type, main_thread;
-  void *(*own_thread)();
   // A file whose path has one of these is not the user's.
   std::vector<std::string> library_marks;
 };
@@ -146,10 +145,13 @@ bool is_autograd_thread() {
 
 } // namespace
 
-bool is_thread_of_python() {
-  static auto own_thread = (void *(*)())dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
-  return own_thread && own_thread();
+// The address of this thread's state in the interpreter. Zero if it has none.
+static u64 own_thread_state() {
+  static auto find = (void *(*)())dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+  return find ? u64(find()) : 0;
 }
+
+bool is_thread_of_python() { return own_thread_state(); }
 
 bool is_under_python() { return has_started; }
 
@@ -161,7 +163,7 @@ bool has_unreached_python() {
 std::optional<PythonLine> python_caller() {
   if (!interpreter) return {};
   std::optional<PythonLine> line;
-  if (void *thread = interpreter->own_thread()) line = Frames(false).users_line(u64(thread));
+  if (u64 thread = own_thread_state()) line = Frames(false).users_line(thread);
   if (!line && is_autograd_thread()) line = Frames(true).users_line(interpreter->main_thread);
   return line;
 }
@@ -178,10 +180,8 @@ EXPORT void __cudainstr_python_started() {
 // Called on the main thread. The layout is taken only if it leads to the caller's `line`.
 EXPORT bool __cudainstr_read_frames(const FrameLayout *layout, u32 line) {
   std::lock_guard lock(Session::get().mutex);
-  auto own_thread = (void *(*)())dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
-  if (!own_thread) return false;
-  interpreter =
-      new Interpreter{*layout, u64(dlsym(RTLD_DEFAULT, "PyCode_Type")), u64(own_thread()), own_thread};
+  if (!is_thread_of_python()) return false;
+  interpreter = new Interpreter{*layout, u64(dlsym(RTLD_DEFAULT, "PyCode_Type")), own_thread_state()};
   std::optional<PythonLine> found = Frames(true).users_line(interpreter->main_thread);
   if (!found || found->line != line) delete std::exchange(interpreter, nullptr);
   return interpreter;
