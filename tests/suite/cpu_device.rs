@@ -11,7 +11,7 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_cpu: what_it_lacks_is_named, a_deadlock_names_its_lines, runs_are_reproducible, a_seed_picks_the_order, the_audit_notices_a_missed_access, sm_80_code_runs);
     register!(suite.on_each_device: faults_become_cuda_errors, every_hook_takes_every_type);
     register!(suite.on_each_device: hoppers_copies_give_their_results, warps_that_trade_registers_are_followed);
-    register!(suite.on_cpu: hoppers_dead_ends_are_named);
+    register!(suite.on_cpu: hoppers_dead_ends_are_named, graphs_follow_their_edges);
     suite.on_simulated("sm_100", "cpu_device::a_wide_vector_is_one_request", a_wide_vector_is_one_request);
     suite.without_gpu("cpu_device::auto_falls_back_and_says_so", |sandbox| {
         sandbox
@@ -110,6 +110,22 @@ fn hoppers_dead_ends_are_named(sandbox: &Sandbox) {
         let outcome = sandbox.trace(&format!("{COPIES} -arch=sm_90a -- {kind}"));
         outcome.exits(125).says(&format!("{COPIES}:{}: {message}", line_of(COPIES, kind)));
     }
+}
+
+fn graphs_follow_their_edges(sandbox: &Sandbox) {
+    let expected = [
+        // A fill, two kernels of which the second may start early, a kernel in a forked stream, and a copy.
+        "0>1 0>3 1~2 2>4 3>4 give 12 3",
+        "fills 8",
+        "copies 8",
+        "cudaErrorStreamCaptureUnjoined",
+        // A wait (4), a kernel (2), an empty node (3), a child of two kernels (1), a copy (0) and a record (5).
+        "0>5 1>0 2>3 3>1 4>2 give 123",
+        "1>0 and both events",
+        "45 cudaErrorGraphExecUpdateFailure",
+    ];
+    let outcome = sandbox.trace("testdata/programs/graph_edges.cu -arch=sm_90 --default-stream per-thread");
+    assert_eq!(Vec::from_iter(outcome.exits(0).stdout.lines()), expected);
 }
 
 fn a_seed_picks_the_order(sandbox: &Sandbox) {

@@ -11,8 +11,8 @@ static char *reach(u64 address, size_t bytes, bool must_be_allocated) {
   bool is_in_arena = offset < request::kArenaParts * state.part_bytes;
   if (!found) return must_be_allocated || is_in_arena ? nullptr : (char *)address;
   if (bytes > found->first + found->second.size - address) return nullptr;
-  bool is_hidden = offset < request::kPartsHiddenFromHost * state.part_bytes;
-  return is_hidden ? state.device_memory + offset : (char *)address;
+  // As with a GPU, what the host may do with pinned pages does not bind a copy.
+  return is_in_arena ? state.second_mapping + offset : (char *)address;
 }
 
 struct Extent {
@@ -40,21 +40,45 @@ static Box box_at(CUmemorytype type, const void *host, CUdeviceptr address, size
   return {type, base + (z * height + y) * pitch + x, pitch, pitch * height};
 }
 
-template <class Row> static CUresult each_row(CUstream stream, CUgraphNodeType type, Extent size, Row row) {
-  return enqueue(stream, type, [=] {
+static CUDA_MEMCPY3D describe_copy(Box to, Box from, Extent size) {
+  CUDA_MEMCPY3D copy = {};
+  copy.srcMemoryType = from.type;
+  if (from.type == CU_MEMORYTYPE_HOST)
+    copy.srcHost = (const void *)from.start;
+  else
+    copy.srcDevice = from.start;
+  copy.srcPitch = from.pitch;
+  copy.srcHeight = from.pitch ? from.slice / from.pitch : 0;
+  copy.dstMemoryType = to.type;
+  if (to.type == CU_MEMORYTYPE_HOST)
+    copy.dstHost = (void *)to.start;
+  else
+    copy.dstDevice = to.start;
+  copy.dstPitch = to.pitch;
+  copy.dstHeight = to.pitch ? to.slice / to.pitch : 0;
+  copy.WidthInBytes = size.width;
+  copy.Height = size.height;
+  copy.Depth = size.depth;
+  return copy;
+}
+
+template <class Row> static std::function<CUresult()> each_row(Extent size, Row row) {
+  return [=] {
     for (size_t z = 0; z < size.depth; z++)
       for (size_t y = 0; y < size.height; y++) row(y, z);
     return CUDA_SUCCESS;
-  });
+  };
 }
 
 static CUresult copy(Box to, Box from, Extent size, CUstream stream) {
   if (size.width * size.height * size.depth == 0) return result();
   char *target = to.reach_for(size), *source = from.reach_for(size);
   if (!target || !source) return CUDA_ERROR_INVALID_VALUE;
-  return each_row(stream, CU_GRAPH_NODE_TYPE_MEMCPY, size, [=](size_t y, size_t z) {
+  auto work = each_row(size, [=](size_t y, size_t z) {
     memmove(target + z * to.slice + y * to.pitch, source + z * from.slice + y * from.pitch, size.width);
   });
+  return enqueue(stream,
+                 {.type = CU_GRAPH_NODE_TYPE_MEMCPY, .work = work, .copy = describe_copy(to, from, size)});
 }
 
 CUresult fill(CUdeviceptr to, size_t pitch, u32 value, size_t element_bytes, size_t width, size_t height,
@@ -63,26 +87,40 @@ CUresult fill(CUdeviceptr to, size_t pitch, u32 value, size_t element_bytes, siz
   Extent size = {width * element_bytes, height};
   char *target = Box{CU_MEMORYTYPE_DEVICE, to, pitch}.reach_for(size);
   if (!target) return CUDA_ERROR_INVALID_VALUE;
-  return each_row(stream, CU_GRAPH_NODE_TYPE_MEMSET, size, [=](size_t y, size_t) {
+  auto work = each_row(size, [=](size_t y, size_t) {
     char *row = target + y * pitch;
     if (element_bytes == 1)
       memset(row, value, width);
     else
       for (size_t x = 0; x < width; x++) memcpy(row + x * element_bytes, &value, element_bytes);
   });
+  CUDA_MEMSET_NODE_PARAMS description = {to, pitch, value, unsigned(element_bytes), width, height};
+  return enqueue(stream, {.type = CU_GRAPH_NODE_TYPE_MEMSET, .work = work, .fill = description});
 }
 
 // A synchronous copy is its asynchronous form and a wait.
-static CUresult waited(CUresult status) { return status ? status : synchronize(nullptr); }
+static CUresult waited(CUresult status, CUstream stream) { return status ? status : synchronize(stream); }
 
 } // namespace cudainstr::cpu
+
+// Defines a function that takes no stream, and its per-thread twin. In `call`, `stream` is the default one.
+#define IN_DEFAULT_STREAM(name, parameters, call)                                                            \
+  CUresult name parameters {                                                                                 \
+    CUstream stream = CU_STREAM_LEGACY;                                                                      \
+    return call;                                                                                             \
+  }                                                                                                          \
+  EXPORT CUresult PER_THREAD_TWIN(name) parameters {                                                         \
+    CUstream stream = CU_STREAM_PER_THREAD;                                                                  \
+    return call;                                                                                             \
+  }
+#define WAITING_COPY(name, parameters, call) IN_DEFAULT_STREAM(name, parameters, waited(call, stream))
 
 #define LINEAR_COPY(waiting, queued, To, to_type, From, from_type)                                           \
   CUresult queued(To to, From from, size_t bytes, CUstream stream) {                                         \
     return copy({CU_MEMORYTYPE_##to_type, u64(to)}, {CU_MEMORYTYPE_##from_type, u64(from)}, {bytes},         \
                 stream);                                                                                     \
   }                                                                                                          \
-  CUresult waiting(To to, From from, size_t bytes) { return waited(queued(to, from, bytes, nullptr)); }
+  WAITING_COPY(waiting, (To to, From from, size_t bytes), queued(to, from, bytes, stream))
 LINEAR_COPY(cuMemcpy, cuMemcpyAsync, CUdeviceptr, UNIFIED, CUdeviceptr, UNIFIED)
 LINEAR_COPY(cuMemcpyHtoD, cuMemcpyHtoDAsync, CUdeviceptr, DEVICE, const void *, HOST)
 LINEAR_COPY(cuMemcpyDtoH, cuMemcpyDtoHAsync, void *, HOST, CUdeviceptr, DEVICE)
@@ -92,9 +130,8 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontex
                            CUstream stream) {
   return cuMemcpyDtoDAsync(to, from, bytes, stream);
 }
-CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes) {
-  return cuMemcpyDtoD(to, from, bytes);
-}
+WAITING_COPY(cuMemcpyPeer, (CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes),
+             cuMemcpyDtoDAsync(to, from, bytes, stream))
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *p, CUstream stream) {
   if (!p) return CUDA_ERROR_INVALID_VALUE;
@@ -102,8 +139,8 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *p, CUstream stream) {
               box_at(p->srcMemoryType, p->srcHost, p->srcDevice, p->srcPitch, 0, p->srcXInBytes, p->srcY, 0),
               {p->WidthInBytes, p->Height}, stream);
 }
-CUresult cuMemcpy2D(const CUDA_MEMCPY2D *p) { return waited(cuMemcpy2DAsync(p, nullptr)); }
-CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D *p) { return cuMemcpy2D(p); }
+WAITING_COPY(cuMemcpy2D, (const CUDA_MEMCPY2D *p), cuMemcpy2DAsync(p, stream))
+WAITING_COPY(cuMemcpy2DUnaligned, (const CUDA_MEMCPY2D *p), cuMemcpy2DAsync(p, stream))
 
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *p, CUstream stream) {
   if (!p) return CUDA_ERROR_INVALID_VALUE;
@@ -113,22 +150,21 @@ CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *p, CUstream stream) {
                     p->srcY, p->srcZ);
   return copy(to, from, {p->WidthInBytes, p->Height, p->Depth}, stream);
 }
-CUresult cuMemcpy3D(const CUDA_MEMCPY3D *p) { return waited(cuMemcpy3DAsync(p, nullptr)); }
+WAITING_COPY(cuMemcpy3D, (const CUDA_MEMCPY3D *p), cuMemcpy3DAsync(p, stream))
 
 #define FILLS(bits, Value)                                                                                   \
   CUresult cuMemsetD2D##bits##Async(CUdeviceptr to, size_t pitch, Value value, size_t width, size_t height,  \
                                     CUstream stream) {                                                       \
     return fill(to, pitch, value, sizeof value, width, height, stream);                                      \
   }                                                                                                          \
-  CUresult cuMemsetD2D##bits(CUdeviceptr to, size_t pitch, Value value, size_t width, size_t height) {       \
-    return fill(to, pitch, value, sizeof value, width, height, nullptr);                                     \
-  }                                                                                                          \
   CUresult cuMemsetD##bits##Async(CUdeviceptr to, Value value, size_t count, CUstream stream) {              \
     return fill(to, 0, value, sizeof value, count, 1, stream);                                               \
   }                                                                                                          \
-  CUresult cuMemsetD##bits(CUdeviceptr to, Value value, size_t count) {                                      \
-    return fill(to, 0, value, sizeof value, count, 1, nullptr);                                              \
-  }
+  IN_DEFAULT_STREAM(cuMemsetD2D##bits,                                                                       \
+                    (CUdeviceptr to, size_t pitch, Value value, size_t width, size_t height),                \
+                    fill(to, pitch, value, sizeof value, width, height, stream))                             \
+  IN_DEFAULT_STREAM(cuMemsetD##bits, (CUdeviceptr to, Value value, size_t count),                            \
+                    fill(to, 0, value, sizeof value, count, 1, stream))
 FILLS(8, unsigned char)
 FILLS(16, unsigned short)
 FILLS(32, unsigned)

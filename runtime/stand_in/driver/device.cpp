@@ -50,7 +50,7 @@ static Device *open_device() {
   u64 hidden = request::kPartsHiddenFromHost * state->part_bytes;
   map(state->arena, 0, hidden, PROT_NONE);
   map(state->arena + hidden, hidden, state->part_bytes, PROT_READ | PROT_WRITE);
-  state->device_memory = map(0, 0, hidden, PROT_READ | PROT_WRITE);
+  state->second_mapping = map(0, 0, hidden + state->part_bytes, PROT_READ | PROT_WRITE);
   close(memory);
   pthread_atfork(nullptr, nullptr, [] { close(std::exchange(device().socket, -1)); });
   return state;

@@ -8,6 +8,7 @@
 #include "../../common/exports.h"
 #include "../../common/socket.h"
 #include "../errors.h"
+#include "../per_thread.h"
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -17,10 +18,21 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
+
+// Edges have had types since CUDA 12.3.
+#if CUDA_VERSION < 12030
+struct CUgraphEdgeData {
+  unsigned char from_port, to_port, type, reserved[5];
+};
+constexpr unsigned char CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = 1, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1;
+constexpr CUresult CUDA_ERROR_LOSSY_QUERY = CUresult(402);
+#endif
 
 struct CUctx_st {
   int device;
@@ -40,25 +52,50 @@ struct CUfunc_st {
   bool allows_large_clusters = false;
 };
 
+namespace cudainstr::cpu {
+
+// Nodes go by their index in their graph, which holds for a copy of it too.
+using NodeSet = std::set<size_t>;
+
+struct Edge {
+  size_t from, to;
+  CUgraphEdgeData data;
+};
+
+} // namespace cudainstr::cpu
+
 struct CUstream_st {
   unsigned long long id;
   unsigned flags;
   int priority;
   CUgraph capture = nullptr;
-  std::optional<int> device; // none for a default stream, which every device has
+  std::optional<int> device;   // none for a default stream, which every device has
+  CUcontext context = nullptr; // null for a default stream
   bool is_destroyed = false;
+  cudainstr::cpu::NodeSet last_nodes; // those that its next captured node depends on
 };
 
+// A piece of work in a stream or a graph. Its type says which of its descriptions is filled in.
 struct CUgraphNode_st {
   CUgraphNodeType type;
-  std::function<CUresult()> work;
-  CUDA_KERNEL_NODE_PARAMS kernel;
+  std::function<CUresult()> work; // none if it only orders others
+  CUDA_KERNEL_NODE_PARAMS kernel = {};
+  bool may_start_early = false; // as a programmatic dependent of the kernel before it
+  CUDA_MEMCPY3D copy = {};
+  CUDA_MEMSET_NODE_PARAMS fill = {};
+  CUevent event = nullptr;
+  CUdeviceptr address = 0; // of what it allocates or frees
+  size_t bytes = 0;
+  std::shared_ptr<CUgraph_st> child;
+  size_t index = 0;
 };
 
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
+  std::vector<cudainstr::cpu::Edge> edges;
   std::vector<CUstream> streams; // those that capture into it
-  bool is_invalidated = false;   // by a call that a capture does not allow
+  cudainstr::u64 capture_number = 0;
+  bool is_invalidated = false; // by a call that a capture does not allow
 };
 
 namespace cudainstr::cpu {
@@ -83,7 +120,7 @@ struct Device : request::Description {
   Device(request::Description description, int link) : request::Description(description), socket(link) {}
 
   std::recursive_mutex mutex;
-  char *device_memory = nullptr; // a second mapping, through which copies reach what the host must not touch
+  char *second_mapping = nullptr; // of the arena, through which copies reach what the host must not touch
   std::map<u64, Allocation> allocations;
   std::vector<u64> pending;      // the streams of kernels that have not ended
   std::vector<CUgraph> captures; // those under way
@@ -116,8 +153,10 @@ CUresult result(CUresult status = CUDA_SUCCESS);
 // The grid number and the stream of the graph node that this thread is running, if any.
 inline thread_local std::pair<u64, CUstream> replayed;
 
-// Runs `work` in the order of `stream`, or makes it a node if the stream is being captured.
-CUresult enqueue(CUstream stream, CUgraphNodeType, std::function<CUresult()> work);
+// Runs the node's work in the order of `stream`, or adds the node to its graph if the stream is being captured.
+CUresult enqueue(CUstream stream, const CUgraphNode_st &);
+// Waits until no kernel that `stream` must follow is pending.
+void wait_for(CUstream stream);
 // Waits for `stream`, or for all with kAllStreams; shows what kernels printed, and their faults.
 CUresult synchronize(CUstream stream);
 inline const CUstream kAllStreams = (CUstream)-1;
@@ -126,6 +165,13 @@ CUstream actual_stream(CUstream);
 CUresult check_launch_stream(CUstream);
 // Sends a launch or an advance, and goes on until the kernels have ended or all wait.
 void run_kernels(const Message &first = Message(request::Advance{}, {}));
+
+// Adds a node to the graph into which `stream` is being captured.
+void capture(CUstream stream, CUgraphNode_st);
+// Makes the stream's next node depend on `nodes` too, unless the capture with this number has ended.
+CUresult join_capture(CUstream, u64 number, const NodeSet &nodes);
+// Copies child graphs too.
+std::shared_ptr<CUgraph_st> clone(const CUgraph_st &);
 
 CUresult allocate(void **address, size_t bytes, MemoryKind);
 // Frees all that was allocated or registered in a context.

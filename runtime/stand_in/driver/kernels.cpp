@@ -75,7 +75,8 @@ static std::optional<std::string> pack(const CUfunc_st &kernel, void **arguments
 }
 
 static CUresult launch(CUfunction handle, Dimensions grid, Dimensions block, unsigned shared, CUstream stream,
-                       void **arguments, void **extra, bool cooperative, Dimensions cluster = {}) {
+                       void **arguments, void **extra, bool cooperative, Dimensions cluster = {},
+                       bool may_start_early = false) {
   if (!current_context()) return CUDA_ERROR_INVALID_CONTEXT;
   CUfunction kernel = function_of(handle);
   if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
@@ -92,7 +93,7 @@ static CUresult launch(CUfunction handle, Dimensions grid, Dimensions block, uns
   if (cooperative && allocate(&barrier, sizeof zeroes, kManagedMemory) == CUDA_SUCCESS)
     memcpy(barrier, zeroes, sizeof zeroes);
   u64 id = kernel->facts.number;
-  CUresult status = enqueue(stream, CU_GRAPH_NODE_TYPE_KERNEL, [=] {
+  auto work = [=] {
     auto [number, queue] = replayed.first ? replayed : std::pair(device().next_grid++, actual_stream(stream));
     request::Launch launch = {.kernel = id,
                               .grid = grid,
@@ -105,10 +106,11 @@ static CUresult launch(CUfunction handle, Dimensions grid, Dimensions block, uns
                               .number = number};
     run_kernels(Message(launch, *packed));
     return CUDA_SUCCESS;
-  });
-  if (CUgraph graph = actual_stream(stream)->capture)
-    graph->nodes.back().kernel = {handle, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared};
-  return status;
+  };
+  return enqueue(stream, {.type = CU_GRAPH_NODE_TYPE_KERNEL,
+                          .work = work,
+                          .kernel = {handle, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared},
+                          .may_start_early = may_start_early});
 }
 
 } // namespace cudainstr::cpu
@@ -126,16 +128,18 @@ CUresult cuLaunchCooperativeKernel(CUfunction kernel, unsigned gx, unsigned gy, 
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void **arguments, void **extra) {
   if (!config) return CUDA_ERROR_INVALID_VALUE;
-  bool cooperative = false;
+  bool cooperative = false, may_start_early = false;
   Dimensions cluster = {};
   for (auto *attribute = config->attrs; attribute != config->attrs + config->numAttrs; attribute++) {
     cooperative |= attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative;
+    if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      may_start_early = attribute->value.programmaticStreamSerializationAllowed;
     if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
       cluster = {attribute->value.clusterDim.x, attribute->value.clusterDim.y, attribute->value.clusterDim.z};
   }
   return launch(kernel, {config->gridDimX, config->gridDimY, config->gridDimZ},
                 {config->blockDimX, config->blockDimY, config->blockDimZ}, config->sharedMemBytes,
-                config->hStream, arguments, extra, cooperative, cluster);
+                config->hStream, arguments, extra, cooperative, cluster, may_start_early);
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction handle) {

@@ -54,6 +54,24 @@ void release_memory_of(CUcontext context) {
   }
 }
 
+// Pageable memory has null values.
+static void describe_pointer(void *value, CUpointer_attribute attribute, CUdeviceptr p) {
+  auto found = allocation_at(p);
+  auto [start, allocation] = found.value_or(std::pair<u64, Allocation>());
+  unsigned type = allocation.type == kHostMemory ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  int ordinal = allocation.context ? allocation.context->device : 0;
+  switch (attribute) {
+  case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *(unsigned *)value = found ? type : 0; break;
+  case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = allocation.type == kManagedMemory; break;
+  case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)value = allocation.context; break;
+  case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: *(CUdeviceptr *)value = found ? p : 0; break;
+  case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)value = found ? ordinal : CU_DEVICE_INVALID; break;
+  case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(CUdeviceptr *)value = start; break;
+  case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)value = allocation.size; break;
+  default: cudainstr_lacks("this attribute of a pointer");
+  }
+}
+
 static CUmemPoolHandle_st default_pool;
 
 } // namespace cudainstr::cpu
@@ -64,9 +82,12 @@ CUresult cuMemAllocManaged(CUdeviceptr *p, size_t bytes, unsigned) {
 }
 CUresult cuMemAllocHost(void **p, size_t bytes) { return allocate(p, bytes, kHostMemory); }
 CUresult cuMemHostAlloc(void **p, size_t bytes, unsigned) { return cuMemAllocHost(p, bytes); }
-CUresult cuMemAllocAsync(CUdeviceptr *p, size_t bytes, CUstream) { return cuMemAlloc(p, bytes); }
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr *p, size_t bytes, CUmemoryPool, CUstream) {
-  return cuMemAlloc(p, bytes);
+CUresult cuMemAllocAsync(CUdeviceptr *p, size_t bytes, CUstream stream) {
+  if (CUresult refusal = cuMemAlloc(p, bytes)) return refusal;
+  return enqueue(stream, {.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC, .address = *p, .bytes = bytes});
+}
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *p, size_t bytes, CUmemoryPool, CUstream stream) {
+  return cuMemAllocAsync(p, bytes, stream);
 }
 CUresult cuMemAllocPitch(CUdeviceptr *p, size_t *pitch, size_t width, size_t height, unsigned) {
   *pitch = (width + kPitchAlignment - 1) / kPitchAlignment * kPitchAlignment;
@@ -76,10 +97,10 @@ CUresult cuMemAllocPitch(CUdeviceptr *p, size_t *pitch, size_t width, size_t hei
 CUresult cuMemFree(CUdeviceptr p) { return p && synchronize(kAllStreams) ? result() : release(p, false); }
 CUresult cuMemFreeHost(void *p) { return p && synchronize(kAllStreams) ? result() : release(u64(p), true); }
 CUresult cuMemFreeAsync(CUdeviceptr p, CUstream stream) {
+  CUgraphNode_st node = {.type = CU_GRAPH_NODE_TYPE_MEM_FREE, .address = p};
   // A graph keeps its allocations from one replay to the next.
-  bool in_graph = actual_stream(stream)->capture;
-  return enqueue(stream, CU_GRAPH_NODE_TYPE_MEM_FREE,
-                 [=] { return in_graph ? CUDA_SUCCESS : release(p, false); });
+  if (!actual_stream(stream)->capture) node.work = [=] { return release(p, false); };
+  return enqueue(stream, node);
 }
 
 CUresult cuMemHostRegister(void *p, size_t bytes, unsigned) {
@@ -117,21 +138,16 @@ CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *bytes, CUdeviceptr p) 
 }
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr p) {
-  auto found = allocation_at(p);
-  if (!found) return CUDA_ERROR_INVALID_VALUE;
-  const Allocation &allocation = found->second;
-  switch (attribute) {
-  case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-    *(unsigned *)value = allocation.type == kHostMemory ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
-    break;
-  case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = allocation.type == kManagedMemory; break;
-  case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)value = allocation.context; break;
-  case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: *(CUdeviceptr *)value = p; break;
-  case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-    *(int *)value = allocation.context ? allocation.context->device : 0;
-    break;
-  default: cudainstr_lacks("this attribute of a pointer");
-  }
+  if (!allocation_at(p)) return CUDA_ERROR_INVALID_VALUE;
+  describe_pointer(value, attribute, p);
+  return result();
+}
+
+// Unlike the call for one attribute, this succeeds for pageable memory too.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr p) {
+  if (!attributes || !values) return CUDA_ERROR_INVALID_VALUE;
+  for (unsigned index = 0; index < count; index++) describe_pointer(values[index], attributes[index], p);
   return result();
 }
 

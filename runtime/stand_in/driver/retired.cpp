@@ -1,6 +1,17 @@
 // Functions that CUDA 13's header has replaced, and that programs built with an earlier one still ask for.
 #include "device.h"
 
+EXPORT CUresult add_plain_edges(CUgraph, const CUgraphNode *, const CUgraphNode *,
+                                size_t) asm("cuGraphAddDependencies");
+CUresult add_plain_edges(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, size_t count) {
+  return cuGraphAddDependencies_v2(graph, from, to, nullptr, count);
+}
+
+EXPORT CUresult get_plain_edges(CUgraph, CUgraphNode *, CUgraphNode *, size_t *) asm("cuGraphGetEdges");
+CUresult get_plain_edges(CUgraph graph, CUgraphNode *from, CUgraphNode *to, size_t *count) {
+  return cuGraphGetEdges_v2(graph, from, to, nullptr, count);
+}
+
 #if CUDA_VERSION >= 13000
 EXPORT CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordinal) {
   return cuCtxCreate(context, nullptr, flags, ordinal);

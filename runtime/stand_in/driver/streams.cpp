@@ -1,4 +1,4 @@
-// Streams, events and synchronisation.
+// Streams and synchronisation.
 #include "device.h"
 
 #include <algorithm>
@@ -6,11 +6,6 @@
 #include <cstdio>
 #include <unistd.h>
 #include <utility>
-
-struct CUevent_st {
-  unsigned flags;
-  CUstream stream = nullptr; // null until it is recorded
-};
 
 namespace cudainstr::cpu {
 
@@ -76,7 +71,7 @@ static bool is_busy(CUstream stream) {
   return std::any_of(device().pending.begin(), device().pending.end(), holds_up);
 }
 
-static void wait_for(CUstream stream) {
+void wait_for(CUstream stream) {
   while (is_busy(stream)) {
     run_kernels();
     usleep(100);
@@ -89,13 +84,14 @@ static void show_printed() {
   if (fwrite(text.data(), 1, text.size(), stdout)) fflush(stdout);
 }
 
-CUresult enqueue(CUstream stream, CUgraphNodeType type, std::function<CUresult()> work) {
-  if (CUgraph graph = actual_stream(stream)->capture) {
-    graph->nodes.push_back({type, work, {}});
+CUresult enqueue(CUstream stream, const CUgraphNode_st &node) {
+  if (actual_stream(stream)->capture) {
+    capture(actual_stream(stream), node);
     return result();
   }
+  if (!node.work) return result();
   wait_for(stream);
-  return result(device().fault ? CUDA_SUCCESS : work());
+  return result(device().fault ? CUDA_SUCCESS : node.work());
 }
 
 CUresult synchronize(CUstream stream) {
@@ -111,7 +107,7 @@ CUresult cuCtxSynchronize() { return synchronize(kAllStreams); }
 EXPORT CUresult cuCtxSynchronize_v2(CUcontext) { return synchronize(kAllStreams); }
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
-  *stream = new CUstream_st{++streams_made, flags, priority, nullptr, current_ordinal()};
+  *stream = new CUstream_st{++streams_made, flags, priority, nullptr, current_ordinal(), current_context()};
   return result();
 }
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
@@ -137,6 +133,11 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
   *id = actual_stream(stream)->id;
   return CUDA_SUCCESS;
 }
+CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
+  CUstream stream = actual_stream(handle);
+  *context = stream->context ? stream->context : current_context();
+  return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
   if (least) *least = 0;
   if (greatest) *greatest = -5;
@@ -150,56 +151,15 @@ CUresult cuStreamQuery(CUstream stream) {
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
-  return enqueue(stream, CU_GRAPH_NODE_TYPE_HOST, [=] {
+  auto work = [=] {
     show_printed();
     function(data);
     return CUDA_SUCCESS;
-  });
+  };
+  return enqueue(stream, {CU_GRAPH_NODE_TYPE_HOST, work});
 }
 
 CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback function, void *data, unsigned) {
   function(stream, synchronize(stream), data);
   return result();
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
-  static thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
-  std::swap(*mode, current);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventCreate(CUevent *event, unsigned flags) {
-  *event = new CUevent_st{flags};
-  return result();
-}
-CUresult cuEventDestroy(CUevent event) {
-  delete event;
-  return result();
-}
-CUresult cuEventRecord(CUevent event, CUstream stream) {
-  event->stream = actual_stream(stream);
-  return result();
-}
-CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned) {
-  return cuEventRecord(event, stream);
-}
-CUresult cuEventQuery(CUevent event) { return event->stream ? cuStreamQuery(event->stream) : result(); }
-CUresult cuEventSynchronize(CUevent event) { return event->stream ? synchronize(event->stream) : result(); }
-
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  // Waiting for a stream that is being captured joins its capture.
-  if (CUgraph graph = event->stream ? event->stream->capture : nullptr) {
-    graph->streams.emplace_back(actual_stream(stream))->capture = graph;
-    return result();
-  }
-  if (event->stream) wait_for(event->stream);
-  return result();
-}
-
-// A simulation says nothing about time, so none passes.
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
-  if (!start->stream || !end->stream || (start->flags | end->flags) & CU_EVENT_DISABLE_TIMING)
-    return result(CUDA_ERROR_INVALID_HANDLE);
-  *milliseconds = 0;
-  return cuEventQuery(end);
 }

@@ -16,6 +16,10 @@ extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
 
 #include <optional>
 
+#if CUDART_VERSION < 12030
+constexpr cudaError_t cudaErrorLossyQuery = cudaError_t(402);
+#endif
+
 namespace cudainstr::cpu {
 
 // Every call returns through this, which keeps the thread's last error.
@@ -40,6 +44,8 @@ std::optional<Variable> find_variable(const void *shadow);
 
 // Fails if the copy's direction or pitch is not valid.
 cudaError_t translate(const cudaMemcpy3DParms &, CUDA_MEMCPY3D &);
+cudaMemcpy3DParms rows_to_copy(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
+                               size_t height, cudaMemcpyKind);
 
 inline cudaStream_t per_thread(cudaStream_t stream) { return stream ? stream : cudaStreamPerThread; }
 
@@ -55,4 +61,10 @@ using namespace cudainstr::cpu;
 #define PER_THREAD(name, parameters, arguments)                                                              \
   EXPORT cudaError_t name##_ptsz(UNPACK parameters, cudaStream_t stream) {                                   \
     return name(UNPACK arguments, per_thread(stream));                                                       \
+  }
+
+// The same for a function whose first parameter is its stream.
+#define PER_THREAD_FIRST(name, parameters, arguments)                                                        \
+  EXPORT cudaError_t name##_ptsz(cudaStream_t stream, UNPACK parameters) {                                   \
+    return name(per_thread(stream), UNPACK arguments);                                                       \
   }

@@ -1,4 +1,5 @@
 // The stand-in runtime as one translation unit, which compiles faster than its parts.
+#include "copies.cpp"
 #include "devices.cpp"
 #include "entry_points.cpp"
 #include "graphs.cpp"

@@ -28,4 +28,13 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 cudaError_t cudaEventQuery(cudaEvent_t event) { return IN_CONTEXT(cuEventQuery(event)); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return IN_CONTEXT(cuEventSynchronize(event)); }
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) { return IN_CONTEXT(cuEventElapsedTime(milliseconds, start, end)); }
+
+EXPORT cudaError_t cudaStreamSynchronize_ptsz(cudaStream_t stream) { return cudaStreamSynchronize(per_thread(stream)); }
+EXPORT cudaError_t cudaStreamQuery_ptsz(cudaStream_t stream) { return cudaStreamQuery(per_thread(stream)); }
+PER_THREAD_FIRST(cudaStreamGetId, (unsigned long long *id), (id))
+PER_THREAD_FIRST(cudaStreamWaitEvent, (cudaEvent_t event, unsigned flags), (event, flags))
+PER_THREAD_FIRST(cudaLaunchHostFunc, (cudaHostFn_t function, void *data), (function, data))
+PER_THREAD_FIRST(cudaStreamAddCallback, (cudaStreamCallback_t function, void *data, unsigned flags), (function, data, flags))
+PER_THREAD(cudaEventRecord, (cudaEvent_t event), (event))
+EXPORT cudaError_t cudaEventRecordWithFlags_ptsz(cudaEvent_t event, cudaStream_t stream, unsigned flags) { return cudaEventRecordWithFlags(event, per_thread(stream), flags); }
 // clang-format on
