@@ -52,10 +52,11 @@ struct alignas(16) BlockState {
   u32 threads_left, shared_counts_as_written;
   // Its own size, and where its groups and its clocks lie in it. Those two are zero if it has none.
   u32 bytes, groups, clocks, gate_count;
-  u64 acquired_at;  // the latest time at which one of its threads may have seen another block's signal
-  u64 barriers[2];  // by the epoch's parity: the site of the barrier that ends it
-  u64 polling_site; // of any long wait that one of its threads has told of
-  u32 slot;         // in the table, plus one
+  u64 acquired_at;     // the latest time at which one of its threads may have seen another block's signal
+  u64 barriers[2];     // by the epoch's parity: the site of the barrier that ends it
+  u64 polling_site;    // of any long wait that one of its threads has told of
+  u32 slot;            // in the table, plus one
+  u32 has_seen_signal; // perhaps, and perhaps another kernel's
 
   u64 exits[kExitSlots];
   struct {

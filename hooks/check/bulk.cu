@@ -7,6 +7,7 @@
 #include "../common/bulk.h"
 #include "accesses.cu"
 #include "gates.h"
+#include "streams.cu"
 
 CUDAINSTR_INLINE u64 generic_of_shared(u32 address) {
   return u64((char *)(__attribute__((address_space(3))) char *)u64(address));
@@ -181,9 +182,20 @@ CUDAINSTR_INLINE Tracked *shadowed_object_at(u64 address) {
   return has_use ? object : nullptr;
 }
 
+// One lane stands for a whole box here too, so only each row's first and last bytes are followed, and one in 128 between.
+CUDAINSTR_COLD void follow_row(u64 token, Site *site, u64 start, u32 bytes) {
+  constexpr u32 kSampledBytes = 128;
+  Toucher toucher = toucher_at(site, may_have_acquired(token));
+#pragma nounroll
+  for (u32 offset = 0; offset < bytes; offset += kSampledBytes) follow_range(toucher, start + offset, 1);
+  if (bytes) follow_range(toucher, start + bytes - 1, 1);
+}
+
 CUDAINSTR_INLINE u32 check_global_side(u64 token, Site *sites, const Bulk &copy, u32 &bytes) {
   Site *site = sites + copy.global_site();
+  bool follows = is_following() && is_selected();
   if (!copy.has(kOfBox)) {
+    if (follows) follow_row(token, site, copy.global_side(), bytes);
     u32 outcome = check_global_bounds(site, copy.global_side(), bytes, 0);
     return outcome |
            check_global_range(token, site, shadowed_object_at(copy.global_side()), copy.global_side(), bytes);
@@ -196,6 +208,8 @@ CUDAINSTR_INLINE u32 check_global_side(u64 token, Site *sites, const Bulk &copy,
   }
   bytes = map.rows() * map.row_bytes();
   u32 outcome = check_global_bounds(site, map.start(), map.span(), kOfTensorMap);
+  if (follows)
+    for_each_row(map, copy.corner, [&](u64 start, u32 length) { follow_row(token, site, start, length); });
   if (Tracked *object = shadowed_object_at(map.start()))
     for_each_row(map, copy.corner, [&](u64 start, u32 length) {
       outcome |= check_global_range(token, site, object, start, length);

@@ -20,6 +20,13 @@ CUDAINSTR_INLINE bool holds_poison(u64 byte) {
   return *(volatile unsigned char *)byte == (unsigned char)(checker()->poison >> byte % 4 * 8);
 }
 
+// A bit for each of a word's bytes that lies in the range.
+CUDAINSTR_INLINE u32 bytes_within(u64 word, u64 start, u64 end) {
+  u32 from_start = word < start ? 15 << start % 4 & 15 : 15;
+  u32 before_end = end - word < 4 ? (1 << (end - word)) - 1 : 15;
+  return from_start & before_end;
+}
+
 CUDAINSTR_INLINE u32 mix(u64 key) { return key * 0x9e3779b97f4a7c15 >> 36; }
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Shortcut &shortcut_for(u64 start) {

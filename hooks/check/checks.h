@@ -64,6 +64,38 @@ constexpr u32 kShards = 256, kSegmentsPerShard = 1 << 13, kChunksPerArena = 64;
 constexpr u32 cell_bytes(u32 checks) { return checks & kRace ? 16 : checks & kInit ? 1 : 0; }
 constexpr u32 chunk_bytes(u32 checks) { return checks & kRace ? 24 << 10 : 5 << 10; }
 
+// histories.h explains these. A page of memory has a cell of eight bytes for each of its words.
+constexpr u32 kHistoryPageShift = 21, kHistoryBytesPerByte = 2, kHistoryPages = 1 << 18,
+              kHistoryPageProbes = 64;
+constexpr u32 kHistoryLinks = 1 << 17, kToldTransitions = 1 << 19, kHistoryBudgets = 4096;
+
+constexpr u32 history_page_slot(u64 page, u32 probe) {
+  return ((page * 0x9e3779b97f4a7c15 >> 40) + probe) % kHistoryPages;
+}
+
+struct HistoryTables {
+  u32 is_following, era;
+  struct alignas(16) Page {
+    u64 number;
+    u64 cells; // where that of address zero would lie; zero once they are freed
+  } pages[kHistoryPages];
+  struct alignas(16) {
+    u64 history, previous;
+  } links[kHistoryLinks];
+  u64 told[kToldTransitions];
+  u64 budgets[kHistoryBudgets]; // an actor, and how many transitions it has told of
+};
+
+// What the shim asks __cudainstr_touch_rows to do. The width is in bytes.
+struct TouchedRows {
+  u64 start, width, height, depth, pitch, slice_pitch;
+  u32 mark, op, overwrites;
+
+  // A row may start in the middle of a word.
+  constexpr u64 words_per_row() const { return (width + 6) / 4; }
+  constexpr u64 words() const { return words_per_row() * height * depth; }
+};
+
 enum Shortage : u32 { kOfObjects = 1, kOfFindings = 2, kOfBlockState = 4, kOfGates = 8 };
 
 struct Checker {
@@ -97,6 +129,7 @@ struct Checker {
   } bad_reads[kWatchedWarps];
   u64 views[kRememberedViews]; // a grid's key, and the index of the object that a pointer lay in
   u32 written_in_heap[kHeapWords / 32];
+  HistoryTables histories;
 };
 
 // In one allocation, so that a hook reaches the checker without another load.

@@ -11,6 +11,11 @@ CUDAINSTR_DEVICE cudainstr::u32 __cudainstr_stop_at_finding(cudainstr::u64 place
 
 namespace cudainstr {
 
+// By the filters.
+CUDAINSTR_INLINE bool is_selected() {
+  return (recorder()->selects_all && !__cudainstr_module.kernels) || __cudainstr_enter_function();
+}
+
 // Null if the table is full, or if it is not there and `is_new` is null.
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker::Count *find_count(u32 verdict, u64 site, u64 other_site,
                                                              bool *is_new) {
@@ -31,21 +36,25 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker::Count *find_count(u32 verdict, u64 si
   return nullptr;
 }
 
-CUDAINSTR_INLINE void send(u64 site, u32 space, const Finding &finding) {
-  constexpr u32 kWords = sizeof(Finding) / sizeof(u64);
+// They travel as the addresses of one request.
+template <class Words> CUDAINSTR_INLINE void send_words(u64 tag, const Words &words) {
+  constexpr u32 kWords = sizeof(Words) / sizeof(u64);
   u32 self = 1u << lane_id(), bits63 = 0, bits62 = 0;
   Reservation room = reserve(self, 1 + (kWords + 3) / 4);
 #pragma nounroll
   for (u32 index = 0; index < kWords && room.granted; index++) {
-    u64 word = ((const u64 *)&finding)[index];
+    u64 word = ((const u64 *)&words)[index];
     bits63 |= (word >> 63) << index;
     bits62 |= (word >> 62 & 1) << index;
     write_through(room.slot(1 + index / 4)->words[index % 4],
                   (word & (kAddressPresent - 1)) | kAddressPresent);
   }
   write_header(self, room,
-               {make_tag(site, space), kAddresses, (1u << kWords) - 1, u32(block_in_grid()), bits63,
-                grid_key(), bits62});
+               {tag, kAddresses, (1u << kWords) - 1, u32(block_in_grid()), bits63, grid_key(), bits62});
+}
+
+CUDAINSTR_INLINE void send(u64 site, u32 space, const Finding &finding) {
+  send_words(make_tag(site, space), finding);
   // What comes next may be a fault or a barrier that never opens.
   __nvvm_membar_sys();
 }

@@ -8,13 +8,6 @@
 
 namespace cudainstr {
 
-// A bit for each of a word's bytes that lies in the range.
-CUDAINSTR_INLINE u32 bytes_within(u64 word, u64 start, u64 end) {
-  u32 from_start = word < start ? 15 << start % 4 & 15 : 15;
-  u32 before_end = end - word < 4 ? (1 << (end - word)) - 1 : 15;
-  return from_start & before_end;
-}
-
 // Without the race check a cell is one byte.
 CUDAINSTR_INLINE void mark_written(u64 cell, u32 bytes) {
   fetch_or(*in_global((u32 *)(cell & ~3ull)), bytes << cell % 4 * 8);

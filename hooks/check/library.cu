@@ -9,6 +9,7 @@
 #include "masks.cu"
 #include "parts.cu"
 #include "routine.h"
+#include "streams.cu"
 #include "synchronisation.cu"
 #include "tensors.cu"
 
@@ -26,10 +27,6 @@ HOOK Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised) {
   Extent extent = {object ? read_fresh(object->start) : 0, vouches ? read_fresh(object->size) : 0};
   __nvvm_bar_warp_sync(lanes);
   return extent;
-}
-
-CUDAINSTR_INLINE bool is_selected() {
-  return (recorder()->selects_all && !__cudainstr_module.kernels) || __cudainstr_enter_function();
 }
 
 // Called by every thread, first thing. `needs` has the checks for which this kernel needs state.

@@ -50,6 +50,7 @@ CUDAINSTR_INLINE void acquire(u32 lanes, Block *block, Reach reach) {
   }
   bool leaves_cluster = reach == kDevice || (reach == kCluster && !block->clocks);
   if (!leaves_cluster || !is_first_of(lanes)) return;
+  write_in_block(block->has_seen_signal, 1u);
   u64 time = read_fresh(checker()->time);
 #pragma nounroll
   for (u32 rank = 0; rank < cluster_size(); rank++)

@@ -3,6 +3,7 @@
 // Nothing is known of where a pointer came from, so an access is held against whatever object lies at its address.
 // Libraries load whole vectors at the ends of their data, so a load is judged by its first byte.
 #pragma once
+#include "../check/histories.h"
 #include "../check/shadow.h"
 #include "recording.h"
 
@@ -36,10 +37,10 @@ CUDAINSTR_INLINE bool has_permit(Table *kernel, const PatchedAccess &access) {
 }
 
 // A permit counts in 32 bits, so in a larger object it is for the addresses near this one. A graph's grids keep their numbers
-// in every replay, and so get none.
+// in every replay, and so get none. Nor does any while histories are kept.
 CUDAINSTR_INLINE void give_permit(Table *kernel, const PatchedAccess &access, Tracked *holder) {
   constexpr u64 kReach = 1u << 30;
-  if (is_replayed()) return;
+  if (is_replayed() || is_following()) return;
   u64 first = access.address - __builtin_elementwise_min(access.address - holder->start, kReach);
   hint_for<kPermit>(kernel, access) =
       hint_of(first, __builtin_elementwise_min(holder->start + holder->size - first, 2 * kReach));
@@ -121,9 +122,17 @@ CUDAINSTR_INLINE void keep_shadow(Table *kernel, const PatchedAccess &access, u6
   }
 }
 
+// Machine code does not show where a kernel acquires.
+CUDAINSTR_COLD void follow_access(Table *kernel, const PatchedAccess &access) {
+  u32 index = find_site(kernel, access);
+  if (index != kUndescribedSite && token_if(grid_in_window()))
+    follow_range(toucher_at(sites_of(kernel) + index, true), access.address, bytes_that_count(access));
+}
+
 // Returns the live object that holds the access, if there is one.
 CUDAINSTR_INLINE Tracked *check_global(Table *kernel, const PatchedAccess &access) {
   Tracked *holder = holder_of(kernel, access);
+  if (holder && is_following()) follow_access(kernel, access);
   if (!holder)
     report_stray(kernel, access);
   else if (holder->is_initialised)

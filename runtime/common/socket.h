@@ -91,14 +91,18 @@ struct Message {
 };
 
 // `frames` holds return addresses.
-inline bool send_message(int fd, const Message &sent, std::string_view frames = {}) {
+inline void append_message(std::string &bytes, const Message &sent, std::string_view frames = {}) {
   MessageHeader header = {.kind = sent.kind,
                           .body_bytes = u32(sent.body.size()),
                           .frame_count = u32(frames.size() / sizeof(u64)),
                           .text_bytes = u32(sent.text.size())};
-  std::string bytes;
-  bytes.reserve(sizeof header + sent.body.size() + frames.size() + sent.text.size());
+  bytes.reserve(bytes.size() + sizeof header + sent.body.size() + frames.size() + sent.text.size());
   bytes.append(bytes_of(&header, 1)).append(sent.body).append(frames).append(sent.text);
+}
+
+inline bool send_message(int fd, const Message &sent) {
+  std::string bytes;
+  append_message(bytes, sent);
   return send_all(fd, bytes.data(), bytes.size());
 }
 

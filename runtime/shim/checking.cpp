@@ -80,7 +80,10 @@ bool Checking::prepare(Context &context) {
 size_t Checking::padding_for(size_t bytes, AllocationKind kind) const {
   bool can_grow = kind == message::kDevice || kind == message::kManaged || kind == message::kPinned ||
                   kind == message::kStreamOrdered;
-  return is_on() && can_grow && bytes && bytes + kPadding > bytes ? kPadding : 0;
+  // A guard protects whole pages, which must hold nothing else.
+  size_t unit = kind == message::kPinned && checks() & kStreams ? getpagesize() : 1;
+  size_t padded = (bytes + kPadding + unit - 1) / unit * unit;
+  return is_on() && can_grow && bytes && padded > bytes ? padded - bytes : 0;
 }
 
 u64 Checking::note(std::string_view symbol) {
@@ -157,6 +160,7 @@ void Checking::add(Context &context, const void *start, size_t bytes, Allocation
   }
   apply(context, Change::kAdd, allocation.object);
   allocations_[object.start] = allocation;
+  Session::get().histories.add(context, object.start, bytes);
 }
 
 void Checking::add_imported(Context &context, const void *start, size_t bytes) {
@@ -177,6 +181,8 @@ void Checking::add_of_graph(Context &context, const void *address, size_t bytes)
   }
   add(context, (const void *)start, end - start, message::kRegistered);
   if (Allocation *added = near(address)) added->owner = Allocation::kGraph;
+  // The driver orders the users of such memory in ways that are not seen.
+  Session::get().histories.remove(start);
 }
 
 Checking::Allocation *Checking::overlapping(u64 start, u64 end) {
@@ -238,6 +244,7 @@ static bool drop_untold(Context &context, const Object &object) {
 void Checking::remove(u64 start) {
   Allocation allocation = allocations_.extract(start).mapped();
   missing_shadows_.erase(start);
+  Session::get().histories.remove(start);
   bool was_ever_told = !drop_untold(*allocation.context, allocation.object);
   if (was_ever_told) apply(*allocation.context, Change::kRemove, allocation.object);
   InContext in_context(allocation.context->handle);
@@ -319,6 +326,16 @@ size_t Checking::unpadded_size(const void *start) {
   return object.start == u64(start) && object.state == Object::kLive && object.padding ? object.size : 0;
 }
 
+const Object *Checking::pinned_object_at(const void *address) {
+  const Allocation *allocation = near(address);
+  if (!allocation || allocation->object.state != Object::kLive) return nullptr;
+  unsigned type = 0;
+  // Mapped and imported memory have this kind too.
+  if (allocation->kind == message::kRegistered)
+    REAL(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CUdeviceptr(address));
+  return allocation->kind == message::kPinned || type == CU_MEMORYTYPE_HOST ? &allocation->object : nullptr;
+}
+
 bool Checking::may_copy(const void *start, size_t bytes) {
   const Allocation *allocation = bytes ? near(start) : nullptr;
   if (!allocation || allocation->kind == message::kRegistered) return true;
@@ -336,7 +353,7 @@ static bool holds_poison(const void *start, size_t bytes) {
   return memmem(start, bytes, poison, bytes < sizeof poison ? 1 : sizeof poison);
 }
 
-void Checking::written(const Region &region, Extent extent, const void *source) {
+void Checking::written(const Region &region, Extent extent, const void *source, const CUstream *stream) {
   Allocation *to = extent.bytes() ? near(region.start) : nullptr;
   if (!to || to->object.is_initialised || !to->shadow) return;
   // What is copied from memory that is not all written carries its poison along, which then decides.
@@ -352,15 +369,16 @@ void Checking::written(const Region &region, Extent extent, const void *source) 
   row.is_initialised = row.size == to->object.size;
   to->object.is_initialised = row.is_initialised;
   Context &context = *to->context;
+  if (stream && Session::get().streams.context_of(*stream) != context.handle) stream = nullptr;
   InContext in_context(context.handle);
   for (size_t index = extent.height * extent.depth - 1; index > 0; index--) {
     size_t offset = index / extent.height * region.slice_pitch + index % extent.height * region.pitch;
     row.start = u64(region.start) + offset;
-    start_change(context, {Change::kInitialise, row}, context.stream);
+    start_change(context, {Change::kInitialise, row}, stream ? *stream : context.stream);
   }
-  // This waits for the other rows too.
+  // If this waits, it does so for the other rows too.
   row.start = u64(region.start);
-  apply(context, Change::kInitialise, row);
+  apply(context, Change::kInitialise, row, stream);
 }
 
 void Checking::written_whole(const void *address) {

@@ -66,11 +66,14 @@ public:
   void drop(const void *address, AllocationKind);
   // The size that the program asked for, if a live allocation starts here and has padding. Else zero.
   size_t unpadded_size(const void *start);
+  // The live one that holds the address, if it is pinned or registered memory of the host's.
+  const Object *pinned_object_at(const void *address);
   // Frees what is held back, oldest first, until so few bytes are left. Returns whether it freed any.
   bool shrink_quarantine(size_t most_bytes);
   // False, with a finding, if the range leaves its allocation or that is freed.
   bool may_copy(const void *start, size_t bytes);
-  void written(const Region &, Extent, const void *source);
+  // With a stream, it takes effect in that stream's order, and else at once.
+  void written(const Region &, Extent, const void *source, const CUstream * = nullptr);
   void written_whole(const void *address);
   void change_part(const void *start, size_t bytes, bool is_freed);
   // Stops tracking what lies in the range, which is a pool's from now on.

@@ -68,6 +68,11 @@ const Kernel *LoadedCode::known_kernel(const void *handle) const {
   return known == kernels_.end() ? nullptr : &known->second;
 }
 
+bool LoadedCode::has_hooks(const void *handle) const {
+  const Kernel *kernel = known_kernel(handle);
+  return kernel && kernel->code->is_instrumented();
+}
+
 const Kernel *LoadedCode::identified_kernel(const void *handle) {
   if (const Kernel *known = known_kernel(handle); known || !handle) return known;
   // The oldest toolkits do not declare these queries.

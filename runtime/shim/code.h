@@ -73,6 +73,8 @@ public:
   void add_function_of(CUkernel, CUfunction);
   // Null for a handle that the shim has not seen, and which may be wild.
   const Kernel *known_kernel(const void *handle) const;
+  // Patches do not count.
+  bool has_hooks(const void *handle) const;
   // Asks the driver about one that it has not seen, as cuFFT's are. Null if the driver does not know it either.
   const Kernel *identified_kernel(const void *handle);
   // For a handle that the driver has accepted, and can so be asked about.

@@ -15,6 +15,7 @@ namespace cudainstr {
 
 // Deep enough to get from a Thrust algorithm's launch back to the user's call, unoptimised, through the runtime.
 constexpr int kMaxFrames = 64;
+constexpr size_t kMostUnsentBytes = 1 << 14;
 
 static u64 rank_of_process() {
   // torchrun may itself be one task of Slurm's.
@@ -84,12 +85,23 @@ bool Collector::wants_calls_of(u32 kind) {
 void Collector::send(const Message &sent, std::string_view frames) {
   if (socket_ < 0) return;
   int saved_errno = errno;
-  if (!send_message(socket_, sent, frames)) socket_ = -1;
+  append_message(unsent_, sent, frames);
+  if (!send_all(socket_, unsent_.data(), unsent_.size())) socket_ = -1;
+  unsent_.clear();
   errno = saved_errno;
 }
 
-void Collector::send_with_caller(const Message &sent) {
-  if (sent.kind == message::HostFinding::kKind || sent.kind == message::Failure::kKind) findings_told_++;
+void Collector::send_later(const Message &sent) {
+  if (unsent_.size() < kMostUnsentBytes)
+    append_message(unsent_, sent);
+  else
+    send(sent);
+}
+
+void Collector::send_with_caller(const Message &sent, u64 faulting_instruction) {
+  if (sent.kind == message::HostFinding::kKind || sent.kind == message::Failure::kKind ||
+      faulting_instruction)
+    findings_told_++;
   std::optional<PythonLine> caller = python_caller();
   latest_python_call_ = caller ? caller->instruction : 0;
   if (caller) {
@@ -101,6 +113,8 @@ void Collector::send_with_caller(const Message &sent) {
   report_new_images();
   void *frames[kMaxFrames];
   int count = backtrace(frames, kMaxFrames);
+  // The collector takes each for the address after a call.
+  std::replace(frames, frames + count, (void *)faulting_instruction, (void *)(faulting_instruction + 1));
   send(sent, bytes_of(frames, count));
 }
 

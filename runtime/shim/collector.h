@@ -26,6 +26,12 @@ public:
   template <class Body> void tell_with_caller(const Body &body, std::string_view text = {}) {
     if (wants_calls_of(Body::kKind)) send_with_caller(Message(body, text));
   }
+  // It goes with the next message, which saves a system call.
+  template <class Body> void tell_later(const Body &body) { send_later(Message(body, {})); }
+  // From a signal's handler. `instruction` is the one that faulted.
+  template <class Body> void tell_of_fault(const Body &body, u64 instruction) {
+    send_with_caller(Message(body, {}), instruction);
+  }
   // Says why something is missing from the recording.
   void tell_gap(std::string_view reason) { tell(message::Gap{}, reason); }
 
@@ -51,11 +57,13 @@ public:
 private:
   bool wants_calls_of(u32 kind);
   void send(const Message &, std::string_view frames = {});
-  void send_with_caller(const Message &);
+  void send_later(const Message &);
+  void send_with_caller(const Message &, u64 faulting_instruction = 0);
   void report_new_images();
   void watch();
 
   int socket_ = -1;
+  std::string unsent_;
   bool tried_ = false;
   u64 images_loaded_ = 0, findings_told_ = 0, latest_python_call_ = 0;
   std::mutex controls_mutex_;

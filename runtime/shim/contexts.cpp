@@ -1,4 +1,4 @@
-// The driver's functions that end a context, or wait for its work.
+// The driver's functions that end a context.
 #include "interpose.h"
 
 #include <sys/mman.h>
@@ -57,10 +57,4 @@ INTERPOSE_PROBE(cuDevicePrimaryCtxRelease_v2, (CUdevice device), release_primary
 INTERPOSE(cuDevicePrimaryCtxReset, (CUdevice device), end_context(primary_context(device), [&] { return real(device); }))
 INTERPOSE(cuDevicePrimaryCtxReset_v2, (CUdevice device), end_context(primary_context(device), [&] { return real(device); }))
 INTERPOSE(cuCtxDestroy_v2, (CUcontext context), end_context(context, [&] { return real(context); }))
-
-// These are where a program learns of a kernel's fault.
-INTERPOSE(cuCtxSynchronize, (), real())
-INTERPOSE(cuCtxSynchronize_v2, (CUcontext context), real(context))
-INTERPOSE(cuEventSynchronize, (CUevent event), real(event))
-INTERPOSE_STREAMED(cuStreamSynchronize, _ptsz, (CUstream stream), real(stream))
 // clang-format on

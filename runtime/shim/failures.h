@@ -15,6 +15,8 @@ struct LaunchShape {
   const void *kernel; // a CUfunction or a CUkernel
   Dimensions grid, block;
   size_t shared_bytes;
+  // It may start before the kernel before it has ended.
+  bool is_dependent = false;
 };
 
 // One of the program's calls, while it lasts.

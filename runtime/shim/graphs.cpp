@@ -5,45 +5,13 @@
 
 using namespace cudainstr;
 
-static LaunchShape shape_of(const CUDA_KERNEL_NODE_PARAMS &node) {
-  // A node may have both, and the driver may have made the function without the shim's seeing it.
-  bool has_known_kernel = Session::get().code.known_kernel(node.kern);
-  return {node.func && !has_known_kernel ? (const void *)node.func : node.kern,
-          {node.gridDimX, node.gridDimY, node.gridDimZ},
-          {node.blockDimX, node.blockDimY, node.blockDimZ},
-          node.sharedMemBytes};
-}
-
-static void list_kernels(const Context &context, CUgraph graph, std::vector<LaunchShape> &kernels) {
-  size_t count = 0;
-  REAL(cuGraphGetNodes)(graph, nullptr, &count);
-  std::vector<CUgraphNode> nodes(count);
-  if (count) REAL(cuGraphGetNodes)(graph, nodes.data(), &count);
-  for (CUgraphNode node : nodes) {
-    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
-    REAL(cuGraphNodeGetType)(node, &type);
-    if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
-      CUDA_KERNEL_NODE_PARAMS kernel = {};
-      REAL(cuGraphKernelNodeGetParams)(node, &kernel);
-      if (!kernel.func || kernel.func != context.parts.tracker) kernels.push_back(shape_of(kernel));
-    }
-    CUgraph child;
-    if (type == CU_GRAPH_NODE_TYPE_GRAPH && !REAL(cuGraphChildGraphNodeGetGraph)(node, &child))
-      list_kernels(context, child, kernels);
-  }
-}
-
 template <class Make> static CUresult instantiate(CUgraphExec *executable, CUgraph graph, Make call) {
   Session &session = Session::get();
   std::lock_guard lock(session.mutex);
   if (!session.collector.is_listening()) return call();
   Context &context = session.attach();
-  Graph made = {};
-  {
-    Unnoticed unnoticed;
-    if (graph) list_kernels(context, graph, made.kernels);
-  }
-  for (const LaunchShape &kernel : made.kernels) add_patches_for_good(context, kernel.kernel);
+  Graph made = {.shape = GraphShape(context, graph)};
+  for (const LaunchShape &kernel : made.shape.kernels()) add_patches_for_good(context, kernel.kernel);
   made.first_grid = session.next_grid(context);
   CUresult status = call();
   if (status != CUDA_SUCCESS) return status;
@@ -59,17 +27,22 @@ template <class Make> static CUresult replay(CUgraphExec executable, CUstream st
   Context &context = session.attach();
   auto known = context.graphs.find(executable);
   if (known == context.graphs.end() || !context.recorder) return call();
-  const Graph &graph = known->second;
-  bool is_recorded = session.regions.admit(graph.kernels.size());
+  Graph &graph = known->second;
+  const std::vector<LaunchShape> &kernels = graph.shape.kernels();
+  bool is_recorded = session.regions.admit(kernels.size());
   Hooks hooks = Hooks::kNone;
-  for (const LaunchShape &kernel : graph.kernels)
+  for (const LaunchShape &kernel : kernels)
     hooks = std::max(hooks, session.switch_hooks(context, kernel.kernel, is_recorded));
   Pools::Turn turn(context, stream, hooks);
-  if (!is_recorded) return call();
+  if (!is_recorded) {
+    session.streams.note_unrecorded_launch(stream);
+    return call();
+  }
+  u64 first_mark = session.streams.before_replay(graph.shape, stream);
   Replay keys = {graph.first_grid, graph.grid_count, context.next_replay_key,
-                 session.selects_any_of_next(graph.kernels.size())};
+                 session.selects_any_of_next(kernels.size())};
   context.next_replay_key += graph.grid_count;
-  for (Stop *stop : session.stops_in_next(context, graph.kernels.size())) {
+  for (Stop *stop : session.stops_in_next(context, kernels.size())) {
     stop->first_grid = keys.first_key;
     stop->last_grid = context.next_replay_key - 1;
   }
@@ -81,9 +54,30 @@ template <class Make> static CUresult replay(CUgraphExec executable, CUstream st
   CUresult status = call();
   if (status != CUDA_SUCCESS) return status;
   REAL(cuEventRecord)(context.replayed, stream);
-  for (const LaunchShape &kernel : graph.kernels)
+  session.streams.after_replay(graph.shape, stream, first_mark);
+  for (const LaunchShape &kernel : kernels)
     session.after_launch(context, kernel, stream_identity(stream), keys);
   return status;
+}
+
+template <class Change> static CUresult changed(CUresult status, CUgraphExec executable, Change change) {
+  return on_success(status, [&](Session &session) {
+    for (Context *context : session.contexts())
+      if (auto known = context->graphs.find(executable); known != context->graphs.end())
+        change(*context, known->second.shape);
+  });
+}
+
+static CUresult updated(CUresult status, CUgraphExec executable, CUgraph graph) {
+  return changed(status, executable, [&](const Context &context, GraphShape &shape) {
+    shape = GraphShape(context, graph, shape.executable());
+  });
+}
+
+static CUresult node_changed(CUresult status, CUgraphExec executable, CUgraphNode node,
+                             const Transfers &copy = {}) {
+  return changed(status, executable,
+                 [&](const Context &, GraphShape &shape) { shape.change_node(node, copy); });
 }
 
 // A kernel that is refused as a node never runs, though the rest of its graph may.
@@ -129,4 +123,17 @@ INTERPOSE_STREAMED(cuGraphInstantiateWithParams, _ptsz, (CUgraphExec *out, CUgra
                    instantiate(out, graph, [&] { return real(out, graph, how); }))
 INTERPOSE_STREAMED(cuGraphLaunch, _ptsz, (CUgraphExec graph, CUstream stream),
                    explain_launch(replay(graph, resolve(stream), [&] { return real(graph, stream); }), nullptr))
+
+INTERPOSE_PROBE(cuGraphExecUpdate_v2, (CUgraphExec out, CUgraph graph, CUgraphExecUpdateResultInfo *outcome), updated(real(out, graph, outcome), out, graph))
+INTERPOSE_PROBE(cuGraphExecMemcpyNodeSetParams, (CUgraphExec graph, CUgraphNode node, const CUDA_MEMCPY3D *copy, CUcontext context),
+                node_changed(real(graph, node, copy, context), graph, node, volume_of(copy)))
+INTERPOSE_PROBE(cuGraphExecMemsetNodeSetParams, (CUgraphExec graph, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *fill, CUcontext context),
+                node_changed(real(graph, node, fill, context), graph, node, fill_of(fill)))
+#define INTERPOSE_NODE_CHANGE(name, Value) \
+  INTERPOSE_PROBE(name, (CUgraphExec graph, CUgraphNode node, Value value), node_changed(real(graph, node, value), graph, node))
+INTERPOSE_NODE_CHANGE(cuGraphExecNodeSetParams, CUgraphNodeParams *)
+INTERPOSE_NODE_CHANGE(cuGraphExecChildGraphNodeSetParams, CUgraph)
+INTERPOSE_NODE_CHANGE(cuGraphExecEventRecordNodeSetEvent, CUevent)
+INTERPOSE_NODE_CHANGE(cuGraphExecEventWaitNodeSetEvent, CUevent)
+INTERPOSE_NODE_CHANGE(cuGraphNodeSetEnabled, unsigned)
 // clang-format on

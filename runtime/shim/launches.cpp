@@ -11,6 +11,9 @@ static CUresult run_recorded(Session &session, LaunchShape shape, CUstream strea
   shape.kernel = kernel;
   Context &context = session.attach();
   Pools::Turn turn(context, stream, session.switch_hooks(context, kernel, true));
+  // Machine code does not show where a kernel waits for the one before.
+  shape.is_dependent &= session.code.has_hooks(kernel);
+  session.streams.before_launch(shape, stream);
   session.before_launch(context);
   std::vector<Stop *> stops = session.stops_in_next(context, 1);
   for (Stop *stop : stops) {
@@ -19,6 +22,7 @@ static CUresult run_recorded(Session &session, LaunchShape shape, CUstream strea
   }
   RecordedLaunches recorded(context);
   CUresult status = call(kernel);
+  if (status == CUDA_SUCCESS && shape.is_dependent) session.streams.tell(message::kDependentLaunch, stream);
   if (status == CUDA_SUCCESS) session.after_launch(context, shape, stream_identity(stream));
   for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
   return status;
@@ -30,6 +34,7 @@ static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream str
   Context &context = session.attach();
   session.switch_hooks(context, kernel, false);
   Pools::Turn turn(context, stream, Hooks::kNone);
+  session.streams.note_unrecorded_launch(stream);
   return call(kernel);
 }
 
@@ -37,9 +42,8 @@ static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream str
 template <class Make>
 static CUresult capture(Session &session, CUfunction kernel, CUstream stream, Make call) {
   if (!is_tuning()) kernel = twin_of(kernel);
-  const Kernel *known = session.code.known_kernel(kernel);
   Context &context = session.attach();
-  Hooks hooks = known && known->code->is_instrumented() ? Hooks::kAll : Hooks::kNone;
+  Hooks hooks = session.code.has_hooks(kernel) ? Hooks::kAll : Hooks::kNone;
   if (hooks == Hooks::kNone && is_patching() && !is_tuning()) {
     context.captured_kernels.insert(kernel);
     hooks = Hooks::kWithoutRaces;
@@ -78,11 +82,28 @@ template <class Make> static CUresult launch(LaunchShape shape, CUstream stream,
   return explain_launch(record_launch(shape, stream, call), &shape);
 }
 
-static LaunchShape shape_of(CUfunction kernel, const CUlaunchConfig &config) {
-  return {kernel,
-          {config.gridDimX, config.gridDimY, config.gridDimZ},
-          {config.blockDimX, config.blockDimY, config.blockDimZ},
-          config.sharedMemBytes};
+template <class Make>
+static CUresult launch_as(const CUlaunchConfig &config, CUfunction kernel, CUstream stream, Make call) {
+  LaunchShape shape = {kernel,
+                       {config.gridDimX, config.gridDimY, config.gridDimZ},
+                       {config.blockDimX, config.blockDimY, config.blockDimZ},
+                       config.sharedMemBytes};
+  std::vector<CUevent> events;
+  for (unsigned index = 0; config.attrs && index < config.numAttrs; index++) {
+    const CUlaunchAttribute &attribute = config.attrs[index];
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      shape.is_dependent = attribute.value.programmaticStreamSerializationAllowed;
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT)
+      events.push_back(attribute.value.programmaticEvent.event);
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
+      events.push_back(attribute.value.launchCompletionEvent.event);
+  }
+  CUresult status = launch(shape, stream, call);
+  // They come before the kernel's end. Taking them for later can only hide a race.
+  for (CUevent event : events)
+    on_success(status,
+               [&](Session &session) { session.streams.tell(message::kRecordEvent, stream, u64(event)); });
+  return status;
 }
 
 // clang-format off
@@ -98,6 +119,6 @@ INTERPOSE_STREAMED(cuLaunchCooperativeKernel, _ptsz,
                           [&](CUfunction chosen) { return real(chosen, gx, gy, gz, bx, by, bz, shared, stream, arguments); }))
 INTERPOSE_STREAMED(cuLaunchKernelEx, _ptsz, (const CUlaunchConfig *config, CUfunction kernel, void **arguments, void **extra),
                    !config ? explain_launch(real(config, kernel, arguments, extra), nullptr)
-                           : launch(shape_of(kernel, *config), resolve(config->hStream),
-                                    [&](CUfunction chosen) { return real(config, chosen, arguments, extra); }))
+                           : launch_as(*config, kernel, resolve(config->hStream),
+                                       [&](CUfunction chosen) { return real(config, chosen, arguments, extra); }))
 // clang-format on

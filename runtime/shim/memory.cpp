@@ -13,22 +13,32 @@ Context &cudainstr::report_allocation(Session &session, u64 address, size_t size
   return context;
 }
 
+// By their starts, while they are live. It needs the session's lock.
+static std::unordered_map<u64, size_t> &stream_ordered_sizes() {
+  static auto *sizes = new std::unordered_map<u64, size_t>;
+  return *sizes;
+}
+
 static void add_allocation(Session &session, u64 address, size_t size, AllocationKind kind,
                            CUstream stream = nullptr) {
   Context &context = report_allocation(session, address, size, kind);
-  if (is_capturing(stream))
-    session.checking.add_of_graph(context, (const void *)address, size);
-  else
-    session.checking.add(context, (const void *)address, size, kind, stream);
+  if (is_capturing(stream)) return session.checking.add_of_graph(context, (const void *)address, size);
+  session.checking.add(context, (const void *)address, size, kind, stream);
+  if (kind != message::kStreamOrdered || !session.streams.are_told()) return;
+  stream_ordered_sizes()[address] = size;
+  session.streams.change_lifetime(message::kAllocate, address, size, stream);
 }
 
 // What `check` holds back must not make an allocation fail.
-template <class Make> static CUresult with_all_memory(Make call) {
+template <class Make> static CUresult with_all_memory(size_t bytes, Make call) {
   CUresult status = call();
   if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
   bool has_freed = if_checking(false, [](Checking &checking) { return checking.shrink_quarantine(0); });
   bool has_pools = if_checking(false, [](Checking &) { return Session::get().pools.trim_shadows(); });
-  return has_freed || has_pools ? call() : status;
+  if (has_freed || has_pools) status = call();
+  if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
+  return if_checking(false, [&](Checking &) { return Session::get().histories.make_room(bytes); }) ? call()
+                                                                                                   : status;
 }
 
 // `call` takes the count of bytes to ask for.
@@ -36,11 +46,11 @@ template <class Address, class Make>
 static CUresult allocate(const Address *address, size_t size, AllocationKind kind, Make call,
                          CUstream stream = nullptr) {
   if (is_growing_pool && kind == message::kDevice)
-    return on_success(with_all_memory([&] { return call(size); }),
+    return on_success(with_all_memory(size, [&] { return call(size); }),
                       [&](Session &session) { session.pools.add_pool(u64(*address), size, true); });
   size_t padding =
       if_checking(size_t(0), [&](Checking &checking) { return checking.padding_for(size, kind); });
-  CUresult status = with_all_memory([&] { return call(size + padding); });
+  CUresult status = with_all_memory(size, [&] { return call(size + padding); });
   return on_success(status,
                     [&](Session &session) { add_allocation(session, u64(*address), size, kind, stream); });
 }
@@ -52,8 +62,23 @@ void cudainstr::report_free(u64 address) {
     });
 }
 
+// A plain free waits for the device, unless the memory is from a stream-ordered allocation.
+static void order_free(Session &session, u64 address, const CUstream *stream) {
+  auto ordered = stream_ordered_sizes().extract(address);
+  if (stream) {
+    size_t bytes = ordered ? ordered.mapped() : session.checking.unpadded_size((const void *)address);
+    session.streams.change_lifetime(message::kFree, address, bytes, *stream);
+  } else if (Context *context = session.attached_context(); ordered && context && context->recorder) {
+    session.streams.free_at_once(address, ordered.mapped(), *context);
+  } else {
+    session.streams.tell(message::kSynchronizeDevice, nullptr);
+    session.guards.lift_all();
+  }
+}
+
 template <class Make> static CUresult freeing(u64 address, bool is_host, const CUstream *stream, Make call) {
   if (stream && is_capturing(*stream)) return call();
+  if (address) on_success(CUDA_SUCCESS, [&](Session &session) { order_free(session, address, stream); });
   bool is_pool = false;
   on_success(CUDA_SUCCESS, [&](Session &session) { is_pool = session.pools.release(address); });
   if (is_pool) return call();
@@ -68,6 +93,8 @@ template <class Make> static CUresult freeing(u64 address, bool is_host, const C
 
 template <class Make> static CUresult unregistering(void *address, Make call) {
   report_free(u64(address));
+  // The driver waits for the copies that use it.
+  on_success(CUDA_SUCCESS, [&](Session &session) { order_free(session, u64(address), nullptr); });
   return on_success(call(), [&](Session &session) { session.checking.drop(address, message::kRegistered); });
 }
 
@@ -117,7 +144,7 @@ INTERPOSE(cuMemAllocHost_v2, (void **p, size_t size), allocate(p, size, message:
 INTERPOSE(cuMemHostAlloc, (void **p, size_t size, unsigned flags), allocate(p, size, message::kPinned, [&](size_t bytes) { return real(p, bytes, flags); }))
 INTERPOSE(cuMemHostRegister_v2, (void *p, size_t size, unsigned flags), allocate(&p, size, message::kRegistered, [&](size_t) { return real(p, size, flags); }))
 INTERPOSE(cuMemAllocPitch_v2, (CUdeviceptr *p, size_t *pitch, size_t width, size_t height, unsigned element),
-          on_success(with_all_memory([&] { return real(p, pitch, width, height, element); }),
+          on_success(with_all_memory(width * height, [&] { return real(p, pitch, width, height, element); }),
                      [&](Session &session) { add_allocation(session, *p, *pitch * height, message::kPitched); }))
 INTERPOSE_STREAMED(cuMemAllocAsync, _ptsz, (CUdeviceptr *p, size_t size, CUstream stream),
                    allocate(p, size, message::kStreamOrdered, [&](size_t bytes) { return real(p, bytes, stream); }, resolve(stream)))

@@ -17,4 +17,7 @@ void forget_mappings(u64 start, size_t size);
 void written_by_node(Session &, const CUDA_MEMCPY3D &);
 void written_by_node(Session &, const CUDA_MEMSET_NODE_PARAMS &);
 
+// Call when an event has been recorded. It needs no lock.
+void note_event_for_pytorch();
+
 } // namespace cudainstr

@@ -10,6 +10,7 @@ void Pools::add_pool(u64 start, size_t bytes, bool is_on_device) {
   context.parts.has_pools = true;
   context.parts.clear(start, start + bytes);
   pools_[start] = {start + bytes, &context, is_on_device};
+  Session::get().histories.add(context, start, bytes);
 }
 
 Pools::Pool *Pools::pool_at(u64 address) {
@@ -50,6 +51,7 @@ bool Pools::release(u64 start) {
   for (Part *part : ledger.within(start, end))
     if (part->is_graphs) ledger.clear(part->object.start, part->end());
   pools_.erase(pool);
+  Session::get().histories.remove(start);
   return true;
 }
 
@@ -65,7 +67,7 @@ void Pools::add_part(const NewPart &part) {
   free_parts_within(part.start, part.bytes);
   const Pool &pool = *pool_at(part.start);
   Context &context = *pool.context;
-  live_[part.start] = part.bytes;
+  live_.insert_or_assign(part.start, part);
   session.collector.tell_with_caller(message::Allocation{
       .device = u32(context.device), .kind = message::kDevice, .address = part.start, .size = part.bytes});
   if (!session.checking.is_on()) return;
@@ -81,6 +83,8 @@ void Pools::add_part(const NewPart &part) {
   parts.captured.clear(part.start, part.start + part.room);
   bool is_captured = is_preparing_graph || is_capturing(part.stream);
   if (is_captured) parts.captured.add({object});
+  // A graph may be replayed in any stream.
+  if (is_captured) live_.at(part.start).is_freed_in_stream = false;
   std::vector<Part *> there = parts.outside_graphs.within(part.start, part.start + part.room);
   if (is_captured || std::any_of(there.begin(), there.end(), [](Part *other) { return other->is_graphs; }))
     return add_to_graph_memory(context, object);
@@ -116,6 +120,15 @@ void Pools::resize_part(u64 start, size_t bytes) {
   if (live_.count(start)) add_part({start, bytes, bytes, NewPart::kWritten});
 }
 
+void Pools::order_free_of_part(u64 start) {
+  auto live = live_.find(start);
+  Pool *pool = pool_at(start);
+  Streams &streams = Session::get().streams;
+  if (live == live_.end() || !pool || !live->second.is_freed_in_stream || !streams.is_concurrent()) return;
+  InContext in_context(pool->context->handle);
+  streams.change_lifetime(message::kFreePart, start, live->second.bytes, live->second.stream);
+}
+
 void Pools::free_part(u64 start) {
   Pool *pool = pool_at(start);
   if (!live_.erase(start) || !pool) return;
@@ -136,7 +149,7 @@ void Pools::free_part(u64 start) {
 
 void Pools::free_parts_within(u64 start, size_t bytes, bool with_poison) {
   auto next = live_.lower_bound(start);
-  if (next != live_.begin() && std::prev(next)->first + std::prev(next)->second > start) --next;
+  if (next != live_.begin() && std::prev(next)->first + std::prev(next)->second.bytes > start) --next;
   while (next != live_.end() && next->first < start + bytes) {
     u64 part = (next++)->first;
     if (with_poison) poison_part(part);
@@ -156,7 +169,7 @@ void Pools::poison_part(u64 start) {
   if (part == live_.end() || !pool || !pool->is_on_device || !(checks() & kInit)) return;
   InContext in_context(pool->context->handle);
   if (captures_under_way || REAL(cuCtxSynchronize)()) return;
-  fill_with_poison(start, part->second, pool->context->stream);
+  fill_with_poison(start, part->second.bytes, pool->context->stream);
   REAL(cuStreamSynchronize)(pool->context->stream);
 }
 

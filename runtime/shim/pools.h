@@ -57,6 +57,8 @@ struct NewPart {
   enum { kUnwritten, kPoisonedWhenFreed, kWritten } content;
   // In whose order it becomes the caller's.
   CUstream stream = nullptr;
+  // The pool hands it out again in that stream, without regard to any other.
+  bool is_freed_in_stream = false;
 };
 
 // While this is set, what this thread gets from the driver is for a pool.
@@ -91,6 +93,8 @@ public:
   void add_part(const NewPart &);
   void resize_part(u64 start, size_t bytes);
   void free_part(u64 start);
+  // Call before that, unless the pool itself will wait for the part's users.
+  void order_free_of_part(u64 start);
   // `with_poison` is for an allocator that names no stream. It waits until the device is idle.
   void free_parts_within(u64 start, size_t bytes, bool with_poison = false);
 
@@ -118,8 +122,8 @@ private:
   void add_to_graph_memory(Context &, const Object &);
 
   std::map<u64, Pool> pools_;
-  // The sizes of the parts that are not freed, by their starts.
-  std::map<u64, size_t> live_;
+  // The parts that are not freed, by their starts.
+  std::map<u64, NewPart> live_;
 };
 
 } // namespace cudainstr

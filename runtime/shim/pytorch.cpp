@@ -4,6 +4,7 @@
 // shim defines too. That has only the rounded size. The size that was asked for comes from `Allocator::allocate`,
 // which the shim takes over in the allocator's table of virtual functions.
 #include "interpose.h"
+#include "memory.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -55,7 +56,7 @@ TorchDataPointer *allocate_and_tell(TorchDataPointer *result, void *allocator, s
   torchs_allocate(result, allocator, bytes);
   if (!result->data) return result;
   TorchStream stream = current_torch_stream(-1);
-  NewPart part = {result->data, bytes, call.room, NewPart::kUnwritten, handle_of(&stream)};
+  NewPart part = {result->data, bytes, call.room, NewPart::kUnwritten, handle_of(&stream), true};
   // Another back end gets each tensor from the driver, where the shim has seen it.
   on_success(CUDA_SUCCESS, [&](Session &session) {
     if (session.pools.holds(part.start) || call.is_of_pool) session.pools.add_part(part);
@@ -63,7 +64,11 @@ TorchDataPointer *allocate_and_tell(TorchDataPointer *result, void *allocator, s
   return result;
 }
 
+// As it takes a block back, the allocator records an event in each stream that `record_stream` has named.
+thread_local bool has_allocator_recorded_event = false;
+
 void follow_block(u64 start, long long change) {
+  bool is_awaited = std::exchange(has_allocator_recorded_event, false);
   Allocating *call = Allocating::current;
   if (change > 0 && call) {
     call->room = std::max<size_t>(change, call->bytes);
@@ -72,14 +77,17 @@ void follow_block(u64 start, long long change) {
   }
   on_success(CUDA_SUCCESS, [&](Session &session) {
     // A library's raw block has no other size, and one that a graph's checkpoint restores has data.
-    if (change > 0)
-      session.pools.add_part({start, size_t(change), size_t(change), NewPart::kWritten});
-    else
-      session.pools.free_part(start);
+    if (change > 0) return session.pools.add_part({start, size_t(change), size_t(change), NewPart::kWritten});
+    if (!is_awaited) session.pools.order_free_of_part(start);
+    session.pools.free_part(start);
   });
 }
 
 } // namespace
+
+void cudainstr::note_event_for_pytorch() {
+  if (torchs_allocate && is_called_from({"libc10_cuda"})) has_allocator_recorded_event = true;
+}
 
 #define REPORT_TO_PROFILER "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 

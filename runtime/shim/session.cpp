@@ -78,13 +78,21 @@ Context *Session::attached_context() {
   return entry == contexts_.end() ? nullptr : &entry->second;
 }
 
+std::vector<Context *> Session::contexts() {
+  std::vector<Context *> all;
+  for (auto &[handle, context] : contexts_) all.push_back(&context);
+  return all;
+}
+
 // The hooks' own kernels are alike in every module, so any will do that is not switched off.
 static void choose_own_kernels(Context &context) {
   context.marker = nullptr;
   context.tracker = nullptr;
+  context.histories.toucher = nullptr;
   for (const Attachment &attachment : context.attached) {
     if (attachment.marker) context.marker = attachment.marker;
     if (attachment.tracker) context.tracker = attachment.tracker;
+    if (attachment.toucher) context.histories.toucher = attachment.toucher;
     if (attachment.code->handle == context.own_module) return;
   }
 }
@@ -132,6 +140,7 @@ void Session::open(Context &context) {
   if (!check(write_now(context, on_device, recorder.get(), sizeof(Recorder)), "set up the recorder")) return;
   context.recorder = on_device;
   if (checking.is_on() && !checking.prepare(context)) context.recorder = nullptr;
+  if (streams.are_checked()) histories.switch_device(context);
 }
 
 char *Session::share_rings(Context &context) {
@@ -197,9 +206,13 @@ void Session::attach_module(Context &context, const DeviceCode &loaded) {
   attachment.are_hooks_on = attachment.switchboard;
   if (attachment.are_hooks_on && checking.is_on() && loaded.traits.can_track)
     check(REAL(cuModuleGetFunction)(&attachment.tracker, module, kTrackingKernel), "load the checks");
+  // What an earlier cudainstr built lacks it.
+  if (attachment.tracker && streams.are_checked())
+    REAL(cuModuleGetFunction)(&attachment.toucher, module, kTouchingKernel);
   choose_own_kernels(context);
   if (!attachment.tracker) return;
   checking.catch_up(context);
+  histories.catch_up(context);
   track_variables(context, attachment, module);
 }
 
@@ -403,9 +416,12 @@ Context Session::detach(CUcontext handle) {
       collector.tell_gap(describe_fault(status));
     else
       collect(entry->second);
+    streams.tell(message::kSynchronizeDevice, nullptr);
     collector.tell(message::Close{.context = entry->second.id, .device = u32(entry->second.device)});
   }
+  guards.lift_all();
   checking.forget(entry->second);
+  histories.forget(entry->second);
   pools.forget(entry->second);
   collector.forget(entry->second.control);
   faults_told.clear();
@@ -427,6 +443,7 @@ static std::optional<CUresult> wait_at_exit(CUcontext context) {
 void Session::finish() {
   std::lock_guard lock(mutex);
   if (std::exchange(has_finished_, true) || !collector.is_connected()) return;
+  guards.give_up();
   regions.tell_what_was_left_out(collector);
   for (auto &[handle, context] : contexts_) {
     if (!context.recorder) continue;
@@ -453,7 +470,8 @@ std::string Session::new_errors() {
     if (REAL(cuCtxSynchronize)() == CUDA_SUCCESS) findings += checking.collect(context);
   }
   // The collector reads the whole recording to answer.
-  if (std::exchange(findings_at_inquiry_, findings) == findings) return "";
+  // Only it can tell whether streams have raced.
+  if (std::exchange(findings_at_inquiry_, findings) == findings && !streams.is_concurrent()) return "";
   return collector.ask(message::Inquiry{}).text;
 }
 

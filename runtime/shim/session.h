@@ -8,8 +8,12 @@
 #include "code.h"
 #include "collector.h"
 #include "failures.h"
+#include "graph_shapes.h"
+#include "guards.h"
+#include "histories.h"
 #include "pools.h"
 #include "regions.h"
+#include "streams.h"
 
 #include <algorithm>
 #include <map>
@@ -25,13 +29,13 @@ namespace cudainstr {
 
 struct Graph {
   u32 first_grid, grid_count;
-  std::vector<LaunchShape> kernels;
+  GraphShape shape;
 };
 
 // Instrumented code, as one context has loaded it.
 struct Attachment {
   const DeviceCode *code;
-  CUfunction marker = nullptr, tracker = nullptr;
+  CUfunction marker = nullptr, tracker = nullptr, toucher = nullptr;
   Module *switchboard = nullptr; // on the device; null if its hooks must stay off
   bool are_hooks_on = false;
   std::vector<const void *> variables; // those that `check` tracks
@@ -60,6 +64,7 @@ struct Context {
   std::optional<CUmodule> own_module;
   std::vector<Change> untold;
   PartsInContext parts;
+  HistoriesInContext histories;
   std::unordered_set<const void *> captured_kernels; // those without hooks, until their capture ends
   std::unordered_set<u64> known_variables;
   std::unordered_map<CUgraphExec, Graph> graphs;
@@ -80,6 +85,9 @@ public:
   LoadedCode code;
   Pools pools;
   Regions regions;
+  Streams streams;
+  Histories histories;
+  Guards guards;
   // Why something will be missing. They wait here until there is a recording.
   std::vector<std::string> early_gaps;
   std::unordered_set<int> faults_told; // since the last reset
@@ -88,6 +96,7 @@ public:
   Context &attach();
   // The current one, if it has been attached.
   Context *attached_context();
+  std::vector<Context *> contexts();
   // Call before the program unloads a module or a library.
   void unload(const void *handle);
   // Null if it cannot be loaded.

@@ -2,7 +2,7 @@
 
 use super::header::shared;
 use citrace::model::{self, Awaited, Verdict};
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 shared! {
     /// The bit of each check that has hooks.
@@ -11,6 +11,7 @@ shared! {
         Init = 1 << model::Check::Init as u32,
         Race = 1 << model::Check::Race as u32,
         Sync = 1 << model::Check::Sync as u32,
+        Streams = 1 << model::Check::Streams as u32,
     }
 
     mirror Verdict = model::VERDICTS;
@@ -161,6 +162,24 @@ shared! {
     }
 
     pub const UNKNOWN: u64 = u64::MAX;
+
+    /// Its words travel likewise, as a request by `TRANSITION_SITE`. `model::Transition` explains them.
+    #[derive(FromBytes)]
+    pub struct SentTransition {
+        pub previous: u64,
+        pub next: u64,
+        pub site: u64,
+        pub actor: u64,
+        pub op: u64,
+        pub address: u64,
+        pub flags: u64,
+        pub thread: u64,
+    }
+    pub const TRANSITION_SITE: u64 = (1 << model::ID_BITS) - 1;
+    pub const BYTES_OF_WORD: u32 = model::BYTES_OF_WORD;
+    pub const OVERWRITES: u32 = model::OVERWRITES;
+    pub const HAS_ACQUIRED: u32 = model::HAS_ACQUIRED;
+    pub const FORGETS: u32 = model::FORGETS;
 }
 
 impl CheckedSite {

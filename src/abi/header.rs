@@ -239,6 +239,7 @@ macro_rules! shared {
         impl $crate::abi::framing::Body for $name {
             const KIND: u32 = $kind;
         }
+        shared!(@c_type $name);
         shared!(@items $header [
             $($steps)* $header.structure(shared!(@layout $name, Some($kind), $($field: $ty,)*));
         ] $($rest)*);

@@ -4,7 +4,7 @@
 
 use super::framing::Dimensions;
 use super::header::{Number, shared};
-use citrace::model::{AllocationKind, Direction, Mode, Verdict};
+use citrace::model::{AllocationKind, Direction, Mode, NodeKind, OrderingCall, Verdict};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 shared! {
@@ -31,6 +31,34 @@ shared! {
         (Direction::DeviceToDevice, "kDeviceToDevice"),
         (Direction::Inferred, "kInferred"),
         (Direction::Fill, "kFill"),
+    ];
+
+    mirror OrderingCall = &[
+        (OrderingCall::BlockingStream, "kBlockingStream"),
+        (OrderingCall::NonBlockingStream, "kNonBlockingStream"),
+        (OrderingCall::RecordEvent, "kRecordEvent"),
+        (OrderingCall::WaitEvent, "kWaitEvent"),
+        (OrderingCall::SynchronizeEvent, "kSynchronizeEvent"),
+        (OrderingCall::SynchronizeStream, "kSynchronizeStream"),
+        (OrderingCall::SynchronizeDevice, "kSynchronizeDevice"),
+        (OrderingCall::UnrecordedLaunch, "kUnrecordedLaunch"),
+        (OrderingCall::DependentLaunch, "kDependentLaunch"),
+        (OrderingCall::LaunchGraph, "kLaunchGraph"),
+        (OrderingCall::Allocate, "kAllocate"),
+        (OrderingCall::Free, "kFree"),
+        (OrderingCall::FreePart, "kFreePart"),
+        (OrderingCall::WaitUnseen, "kWaitUnseen"),
+        (OrderingCall::Mark, "kMark"),
+        (OrderingCall::StopFollowing, "kStopFollowing"),
+        (OrderingCall::Follow, "kFollow"),
+    ];
+    mirror NodeKind = &[
+        (NodeKind::Kernel, "kKernelNode"),
+        (NodeKind::Copy, "kCopyNode"),
+        (NodeKind::RecordEvent, "kRecordEventNode"),
+        (NodeKind::WaitEvent, "kWaitEventNode"),
+        (NodeKind::Conditional, "kConditionalNode"),
+        (NodeKind::Other, "kOtherNode"),
     ];
 
     /// Answered by `Welcome`.
@@ -103,7 +131,8 @@ shared! {
     /// A copy or a fill. An end that has no address is zero.
     pub message Transfer = 9 {
         pub direction: Number<Direction>,
-        pub padding: u32,
+        /// That of its stream.
+        pub device: u32,
         pub destination: u64,
         pub source: u64,
         pub bytes: u64,
@@ -187,6 +216,49 @@ shared! {
     /// Answered by `Described` or `Unchanged`.
     pub message Describe = 26 {}
 
+    /// `model::OrderingCall` says what the object is.
+    pub message Ordering = 27 {
+        pub call: Number<OrderingCall>,
+        pub device: u32,
+        pub stream: u64,
+        pub object: u64,
+        pub bytes: u64,
+    }
+
+    #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+    pub struct Node {
+        pub kind: Number<NodeKind>,
+        pub padding: u32,
+        pub event: u64,
+        /// It has no bytes if there is none.
+        pub copy: Transfer,
+    }
+
+    /// Between the nodes with these indices.
+    #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+    pub struct Edge {
+        pub from: u32,
+        pub to: u32,
+        pub may_overlap: u32,
+    }
+
+    /// The text lists its `Node`s and then its `Edge`s.
+    pub message Graph = 28 {
+        pub id: u64,
+        pub executable: u64,
+        pub nodes: u64,
+    }
+
+    /// The text lists marks. Answered by `Finished`.
+    pub message FindFinished = 29 {}
+
+    /// The host has touched pinned memory that the copy with this mark may still use.
+    pub message HostAccess = 30 {
+        pub mark: u64,
+        pub address: u64,
+        pub does_copy_write: u64,
+    }
+
     pub message Welcome = 101 {
         pub first_launch: u64,
         pub last_launch: u64,
@@ -260,4 +332,7 @@ shared! {
     /// The text is a line that says why the image gets no hooks, and then the path of a cubin to load instead. That has the
     /// same code, whose spills can be patched.
     pub message Unmarked = 111 {}
+
+    /// The text lists the marks of the work that the host is known to have waited for.
+    pub message Finished = 112 {}
 }

@@ -12,7 +12,9 @@ shared! {
     pub const MARKING_KERNEL: &str = "__cudainstr_mark_grid";
     /// The kernel that changes the table of allocations. Only code built for `check` has it.
     pub const TRACKING_KERNEL: &str = "__cudainstr_track";
-    /// The two that do the same for the parts of pools.
+    /// The one that adds a copy, a fill, an allocation or a free to the histories of words.
+    pub const TOUCHING_KERNEL: &str = "__cudainstr_touch_rows";
+    /// The two that change the table for the parts of pools.
     pub const POISON_SEEKING_KERNEL: &str = "__cudainstr_seek_poison";
     pub const PART_TRACKING_KERNEL: &str = "__cudainstr_track_parts";
 }

@@ -1,6 +1,7 @@
 //! The command lines for the compilers' drivers: the user's flags, and those that make clang behave as nvcc does.
 
 use super::Compiler;
+use super::flag_table::PER_THREAD_STREAMS;
 use super::flag_values::macro_name;
 use super::flags::{CompileFlags, Language};
 use crate::support::cache;
@@ -62,6 +63,11 @@ impl Driver<'_> {
         if flags.relocatable {
             // Without the macro, the device's cudaMalloc and its kin are stubs that fail.
             clang.args(["-fgpu-rdc", "-D__CUDACC_RDC__"]);
+        }
+        // The macro renames the runtime's functions, but not the one that clang itself calls for a launch.
+        if flags.defines.iter().any(|definition| definition.to_string_lossy().starts_with(PER_THREAD_STREAMS))
+        {
+            clang.args(["-Xclang", "-fgpu-default-stream=per-thread"]);
         }
         for definition in feature_macros(self.compiler.target.source) {
             clang.arg("-Xarch_device").arg(format!("-D{definition}"));

@@ -229,9 +229,11 @@ fn undefine(flags: &mut Flags, list: &OsStr) {
     }
 }
 
+pub const PER_THREAD_STREAMS: &str = "CUDA_API_PER_THREAD_DEFAULT_STREAM";
+
 fn set_default_stream(flags: &mut Flags, kind: &OsStr) -> Result<(), String> {
     match kind.to_str() {
-        Some("per-thread") => flags.compile.defines.push("CUDA_API_PER_THREAD_DEFAULT_STREAM".into()),
+        Some("per-thread") => flags.compile.defines.push(PER_THREAD_STREAMS.into()),
         Some("legacy" | "null") => {}
         _ => return Err("--default-stream takes legacy, null or per-thread".into()),
     }

@@ -8,7 +8,7 @@ use citrace::trace::Recording;
 use std::ops::Range;
 use std::path::PathBuf;
 
-/// Ask a recording who wrote an address, what a thread did, or how allocations are used
+/// Ask a recording who wrote an address, what a thread did, how allocations are used, or which streams race
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A recording made by `run` or `debug`
@@ -59,6 +59,8 @@ enum Question {
     Footprint(Scope),
     /// The stores to device memory that no kernel or copy reads
     DeadStores(Scope),
+    /// The launches, copies, fills and frees that share bytes and that nothing orders
+    Races,
 }
 
 #[derive(clap::Args)]
@@ -99,6 +101,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Question::LastWrite { address } => {
             format.print(&query::last_write(&view()?, address.clone()).map_err(Usage)?)
         }
+        Question::Races => format.print(&query::stream_races(view()?.recording).map_err(Usage)?),
         Question::Where { address } => format.print(&query::whereabouts(&view()?, address.start)),
         &Question::History { last } => format.print(&query::history(&view()?, last).map_err(Usage)?),
     }?;

@@ -4,7 +4,7 @@ use super::emitter::Emitter;
 use super::hooks::Hook;
 use super::instruction::Reader;
 use super::operation::Bulk;
-use super::sites::Source;
+use super::operation::Operation;
 use super::term::Term::{self, Number};
 use super::writer::{Arithmetic, Writer};
 use super::writer::{Line, Spot, Type};
@@ -12,7 +12,7 @@ use crate::abi::bulk::{
     BulkSite, FROM_GLOBAL, IS_TRANSPOSED, OF_BOX, OF_MATRIX, PIECE_BYTES, REDUCES, TO_GLOBAL,
 };
 use crate::ptx::Operand;
-use citrace::model::{Layout, Op, SiteKind, Space};
+use citrace::model::{Layout, Op, Sharing, SiteKind, Space};
 
 /// The reason of a site that every copy has, just in case.
 pub const UNFOLLOWED: &str = "a bulk copy that cudainstr cannot follow, such as one of an interleaved tensor";
@@ -138,9 +138,11 @@ impl<W: Writer> Emitter<'_, W> {
     }
 
     /// Returns the first one's id.
-    pub fn add_bulk_sites(&mut self, bulk: &Bulk<W::Value>, source: &Source) -> u64 {
-        let layout = Layout { language: self.language, ..Layout::default() };
-        let add = |kind| self.tables.sites.add(kind, source, layout.clone());
+    pub fn add_bulk_sites(&mut self, bulk: &Bulk<W::Value>, operation: &Operation<W::Value>) -> u64 {
+        let is_strong = bulk.write == Some(Op::Atomic);
+        let sharing = Sharing { is_strong, ..self.surroundings.plain(operation.instruction) };
+        let layout = Layout { language: self.language, sharing, ..Layout::default() };
+        let add = |kind| self.tables.sites.add(kind, &operation.source, layout.clone());
         Vec::from_iter(bulk.site_kinds().into_iter().map(add))[0]
     }
 }

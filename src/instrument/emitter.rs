@@ -3,6 +3,7 @@
 use super::grouping::Grouping;
 use super::hooks::Hook;
 use super::operation::{Access, Address, Effect, Function, Handle, Operation, Variable};
+use super::sharing::Surroundings;
 use super::sites::SiteTable;
 use super::term::Term::{self, Number, Value};
 use super::writer::{Arithmetic, Line, Spot, Type, Writer};
@@ -24,6 +25,7 @@ pub struct Emitter<'o, W: Writer> {
     pub inlines: bool,
     /// The current function's.
     pub language: Language,
+    pub surroundings: Surroundings<W::Value>,
     /// By a variable's id: the word that remembers which grid announced it last.
     pub announced: FxHashMap<u64, W::Value>,
     /// For the user's hook.
@@ -84,6 +86,7 @@ impl<'o, W: Writer> Emitter<'o, W> {
             tables: Tables { sites: SiteTable::new(unit_id, options), variable_ids: FxHashMap::default() },
             inlines: false,
             language: Language::default(),
+            surroundings: Surroundings::default(),
             announced: FxHashMap::default(),
             file_names: FxHashMap::default(),
         }
@@ -95,6 +98,7 @@ impl<'o, W: Writer> Emitter<'o, W> {
 
     pub fn hook_function(&mut self, function: &Function<W::Value>) {
         self.language = function.language;
+        self.surroundings = Surroundings::of(function);
         if !function.is_kernel {
             self.tables.sites.unit.definitions.push(function.symbol.clone());
         }
@@ -134,7 +138,7 @@ impl<'o, W: Writer> Emitter<'o, W> {
                 let no_address = matches!(access.address, Address::Unknown);
                 SiteKind::Access { op: access.op, size: access.size, no_address }
             }
-            Effect::Bulk(bulk) => return self.add_bulk_sites(bulk, &operation.source),
+            Effect::Bulk(bulk) => return self.add_bulk_sites(bulk, operation),
             Effect::InArgument(access) => {
                 SiteKind::Access { op: access.op, size: access.size, no_address: false }
             }
@@ -149,6 +153,11 @@ impl<'o, W: Writer> Emitter<'o, W> {
             follows: None,
             argument: argument.filter(|name| !name.is_empty()).map(|&name| name.to_owned()),
             language: self.language,
+            sharing: operation
+                .access()
+                .filter(|access| access.target.may_be(Space::Global))
+                .map(|access| self.surroundings.of_access(operation.instruction, access))
+                .unwrap_or_default(),
         };
         if let Some(access) = operation.access() {
             if !self.options.optimised && self.options.mode == Mode::Trace {

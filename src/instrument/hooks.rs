@@ -113,6 +113,10 @@ hooks! {
     BeforeBarrier = "before_barrier" (token: Long, site: Long);
     AfterBarrier = "after_barrier" (token: Long, site: Long) -> Word;
 
+    // `check`: streams.
+    IsFollowing = "is_following" () -> Word;
+    Follow = "follow" (token: Long, sites: Long, count: Word, address: Long, length: Long, skipped: Word);
+
     // `check`: long waits.
     Poll = "poll" (token: Long, site: Long, awaited: Word, address: Long, start: Long, size: Long, origin: Long, has_gone_on: Word);
     AwaitBarrier = "await_barrier" (token: Long, site: Long, number: Word, threads: Word);

@@ -63,6 +63,7 @@ pub fn describe(kernel: &Kernel, options: &Options) -> Result<Described> {
             ..Unit::default()
         },
         checked: Vec::new(),
+        has_fences: effects.contains(&Some(Effect::Fence)),
         places,
         options,
     };
@@ -99,7 +100,7 @@ pub fn describe(kernel: &Kernel, options: &Options) -> Result<Described> {
         instruction_count: first_sites.len() as u32,
         is_named: is_named.into(),
         has_unpatched: unpatched.is_some().into(),
-        has_fences: effects.contains(&Some(Effect::Fence)).into(),
+        has_fences: sites.has_fences.into(),
         ..PatchedKernel::default()
     };
     let hints = [Hint::default(); (HINT_KINDS * HINTS) as usize];
@@ -156,6 +157,7 @@ fn strength(op: Op, space: Space, is_strong: bool) -> Strength {
 struct Sites<'s> {
     unit: Unit,
     checked: Vec<CheckedSite>,
+    has_fences: bool,
     places: FunctionPlaces,
     options: &'s Options<'s>,
 }
@@ -172,6 +174,9 @@ impl Sites<'_> {
             traits: if has_value { HAS_VALUE } else { 0 },
             ..*site
         };
+        if let Some(site) = self.unit.sites.last_mut().filter(|_| space == Space::Global) {
+            site.layout.sharing = super::sharing::of_strength(op, strength, self.has_fences);
+        }
     }
 
     fn add(&mut self, kind: SiteKind, instruction: u32, space: Space) -> &mut CheckedSite {

@@ -12,6 +12,10 @@ pub struct Machinery {
     pub gates: bool,
     /// Shuffles and the like.
     pub masks: bool,
+    /// Releases that other kernels can acquire.
+    pub fences: bool,
+    /// `griddepcontrol.wait`.
+    pub grid_waits: bool,
 }
 
 impl Machinery {
@@ -27,7 +31,14 @@ impl Machinery {
             clocks,
             gates,
             masks: instruction.lane_mask().is_some(),
+            fences: semantics.order == Order::Release && semantics.scope == Scope::Device,
+            grid_waits: instruction.opcode() == "griddepcontrol" && instruction.has("wait"),
         }
+    }
+
+    /// Whether a thread that has run it may have waited for the grid before its own, or have met one that has.
+    pub fn ends_prelude(instruction: &Instruction) -> bool {
+        Machinery::of(instruction).grid_waits || instruction.semantics().order != Order::Nothing
     }
 
     /// A kernel that calls nothing has its own alone.
@@ -43,6 +54,8 @@ impl FromIterator<Machinery> for Machinery {
             clocks: all.clocks || part.clocks,
             gates: all.gates || part.gates,
             masks: all.masks || part.masks,
+            fences: all.fences || part.fences,
+            grid_waits: all.grid_waits || part.grid_waits,
         })
     }
 }

@@ -22,6 +22,7 @@ mod modes;
 mod operation;
 pub mod ptx;
 mod registers;
+mod sharing;
 mod sites;
 mod steps;
 mod term;

@@ -31,6 +31,8 @@ pub struct Function<V> {
     pub start: V,
     /// In the order of the code.
     pub operations: Vec<Operation<V>>,
+    /// If it has `machinery.grid_waits`: its instructions before the first for which `Machinery::ends_prelude` holds.
+    pub prelude: Vec<V>,
     /// For Triton's: the indices of the operations that are the first after a label, a branch or a call.
     pub run_starts: Vec<usize>,
     /// In the order of the code. Only `check` needs them.

@@ -67,6 +67,7 @@ pub fn kernel(accesses: Vec<Access<Name>>) -> Function<Name> {
         symbol: "k".into(),
         is_kernel: true,
         language: Default::default(),
+        prelude: Vec::new(),
         run_starts: Vec::new(),
         is_toolkits: false,
         runs_in_lockstep: false,

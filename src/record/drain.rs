@@ -3,7 +3,9 @@
 //! Each thread has its own rings, and takes a batch from each in turn. It naps for longer and longer while all are empty.
 
 use super::checkpoint::{Checkpoint, Member};
+use super::events;
 use super::ring::{Channel, Damaged, Record, Ring};
+use crate::abi::checks::TRANSITION_SITE;
 use citrace::model::Event;
 use citrace::trace::codec::{Encoder, FRAME_REQUESTS};
 use citrace::trace::writer::Writer;
@@ -17,6 +19,7 @@ const MAX_THREADS: usize = 16;
 const BATCH: usize = 8192;
 /// What is drained reaches the file within this time, in case cudainstr itself is killed.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+pub const EVENTS_PER_FRAME: usize = 16384;
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 
@@ -105,7 +108,7 @@ fn drain_until_closed(
             batch.take_past_holes(&mut rings);
             batch.flush();
             checkpoint.answer();
-        } else if batch.flushed.elapsed() > FLUSH_INTERVAL {
+        } else if batch.flushed.elapsed() > FLUSH_INTERVAL || batch.events.len() >= EVENTS_PER_FRAME {
             batch.flush();
         }
         if taken > 0 {
@@ -168,6 +171,9 @@ impl<'w> Batch<'w> {
     fn add(&mut self, record: Record) {
         match record {
             Record::Event(event) => self.events.push(event),
+            Record::Request(request) if request.origin.site == TRANSITION_SITE => {
+                self.events.extend(events::transition_in(self.context, &request))
+            }
             Record::Request(request) => {
                 self.encoder.push(&request);
                 if self.encoder.requests() == FRAME_REQUESTS {

@@ -14,6 +14,7 @@ mod images;
 mod modules;
 mod patched;
 mod process;
+mod progress;
 mod ring;
 mod session;
 mod signals;

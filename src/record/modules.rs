@@ -1,6 +1,7 @@
 //! The instrumented code of one process: which units it has, and whether their hooks may be switched on.
 
 use super::Settings;
+use crate::abi::checks::Check;
 use crate::abi::framing::{Message, parts_in};
 use crate::abi::message::{FoundUnit, Gap, Noted, OWN_MODULE_HINT, Substitute, Unchanged, Units, Unmarked};
 use crate::image::{self, embedded};
@@ -111,7 +112,8 @@ impl LoadedUnits {
                     wanted.name()
                 ));
             }
-            lacking.0 |= settings.device_checks() & !unit.checks.0;
+            // The check of streams is of the host's calls too, so it is no reason to leave code out.
+            lacking.0 |= settings.device_checks() & !unit.checks.0 & !(Check::Streams as u32);
         }
         if lacking.0 == 0 {
             return None;
@@ -121,6 +123,10 @@ impl LoadedUnits {
             path.display(),
             lacking.names().join(",")
         ))
+    }
+
+    pub fn lacks_check_of_streams(&self, ids: &[u64]) -> bool {
+        self.among(ids).any(|unit| unit.mode.is_some() && unit.checks.0 & Check::Streams as u32 == 0)
     }
 
     /// The sorted ids of these units' kernels whose names match.

@@ -1,18 +1,19 @@
 //! Serves the shim of one process, and writes that process's recording.
 
 use super::checkpoint::Checkpoint;
-use super::drain::Drain;
+use super::drain::{Drain, EVENTS_PER_FRAME};
 use super::images::Images;
 use super::modules::LoadedUnits;
+use super::progress::Progress;
 use super::ring::Channel;
 use super::{Settings, counters, events, patched, variables};
 use crate::abi::framing::{Body, Message, list_in, malformed};
 use crate::abi::message::{
-    Caller, Close, Counts, Describe, Errors, Fatal, FindVariables, Goodbye, Image, Inquiry, Launch, Module,
-    Open, Opened, Selection, Welcome,
+    Caller, Close, Counts, Describe, Errors, Fatal, FindFinished, FindVariables, Finished, Goodbye, Image,
+    Inquiry, Launch, Module, Open, Opened, Selection, Welcome,
 };
 use crate::support::listener;
-use citrace::model::{Event, HostLine, LEFT_OUT_BY_NAME, Mode, shown_path};
+use citrace::model::{Check, Event, HostLine, LEFT_OUT_BY_NAME, Mode, shown_path};
 use citrace::trace::writer::Writer;
 use rustc_hash::FxHashMap;
 use std::io::{self, BufReader, ErrorKind};
@@ -23,7 +24,6 @@ use std::time::{Duration, Instant};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_AFTER: Duration = Duration::from_millis(20);
-const EVENTS_PER_FRAME: usize = 16384;
 
 pub struct Session<'s> {
     settings: &'s Settings,
@@ -40,6 +40,8 @@ pub struct Session<'s> {
     /// The line of Python that the next message comes from.
     python_caller: Option<HostLine>,
     events: Vec<Event>,
+    /// For the check of streams.
+    progress: Option<Progress>,
     said_goodbye: bool,
     fatal: Option<String>,
 }
@@ -65,6 +67,7 @@ impl<'s> Session<'s> {
             new_errors,
             python_caller: None,
             events: Vec::new(),
+            progress: settings.info.checks.has(Check::Streams).then(Progress::default),
             said_goodbye: false,
             fatal: None,
         };
@@ -123,6 +126,7 @@ impl<'s> Session<'s> {
             Module::KIND => self.load_module(message.body()?, &list_in(&message.text)?)?,
             Describe::KIND => self.load_patched(&message.text)?,
             FindVariables::KIND => self.reply(variables::listed_in(&message.text))?,
+            FindFinished::KIND => self.tell_finished(list_in(&message.text)?)?,
             Open::KIND => self.open_context(message.body()?)?,
             Close::KIND => self.close_context(message.body()?),
             Counts::KIND => self.add_counts(message.body()?, &message.text)?,
@@ -157,6 +161,13 @@ impl<'s> Session<'s> {
             self.add_gap(reason);
             return self.reply(Message::new(Selection { is_left_out: 1, is_filtered: 0 }));
         }
+        if self.progress.is_some() && self.units.lacks_check_of_streams(ids) {
+            let text = format!(
+                "{} has kernels that are built without the check streams; build it again to have them checked",
+                path.display()
+            );
+            self.events.push(Event::Notice { text });
+        }
         let pattern = self.settings.filters.kernel.as_ref();
         let selected = pattern.map(|pattern| self.units.kernels_matching(ids, pattern)).unwrap_or_default();
         let selection = Selection { is_left_out: 0, is_filtered: pattern.is_some().into() };
@@ -175,7 +186,15 @@ impl<'s> Session<'s> {
         {
             launch.reason = Some(LEFT_OUT_BY_NAME.into());
         }
+        if let Some(progress) = &mut self.progress {
+            progress.add(&event);
+        }
         self.events.push(event);
+    }
+
+    fn tell_finished(&self, mut marks: Vec<u64>) -> io::Result<()> {
+        marks.retain(|&mark| self.progress.as_ref().is_none_or(|progress| progress.is_finished(mark)));
+        self.reply(Message::new(Finished {}).with(&marks))
     }
 
     fn open_context(&mut self, Open { context, rings }: Open) -> io::Result<()> {

@@ -268,7 +268,8 @@ impl<'r> Report<'r> {
     /// Of one recording or more.
     pub fn of(recordings: &'r [Recording]) -> Self {
         let parts = parts_of(recordings);
-        let Findings { errors, warnings, suppressed, unused_rules, unchecked } = Findings::of(recordings);
+        let Findings { errors, warnings, suppressed, unused_rules, unchecked, notices } =
+            Findings::of(recordings);
         // Reading the requests and the findings can add gaps, so this comes after both.
         let missing = sentences_of(recordings, Recording::gaps);
         let info = recordings[0].info();
@@ -277,7 +278,7 @@ impl<'r> Report<'r> {
             device: &info.device,
             complete: missing.is_empty(),
             missing,
-            notices: notices_of(recordings),
+            notices: notices_of(recordings).into_iter().chain(BTreeSet::from_iter(notices)).collect(),
             filters: &info.filters,
             mode: info.mode,
             recordings: recordings.len(),

@@ -19,6 +19,7 @@ pub const ARENA_START: u64 = 0x2000_0000_0000;
 /// The arena has three parts of this size: constant, device and host-visible memory.
 pub const PART_BYTES: u64 = 32 << 30;
 const PAGE_BYTES: u64 = 2 << 20;
+const HOST_PAGE_BYTES: u64 = 4096;
 const ALIGNMENT: u64 = 512;
 
 /// The size of the range of generic addresses that stands for another space.
@@ -107,9 +108,21 @@ impl Memory {
     pub fn allocate(&mut self, bytes: u64, part: Part) -> Option<u64> {
         let bytes = bytes.max(1).checked_next_multiple_of(ALIGNMENT)?;
         let first = ARENA_START + part as u64 * PART_BYTES;
-        let (&start, &end) =
-            self.free.range(first..first + PART_BYTES).find(|&(start, end)| end - start >= bytes)?;
-        self.free.remove(&start);
+        // As with a GPU's driver, whole pages start on a page.
+        let aligned = |start: u64| {
+            if bytes.is_multiple_of(HOST_PAGE_BYTES) {
+                start.next_multiple_of(HOST_PAGE_BYTES)
+            } else {
+                start
+            }
+        };
+        let mut holes = self.free.range(first..first + PART_BYTES);
+        let (&hole, &end) = holes.find(|&(&start, end)| end.saturating_sub(aligned(start)) >= bytes)?;
+        let start = aligned(hole);
+        self.free.remove(&hole);
+        if hole < start {
+            self.free.insert(hole, start);
+        }
         if start + bytes < end {
             self.free.insert(start + bytes, end);
         }

@@ -26,6 +26,7 @@ mod python;
 mod questions;
 mod recording;
 mod running;
+mod streams;
 mod stress;
 mod unrebuilt;
 mod verdicts;
@@ -62,6 +63,7 @@ fn main() {
         machine_code::add,
         questions::add,
         recording::add,
+        streams::add,
         stress::add,
         verdicts::add,
         without_llvm::add,

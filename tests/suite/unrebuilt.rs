@@ -50,7 +50,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 /// Builds in the repository, and returns the program's path as one word.
-fn nvcc(sandbox: &Sandbox, sources: &[impl AsRef<OsStr>], flags: &str) -> String {
+pub fn nvcc(sandbox: &Sandbox, sources: &[impl AsRef<OsStr>], flags: &str) -> String {
     let program = sandbox.path("program");
     let mut nvcc = sandbox.plain_nvcc();
     nvcc.current_dir(repository(".")).args(["-w", "-g", "-Ihooks/include", "-o"]).arg(&program).args(sources);

@@ -8,7 +8,7 @@ use crate::instrument::operation::{
     Access, Address, Effect, Event, EventKind, Function, KnownBits, Operation, Origin,
 };
 use crate::llvm::{Builder, Module, Opcode, Type, Value};
-use crate::ptx::{Consistency, Order};
+use crate::ptx::{Consistency, Order, Scope};
 use citrace::model::{Mode, Op};
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,14 @@ pub fn function<'c>(module: &Module<'c>, function: Value<'c>, options: &Options)
     let instructions: Vec<_> = function.instructions().collect();
     let operations = operations(module, function, options);
     let is_return = |instruction: &Value| instruction.opcode() == Some(Opcode::LLVMRet);
+    let machinery = machinery_of(&instructions, options);
+    let is_in_prelude = |&instruction: &Value| {
+        machinery.grid_waits
+            && !assembly::instructions_of(instruction)
+                .into_iter()
+                .flatten()
+                .any(|each| Machinery::ends_prelude(&each))
+    };
     Function {
         symbol: function.name(),
         is_kernel: function.is_kernel(),
@@ -29,13 +37,8 @@ pub fn function<'c>(module: &Module<'c>, function: Value<'c>, options: &Options)
         is_toolkits: function.declared_at().is_some_and(|location| !locations::is_users(location, options)),
         runs_in_lockstep: false,
         calls_out: instructions.iter().copied().any(calls_out),
-        machinery: instructions
-            .iter()
-            .copied()
-            .filter_map(assembly::instructions_of)
-            .flatten()
-            .map(|each| Machinery::of(&each))
-            .collect(),
+        machinery,
+        prelude: instructions.iter().copied().take_while(is_in_prelude).collect(),
         instruction_count: instructions.len(),
         start: start(function, &operations, options),
         operations,
@@ -47,6 +50,20 @@ pub fn function<'c>(module: &Module<'c>, function: Value<'c>, options: &Options)
         local_arrays: local_arrays(function, options),
         exits: instructions.iter().copied().filter(is_return).collect(),
     }
+}
+
+fn machinery_of(instructions: &[Value], options: &Options) -> Machinery {
+    let of_one = |&instruction: &Value| match assembly::instructions_of(instruction) {
+        Some(assembly) => assembly.iter().map(Machinery::of).collect(),
+        None => {
+            let own = semantics::of_own(instruction, options.optimised);
+            Machinery {
+                fences: own.order == Order::Release && own.scope == Scope::Device,
+                ..Machinery::default()
+            }
+        }
+    };
+    instructions.iter().map(of_one).collect()
 }
 
 /// Stack slots come first, so that they remain static once an inlined hook has split the block.
@@ -107,6 +124,11 @@ fn operations<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) -
     for (instruction, mut effect) in access::collect(module, function, options) {
         if let Effect::Access(access) = &mut effect {
             add_linear_form(module, access, &shared_addresses);
+            let may_signal =
+                matches!(access.semantics.consistency, Consistency::Volatile | Consistency::Atomic(_));
+            if access.op == Op::Atomic || may_signal {
+                access.uses = uses::of(instruction);
+            }
             if options.mode == Mode::Check {
                 add_facts_for_checks(instruction, access, options);
             }
@@ -146,9 +168,6 @@ fn add_linear_form<'c>(
 
 fn add_facts_for_checks<'c>(instruction: Value<'c>, access: &mut Access<Value<'c>>, options: &Options) {
     let consistency = &mut access.semantics.consistency;
-    if access.op == Op::Atomic || matches!(consistency, Consistency::Volatile | Consistency::Atomic(_)) {
-        access.uses = uses::of(instruction);
-    }
     // CUB moves any type, padding and all, as words.
     let is_assembly = instruction.callee().is_some_and(|callee| callee.as_assembly().is_some());
     let is_toolkits =

@@ -61,6 +61,7 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
         instruction_count: 0,
         start: Handle::Statement(names::first_code(&syntax.body)),
         operations: Vec::new(),
+        prelude: Vec::new(),
         run_starts: Vec::new(),
         events: Vec::new(),
         variables: variables.map(|&id| code.variable(id)).collect(),
@@ -87,6 +88,11 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
             Statement::Instruction(instruction) => walk.visit(index, instruction),
             _ => {}
         }
+    }
+    if walk.function.machinery.grid_waits {
+        let ends_it = |statement: &&Statement| matches!(statement, Statement::Instruction(instruction) if Machinery::ends_prelude(instruction));
+        let length = syntax.body.iter().take_while(|statement| !ends_it(statement)).count();
+        walk.function.prelude = (0..length).map(Handle::Statement).collect();
     }
     walk.function
 }

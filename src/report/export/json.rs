@@ -95,6 +95,8 @@ pub fn write(
     stream.typed_list("launches", "launch", objects::launches(recording))?;
     stream.typed_list("allocations", "allocation", recording.allocations())?;
     stream.typed_list("copies", "copy", objects::copies(recording))?;
+    stream.typed_list("orderings", "ordering", recording.orderings())?;
+    stream.typed_list("graphs", "graph", recording.graphs())?;
     let requests = stream
         .list("accesses", |stream| objects::accesses(recording, |access| stream.object("access", access)))?;
 

@@ -88,6 +88,17 @@ const COPIES: Columns = &[
     ("destination_object/allocation", Integer),
     ("source_object/allocation", Integer),
 ];
+const ORDERINGS: Columns = &[
+    ("before_launch", Integer),
+    ("before_copy", Integer),
+    ("call", Text),
+    ("device", Integer),
+    ("stream", Integer),
+    ("object", Integer),
+    ("bytes", Integer),
+    ("at/file", Text),
+    ("at/line", Integer),
+];
 const RECORDINGS: Columns = &[
     ("device/name", Text),
     ("device/simulated", Truth),
@@ -234,6 +245,7 @@ pub fn write(recording: &Recording, folder: &Path) -> Result<()> {
         table("launches", LAUNCHES)?.fill(objects::launches(recording))?,
         table("allocations", ALLOCATIONS)?.fill(recording.allocations())?,
         table("copies", COPIES)?.fill(objects::copies(recording))?,
+        table("orderings", ORDERINGS)?.fill(recording.orderings())?,
         table("recordings", RECORDINGS)?.fill([summary])?,
     ];
     for file in files {

@@ -17,7 +17,7 @@ pub struct Announcer {
 impl Announcer {
     /// A sentence for each finding of an unfinished recording that has not been told yet.
     pub fn news_in(&self, recording: &Recording) -> Vec<String> {
-        let findings = Findings::of(std::slice::from_ref(recording));
+        let findings = Findings::while_running(recording);
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
         let mut news = Vec::new();
         for finding in findings.errors.iter().chain(&findings.warnings) {

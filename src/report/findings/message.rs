@@ -1,6 +1,7 @@
 //! Findings in words, shown as a compiler shows errors.
 
 use super::{Finding, Place, Subject};
+use citrace::analysis::streams::{Party, WorkKind};
 use citrace::model::{
     Awaited, CLUSTER_BARRIER, Failure, Language, OF_EXITED_BLOCK, OF_TENSOR_MAP, Op, STILL_IN_FLIGHT,
     Verdict, WITHOUT_PROXY_FENCE, Wait,
@@ -108,6 +109,16 @@ fn with_cause(finding: &Finding, access: &str, position: &str) -> Option<String>
     })
 }
 
+/// Of two pieces of work that nothing orders.
+pub fn of_unordered(finding: &Finding, parties: &[Party; 2]) -> String {
+    let [first, second] = parties.map(|party| party.access_in_stream());
+    match parties[1].work.kind {
+        WorkKind::Free => format!("{second} may come before {first}, {}", position(finding)),
+        WorkKind::Host => format!("{second} may come before {first} has ended, {}", position(finding)),
+        _ => format!("nothing orders {first} and {second}, {}", position(finding)),
+    }
+}
+
 pub fn of(finding: &Finding) -> String {
     if let Some(failure) = finding.failure {
         return of_failure(failure);
@@ -174,8 +185,16 @@ pub fn of(finding: &Finding) -> String {
     }
 }
 
-/// A linear index, which is also what `--block` and `--stop-at` take.
 fn who(place: &Place) -> String {
+    match place.work {
+        Some(work) if place.block.is_some() => format!("{}, in {}", thread_at(place), work.description()),
+        Some(work) => work.description(),
+        None => thread_at(place),
+    }
+}
+
+/// A linear index, which is also what `--block` and `--stop-at` take.
+fn thread_at(place: &Place) -> String {
     match (place.block.zip(place.thread), place.language) {
         (None, _) => format!("another {}", actor(place)),
         (Some((block, thread)), Language::Cuda) => format!("block {block}, thread {thread}"),
@@ -210,8 +229,10 @@ pub fn write(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
     let severity = finding.severity();
     writeln!(out, "\n{severity}[{}]: {}", finding.kind.name(), printable(&finding.message, 400))?;
     let mut gutter = write_place(&finding.at, out)?;
-    if let Some(other) = &finding.other {
+    if finding.other.is_some() || finding.at.work.is_some() {
         writeln!(out, "{gutter} = by {}", who(&finding.at))?;
+    }
+    if let Some(other) = &finding.other {
         gutter = write_place(other, out)?;
         writeln!(out, "{gutter} = by {}", who(other))?;
     }
@@ -219,7 +240,7 @@ pub fn write(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
         Verdict::Deadlock => counted(finding.count, "warp", "warps"),
         _ => counted(finding.count, "time", "times"),
     };
-    match finding.kernel.zip(finding.launch) {
+    match finding.kernel.zip(finding.launch).filter(|_| finding.at.work.is_none()) {
         Some((kernel, launch)) => {
             let by = if finding.other.is_none() { format!(", {}", who(&finding.at)) } else { String::new() };
             let rank = finding.rank.map_or(String::new(), |rank| format!("rank {rank}, "));
@@ -241,6 +262,9 @@ pub fn write(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
                 writeln!(out, "{gutter} = {what} at {}", place(at.file, at.line))?;
             }
         }
+    }
+    if let Some(cure) = &finding.cure {
+        writeln!(out, "{gutter} = to order them: {cure}")?;
     }
     writeln!(out, "{gutter} = to stop there: {}", printable(&finding.debug, usize::MAX))
 }

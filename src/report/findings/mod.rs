@@ -12,6 +12,7 @@ mod waits;
 
 pub use message::write;
 
+use citrace::analysis::streams::WorkInfo;
 use citrace::model::*;
 use citrace::trace::{Recording, SiteInfo, SourceLocation};
 use serde::Serialize;
@@ -45,6 +46,9 @@ pub struct Finding<'r> {
     /// Of a deadlock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
+    /// For work that nothing orders: the call that would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cure: Option<String>,
     /// The command that stops there.
     pub debug: String,
     #[serde(skip)]
@@ -65,6 +69,9 @@ pub struct Place<'r> {
     pub thread: Option<u32>,
     /// Innermost first.
     pub chain: &'r [SourceLocation],
+    /// For work that nothing orders: the launch, copy, fill or free that it is part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<WorkInfo<'r>>,
     #[serde(skip)]
     pub language: Language,
 }
@@ -95,6 +102,8 @@ pub struct Findings<'r> {
     pub unused_rules: Vec<&'r str>,
     /// The operations that ran unchecked.
     pub unchecked: Vec<&'r SiteInfo>,
+    /// What the check of streams may have missed.
+    pub notices: Vec<String>,
 }
 
 /// What makes findings one: the line, the other line of a pair, and the kind.
@@ -129,12 +138,24 @@ impl<'r> Finding<'r> {
 
 impl<'r> Findings<'r> {
     pub fn of(recordings: &'r [Recording]) -> Findings<'r> {
+        Findings::read(recordings, true)
+    }
+
+    /// While kernels run, their grids cannot be paired with their launches for sure, so this has no races between streams.
+    pub fn while_running(recording: &'r Recording) -> Findings<'r> {
+        Findings::read(std::slice::from_ref(recording), false)
+    }
+
+    fn read(recordings: &'r [Recording], is_device_idle: bool) -> Findings<'r> {
         let mut findings = Findings::default();
         let mut shown = BTreeMap::<Key, Finding>::new();
         let mut suppressed = BTreeSet::<Key>::new();
         let mut is_rule_used = BTreeMap::<&str, bool>::new();
         for recording in recordings.iter().filter(|recording| recording.info().mode == Mode::Check) {
-            let found = reader::read(recording, &mut findings.unchecked);
+            let mut found = reader::read(recording, &mut findings.unchecked);
+            if is_device_idle && recording.info().checks.has(Check::Streams) {
+                findings.notices.extend(reader::add_stream_races(recording, &mut found));
+            }
             let mut rules = Suppressions::of(recording.info());
             for mut finding in found {
                 finding.order_places();
@@ -160,7 +181,9 @@ impl<'r> Findings<'r> {
             suppressed.remove(&(file, line, other, Verdict::SameValue));
         }
         for mut finding in shown.into_values() {
-            finding.message = message::of(&finding);
+            if finding.message.is_empty() {
+                finding.message = message::of(&finding);
+            }
             if finding.kind.is_warning() {
                 findings.warnings.push(finding);
             } else {
@@ -177,7 +200,8 @@ impl<'r> Findings<'r> {
 fn debug_command(info: &RunInfo, finding: &Finding) -> String {
     let (file, line) = (finding.at.file, finding.at.line);
     let is_in_machine_code = finding.at.chain.iter().any(|frame| &*frame.file == MACHINE_CODE_FILE);
-    match finding.launch.filter(|_| !is_in_machine_code) {
+    // The device does not know of a race between streams, so the debugger stops at the line.
+    match finding.launch.filter(|_| !is_in_machine_code && finding.cure.is_none()) {
         // It hangs there, and Ctrl-C then stops it.
         Some(_) if finding.kind == Verdict::Deadlock => info.debug_command(&["-ex", "run"]),
         Some(_) => {

@@ -2,8 +2,10 @@
 
 use super::waits::Waits;
 use super::{Finding, Line, Place, Subject};
+use citrace::analysis::streams::{Party, Race, Races, races_by_check};
 use citrace::model::*;
-use citrace::trace::{Access, Allocation, Launch, Recording, SiteInfo, SourceLocation};
+use citrace::trace::{Access, Allocation, Launch, Object, Recording, SiteInfo, SourceLocation};
+use std::collections::BTreeSet;
 
 /// Every finding, not merged yet. Operations that ran unchecked go to `unchecked`.
 pub fn read<'r>(recording: &'r Recording, unchecked: &mut Vec<&'r SiteInfo>) -> Vec<Finding<'r>> {
@@ -20,6 +22,23 @@ pub fn read<'r>(recording: &'r Recording, unchecked: &mut Vec<&'r SiteInfo>) -> 
         found.push(reader.failure(failure, at.as_ref()));
     }
     found
+}
+
+/// Returns the notices of what may have been missed.
+pub fn add_stream_races<'r>(recording: &'r Recording, found: &mut Vec<Finding<'r>>) -> Vec<String> {
+    let reader = Reader { recording };
+    let Races { races, notices } = races_by_check(recording);
+    // Whether such an access also met unwritten or freed memory was an accident of timing.
+    let racing = BTreeSet::from_iter(
+        races.iter().flat_map(|race| race.parties.map(|party| (party.line(), party.work.launch))),
+    );
+    let is_accident = |finding: &Finding| {
+        matches!(finding.kind, Verdict::UninitializedRead | Verdict::UseAfterFree)
+            && racing.contains(&((finding.at.file, finding.at.line), finding.launch))
+    };
+    found.retain(|finding| !is_accident(finding));
+    found.extend(races.into_iter().map(|race| reader.stream_race(race)));
+    notices
 }
 
 fn is_leaked(allocation: &Allocation) -> bool {
@@ -53,8 +72,19 @@ impl<'r> Reader<'r> {
             block,
             thread,
             chain: &site.chain,
+            work: None,
             language: site.layout.language,
         }
+    }
+
+    /// An offset in a library's kernel tells the user less than their own call. The chain keeps it.
+    fn in_launch(&self, site: &'r SiteInfo, who: Option<[u32; 2]>, call: Option<&'r HostLine>) -> Place<'r> {
+        let at = self.on_device(site, who);
+        if at.file != MACHINE_CODE_FILE || call.is_none() {
+            return at;
+        }
+        let Place { file, line, source, .. } = self.on_host(call);
+        Place { file, line, source, ..at }
     }
 
     /// Where the hooks' word for a making or a freeing points.
@@ -106,6 +136,7 @@ impl<'r> Reader<'r> {
             argument: None,
             other: None,
             wait: None,
+            cure: None,
             debug: String::new(),
             detail: 0,
             failure: None,
@@ -149,12 +180,7 @@ impl<'r> Reader<'r> {
             Some(&count) if evidence.verdict != Verdict::UnknownMemory => count,
             _ => 1,
         };
-        let mut at = self.on_device(record.site, Some([record.block(), rest.thread]));
-        // An offset in a library's kernel tells the user less than their own call. The chain keeps it.
-        if at.file == MACHINE_CODE_FILE && record.launch.at.is_some() {
-            let Place { file, line, source, .. } = self.on_host(record.launch.at.as_ref());
-            at = Place { file, line, source, ..at };
-        }
+        let at = self.in_launch(record.site, Some([record.block(), rest.thread]), record.launch.at.as_ref());
         Finding {
             count,
             space: record.site.op.map(|_| record.space()),
@@ -197,6 +223,37 @@ impl<'r> Reader<'r> {
                 finding.kind = Verdict::OutOfBounds;
             }
         }
+    }
+
+    fn stream_race(&self, race: Race<'r>) -> Finding<'r> {
+        let Race { kind, parties, address, size, object, count, cure } = race;
+        let [first, second] = parties.map(|Party { work, site, who, op }| {
+            let place = site.map_or_else(|| self.on_host(work.at), |site| self.in_launch(site, who, work.at));
+            Place { op, work: Some(work), ..place }
+        });
+        let is_of_free = kind == Verdict::UseAfterFree;
+        let object = object.map(|object| Subject {
+            name: if let Object::Variable { name, .. } = object { Some(name.into()) } else { None },
+            size: object.range().end - object.range().start,
+            offset: address.wrapping_sub(object.range().start) as i64,
+            allocated_at: if let Object::Allocation(allocation) = object {
+                allocation.at.as_ref().map(line_of)
+            } else {
+                None
+            },
+            freed_at: parties[1].work.at.filter(|_| is_of_free).map(line_of),
+        });
+        let launch = parties.iter().find_map(|party| self.recording.launch(party.work.launch?));
+        let mut finding = Finding {
+            count,
+            space: Some(Space::Global),
+            object,
+            other: (!is_of_free).then_some(second),
+            cure: Some(cure),
+            ..self.finding(&Evidence { address, size, ..Evidence::bare(kind) }, first, launch)
+        };
+        finding.message = super::message::of_unordered(&finding, &parties);
+        finding
     }
 
     fn leak(&self, leaked: &'r Allocation) -> Finding<'r> {

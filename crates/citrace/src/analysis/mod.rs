@@ -1,4 +1,5 @@
-//! What requests cost, and why. No I/O.
+//! What requests cost and why, and which work races with which. No I/O.
 
 pub mod advice;
 pub mod costs;
+pub mod streams;

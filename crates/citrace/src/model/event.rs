@@ -21,6 +21,10 @@ pub enum Event {
         device: u32,
     },
     Copy(Transfer),
+    Ordering(super::Ordering),
+    Graph(super::Graph),
+    Transition(super::Transition),
+    HostAccess(super::HostAccess),
     Counts(super::FunctionCounts),
     /// A host line, or a variable's symbol, that findings name by its number.
     Note {
@@ -254,13 +258,26 @@ pub struct Transfer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[doc(hidden)]
     pub rows: Option<Rows>,
+    /// That of its stream.
+    #[serde(default)]
+    #[doc(hidden)]
+    pub device: u32,
 }
 
 impl Transfer {
     /// One with no addresses and no line yet.
     #[doc(hidden)]
     pub fn new(direction: Direction, bytes: u64, stream: u64) -> Transfer {
-        Transfer { direction, destination: None, source: None, bytes, stream, at: None, rows: None }
+        Transfer {
+            direction,
+            destination: None,
+            source: None,
+            bytes,
+            stream,
+            at: None,
+            rows: None,
+            device: 0,
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub enum Check {
     Sync,
     /// Allocations that are never freed
     Leak,
+    /// Races between launches, copies, fills, frees and the host's use of pinned memory
+    Streams,
 }
 
 /// A bit for each.
@@ -23,18 +25,19 @@ pub struct Checks(pub u32);
 
 impl Checks {
     /// All but leaks, which need no hook.
-    pub const ON_DEVICE: Checks = Checks(15);
+    pub const ON_DEVICE: Checks = Checks(15 | 1 << Check::Streams as u32);
 
     pub fn has(self, check: Check) -> bool {
         self.0 >> check as u32 & 1 != 0
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        const NAMES: [(Check, &str); 5] = [
+        const NAMES: [(Check, &str); 6] = [
             (Check::Bounds, "bounds"),
             (Check::Init, "init"),
             (Check::Race, "race"),
             (Check::Sync, "sync"),
+            (Check::Streams, "streams"),
             (Check::Leak, "leak"),
         ];
         NAMES.into_iter().filter(|&(check, _)| self.has(check)).map(|(_, name)| name).collect()

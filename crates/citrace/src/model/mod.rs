@@ -3,6 +3,7 @@
 mod counts;
 mod event;
 mod finding;
+mod ordering;
 mod request;
 mod stop;
 mod unit;
@@ -13,6 +14,7 @@ use std::path::Path;
 pub use counts::*;
 pub use event::*;
 pub use finding::*;
+pub use ordering::*;
 pub use request::*;
 pub use stop::*;
 pub use unit::*;

@@ -213,6 +213,8 @@ pub struct Layout {
     pub argument: Option<String>,
     #[serde(default, skip_serializing_if = "Language::is_usual")]
     pub language: Language,
+    #[serde(default, skip_serializing_if = "super::Sharing::is_usual")]
+    pub sharing: super::Sharing,
 }
 
 /// What a kernel is written in, which decides what its author can change.

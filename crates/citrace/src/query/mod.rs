@@ -3,12 +3,14 @@
 mod faults;
 mod history;
 mod last_write;
+mod races;
 pub mod usage;
 mod whereabouts;
 
 pub use faults::{Stray, strays};
 pub use history::history;
 pub use last_write::last_write;
+pub use races::stream_races;
 pub use whereabouts::{Whereabouts, whereabouts};
 
 use crate::model::{Op, Space, lanes};

@@ -1,7 +1,7 @@
 //! What a [`Recording`](super::Recording) hands out.
 
 use super::{Launch, SiteInfo};
-use crate::model::{AllocationKind, HostLine, Request, Space, Transfer};
+use crate::model::{AllocationKind, HostLine, Ordering, Request, Space, Transfer};
 use serde::{Deserialize, Serialize};
 
 /// Memory that the host allocated.
@@ -50,6 +50,23 @@ pub struct HostCopy {
 pub enum Step<'r> {
     Launch(&'r Launch),
     Copy(&'r HostCopy),
+}
+
+/// A call that orders work, and its place among the launches and copies.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostOrdering {
+    pub before_launch: usize,
+    pub before_copy: usize,
+    #[serde(flatten)]
+    pub ordering: Ordering,
+}
+
+/// A step or an ordering. Those that have no id come with their index.
+#[derive(Clone, Copy)]
+pub enum Call<'r> {
+    Launch(&'r Launch),
+    Copy(usize, &'r HostCopy),
+    Ordering(usize, &'r HostOrdering),
 }
 
 /// What an address lies in.

@@ -3,7 +3,7 @@
 //! A kernel cannot be told its launch's number without changing its parameters, so it reports the driver's
 //! grid number instead. Those rise in the order of the launch calls, whatever the streams, so the n-th grid
 //! of a kernel and geometry is the n-th such launch. A replay of a graph has a range of keys of its own, and its grids
-//! go to its nodes in order. A grid that fits no call, as one that a kernel launched, becomes a launch at the end.
+//! go to its nodes of their kernel in order. A grid that fits no call, as one that a kernel launched, becomes a launch at the end.
 
 use super::sites::Catalog;
 use crate::model::{GridStart, HostLaunch, HostLine, Route, short_name};
@@ -47,6 +47,21 @@ pub struct Launch {
     /// Its place among the host's calls, unless no seen call started it.
     #[serde(skip)]
     pub(crate) moment: Option<usize>,
+    #[serde(skip)]
+    pub(crate) place: Place,
+}
+
+/// How surely a grid was paired. The order of its accesses rests on that.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Place {
+    #[default]
+    OfItsCall,
+    /// Somewhere in the same replay as the launch `beside`. A kernel that is not listed may be a conditional node's.
+    InReplay {
+        beside: usize,
+        is_listed: bool,
+    },
+    Unknown,
 }
 
 fn is_usual(route: &Route) -> bool {
@@ -77,6 +92,7 @@ impl Launch {
             context: 0,
             started: false,
             moment: None,
+            place: Place::default(),
         }
     }
 }
@@ -88,10 +104,25 @@ pub(super) type GridKey = (u32, u32);
 type Signature<'c> = (u32, &'c str, [u32; 3], [u32; 3]);
 
 /// One replay of a graph.
-struct Replay {
+#[derive(Default)]
+struct Replay<'c> {
     keys: u32,
-    /// The launches that have no grid yet.
-    nodes: VecDeque<usize>,
+    first_launch: usize,
+    /// By symbol: the launches that have no grid yet, and the count of grids.
+    kernels: FxHashMap<&'c str, (VecDeque<usize>, usize)>,
+    /// The launches of the kernels whose grids are more or fewer than their nodes, and those kernels.
+    spare_nodes: VecDeque<usize>,
+    unmatched: Vec<&'c str>,
+}
+
+impl Replay<'_> {
+    fn set_unmatched_aside(&mut self) {
+        for (symbol, (nodes, _)) in self.kernels.extract_if(|_, (nodes, grids)| nodes.len() != *grids) {
+            self.spare_nodes.extend(nodes);
+            self.unmatched.push(symbol);
+        }
+        self.spare_nodes.make_contiguous().sort_unstable();
+    }
 }
 
 #[derive(Default)]
@@ -100,7 +131,7 @@ struct Pairing<'c> {
     /// The calls that have no grid yet.
     waiting: FxHashMap<Signature<'c>, VecDeque<usize>>,
     /// By their first keys.
-    replays: BTreeMap<GridKey, Replay>,
+    replays: BTreeMap<GridKey, Replay<'c>>,
     /// By symbol: the name and the symbol that its launches share.
     names: FxHashMap<&'c str, (Arc<str>, Arc<str>)>,
 }
@@ -128,27 +159,34 @@ impl<'c> Pairing<'c> {
         if let Some([first, keys]) = call.replay_keys {
             // A node may be disabled, so it is no loss if it never starts.
             self.launches[id].started = true;
-            let replay =
-                self.replays.entry((call.context, first)).or_insert(Replay { keys, nodes: VecDeque::new() });
-            replay.nodes.push_back(id);
+            let replay = self.replays.entry((call.context, first));
+            let replay = replay.or_insert_with(|| Replay { keys, first_launch: id, ..Replay::default() });
+            replay.kernels.entry(&call.symbol).or_default().0.push_back(id);
         } else {
             let signature = (call.context, call.symbol.as_str(), call.grid, call.block);
             self.waiting.entry(signature).or_default().push_back(id);
         }
     }
 
-    fn replay_of(&mut self, start: &GridStart) -> Option<&mut Replay> {
+    fn replay_of(&mut self, start: &GridStart) -> Option<&mut Replay<'c>> {
         let (&(context, first), replay) =
             self.replays.range_mut(..=(start.context, start.key)).next_back()?;
         (context == start.context && start.key - first < replay.keys).then_some(replay)
     }
 
     /// The call that started a grid.
-    fn take_call(&mut self, start: &GridStart, symbol: &'c str) -> Option<usize> {
+    fn take_call(&mut self, start: &GridStart, symbol: &'c str) -> (Option<usize>, Place) {
         let Some(replay) = self.replay_of(start) else {
-            return self.waiting.get_mut(&(start.context, symbol, start.grid, start.block))?.pop_front();
+            let calls = self.waiting.get_mut(&(start.context, symbol, start.grid, start.block));
+            let call = calls.and_then(VecDeque::pop_front);
+            return (call, if call.is_some() { Place::OfItsCall } else { Place::Unknown });
         };
-        let id = replay.nodes.pop_front()?;
+        let matched = replay.kernels.get_mut(symbol).and_then(|(nodes, _)| nodes.pop_front());
+        let call = matched.or_else(|| replay.spare_nodes.pop_front());
+        let is_listed = call.is_some() || replay.unmatched.contains(&symbol);
+        let place =
+            matched.map_or(Place::InReplay { beside: replay.first_launch, is_listed }, |_| Place::OfItsCall);
+        let Some(id) = call else { return (None, place) };
         // An update may have changed a node since it was listed, so the device's word counts.
         let (kernel, symbol) = self.names_of(symbol);
         let launch = &mut self.launches[id];
@@ -156,12 +194,24 @@ impl<'c> Pairing<'c> {
         launch.symbol = symbol;
         launch.grid = start.grid;
         launch.block = start.block;
-        Some(id)
+        (call, place)
+    }
+
+    /// If a call never started, a later one's grid may have been taken for its own.
+    fn doubt_where_grids_lack(&mut self, calls: &'c [HostLaunch]) {
+        for (call, launch) in
+            calls.iter().zip(&mut self.launches).filter(|(call, _)| call.replay_keys.is_none())
+        {
+            let unstarted = self.waiting.get(&(call.context, call.symbol.as_str(), call.grid, call.block));
+            if unstarted.is_some_and(|calls| !calls.is_empty()) {
+                launch.place = Place::Unknown;
+            }
+        }
     }
 
     /// Returns the id of the grid's launch.
     fn add_grid(&mut self, start: &GridStart, symbol: &'c str) -> usize {
-        let call = self.take_call(start, symbol);
+        let (call, place) = self.take_call(start, symbol);
         let id = call.unwrap_or(self.launches.len());
         if call.is_none() {
             let names = self.names_of(symbol);
@@ -169,6 +219,7 @@ impl<'c> Pairing<'c> {
         }
         let launch = &mut self.launches[id];
         launch.moment = call;
+        launch.place = place;
         launch.context = start.context;
         launch.started = true;
         launch.recorded = start.recorded;
@@ -195,13 +246,23 @@ pub(super) fn pair(
     // The numbers of grids that the device launches fall from the top. A loop in a graph starts one grid many times.
     starts.sort_by_key(|start| (start.context, (start.key as i32) < 0, (start.key as i32).unsigned_abs()));
     starts.dedup_by_key(|start| (start.context, start.key));
+    let symbol_of =
+        |start: &GridStart| catalog.kernels.get(&start.kernel).map_or("<unknown kernel>", String::as_str);
+    for start in &starts {
+        if let Some((_, grids)) =
+            pairing.replay_of(start).and_then(|replay| replay.kernels.get_mut(symbol_of(start)))
+        {
+            *grids += 1;
+        }
+    }
+    pairing.replays.values_mut().for_each(Replay::set_unmatched_aside);
     let mut by_grid = FxHashMap::default();
     for start in starts {
-        let symbol = catalog.kernels.get(&start.kernel).map_or("<unknown kernel>", String::as_str);
-        let id = pairing.add_grid(&start, symbol);
+        let id = pairing.add_grid(&start, symbol_of(&start));
         pairing.launches[id].route = catalog.route_of(start.kernel);
         by_grid.insert((start.context, start.key), id);
     }
+    pairing.doubt_where_grids_lack(&calls);
     (pairing.launches, by_grid)
 }
 

@@ -20,7 +20,13 @@ pub use items::{Access, Allocation, HostCopy, Object};
 pub use launches::Launch;
 pub use reader::Recording;
 pub use sites::{SiteInfo, SourceLocation, is_ptx_file};
-pub use {filter::Filter, input::Input, items::Step, scan::uninstrumented_kernel_gap};
+pub use {
+    filter::Filter,
+    input::Input,
+    items::{Call, HostOrdering, Step},
+    launches::Place,
+    scan::uninstrumented_kernel_gap,
+};
 
 /// Why a file cannot be read as a recording. Damage past the header is no error: see [`Recording::gaps`].
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use super::launches::{GridKey, Launch};
 use super::lifetimes::Lifetimes;
 use super::requests::Frame;
 use super::sites::{Catalog, SiteInfo};
-use super::{Allocation, Error, Filter, HostCopy, Object, Step};
+use super::{Allocation, Call, Error, Filter, HostCopy, HostOrdering, Object, Step};
 use crate::model::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +24,8 @@ pub struct Recording {
     pub(super) allocations: Vec<Allocation>,
     pub(super) lifetimes: Lifetimes,
     pub(super) transfers: Vec<HostCopy>,
+    pub(super) orderings: Vec<HostOrdering>,
+    pub(super) graphs: Vec<Graph>,
     /// By launch.
     pub(super) variables: FxHashMap<usize, Vec<VariablePlace>>,
     pub(super) frames: Vec<Frame>,
@@ -48,6 +50,8 @@ pub struct Checking {
     pub failures: Vec<(crate::model::Failure, Option<HostLine>)>,
     /// By context and index.
     pub counts: FxHashMap<(u32, u64), u64>,
+    pub transitions: Vec<Transition>,
+    pub host_accesses: Vec<HostAccess>,
 }
 
 impl Recording {
@@ -95,6 +99,8 @@ impl Recording {
             allocations: Vec::new(),
             lifetimes: Lifetimes::default(),
             transfers: Vec::new(),
+            orderings: Vec::new(),
+            graphs: Vec::new(),
             variables: FxHashMap::default(),
             frames: Vec::new(),
             filter: Filter::default(),
@@ -299,6 +305,47 @@ impl Recording {
                 copies.next_if(|copy| launches.peek().is_none_or(|launch| copy.before_launch <= launch.id));
             copy.map(Step::Copy).or_else(|| launches.next().map(Step::Launch))
         })
+    }
+
+    /// The same with the orderings between them.
+    #[doc(hidden)]
+    pub fn calls(&self) -> impl Iterator<Item = Call<'_>> {
+        let mut steps = self.steps().peekable();
+        let mut orderings = self.orderings.iter().enumerate().peekable();
+        let mut copies = 0;
+        std::iter::from_fn(move || {
+            let is_next = |(_, ordering): &(usize, &HostOrdering)| match steps.peek() {
+                Some(Step::Launch(launch)) => ordering.before_launch <= launch.id,
+                Some(Step::Copy(copy)) => {
+                    ordering.before_launch <= copy.before_launch && ordering.before_copy <= copies
+                }
+                None => true,
+            };
+            if let Some((index, ordering)) = orderings.next_if(is_next) {
+                return Some(Call::Ordering(index, ordering));
+            }
+            Some(match steps.next()? {
+                Step::Launch(launch) => Call::Launch(launch),
+                Step::Copy(copy) => {
+                    copies += 1;
+                    Call::Copy(copies - 1, copy)
+                }
+            })
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn orderings(&self) -> &[HostOrdering] {
+        &self.orderings
+    }
+
+    #[doc(hidden)]
+    pub fn graphs(&self) -> &[Graph] {
+        &self.graphs
+    }
+
+    pub(crate) fn launch_of_grid(&self, context: u32, key: u32) -> Option<&Launch> {
+        Some(&self.launches[*self.launch_of_grid.get(&(context, key))?])
     }
 
     /// By line number.

@@ -5,10 +5,10 @@
 
 use super::frame::{self, Header, Kind};
 use super::requests::Frame;
-use super::{Allocation, HostCopy, Recording, launches};
+use super::{Allocation, HostCopy, HostOrdering, Recording, launches};
 use crate::model::{
-    Event, GridStart, HostLaunch, HostLine, LEFT_OUT_BY_NAME, NewAllocation, Transfer, VariablePlace,
-    demangle, short_name, shown_path,
+    Event, GridStart, HostAccess, HostLaunch, HostLine, LEFT_OUT_BY_NAME, NewAllocation, Ordering, Transfer,
+    VariablePlace, demangle, short_name, shown_path,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -121,6 +121,12 @@ impl Recording {
             }
             Event::Reset { device } => self.free_all(device, pending),
             Event::Copy(transfer) => self.add_copy(transfer, pending),
+            Event::Ordering(ordering) => self.add_ordering(ordering, pending),
+            Event::Graph(graph) => self.graphs.push(graph),
+            Event::Transition(transition) => self.checking.transitions.push(transition),
+            Event::HostAccess(access) => {
+                self.checking.host_accesses.push(HostAccess { at: self.shown(access.at), ..access })
+            }
             Event::Counts(counts) => {
                 let symbol = self.catalog.kernels.get(&counts.kernel);
                 let kernel = symbol.map_or("<unknown kernel>".into(), |symbol| short_name(symbol));
@@ -191,7 +197,33 @@ impl Recording {
         self.transfers.push(copy);
     }
 
-    fn assemble(&mut self, pending: Pending) {
+    fn add_ordering(&mut self, ordering: Ordering, pending: &mut Pending) {
+        self.orderings.push(HostOrdering {
+            before_launch: pending.calls.len(),
+            before_copy: self.transfers.len(),
+            ordering: Ordering { at: self.shown(ordering.at), ..ordering },
+        });
+    }
+
+    /// This comes last, so that the streams which have work get the first numbers.
+    fn number_streams_and_events(&mut self, pending: &mut Pending) {
+        let mut events = FxHashMap::default();
+        let mut number_event = |handle: &mut u64| {
+            let next = events.len() as u64 + 1;
+            *handle = *events.entry(*handle).or_insert(next);
+        };
+        for HostOrdering { ordering, .. } in &mut self.orderings {
+            ordering.stream = pending.number_stream(ordering.stream);
+            if ordering.call.has_event() {
+                number_event(&mut ordering.object);
+            }
+        }
+        let nodes = self.graphs.iter_mut().flat_map(|graph| &mut graph.nodes);
+        nodes.filter_map(|node| node.event.as_mut()).for_each(number_event);
+    }
+
+    fn assemble(&mut self, mut pending: Pending) {
+        self.number_streams_and_events(&mut pending);
         self.catalog.resolve_calls();
         (self.launches, self.launch_of_grid) = launches::pair(pending.calls, pending.starts, &self.catalog);
         for place in pending.places {

@@ -22,7 +22,8 @@ const MARKS_PER_WORD: usize = 32;
 
 /// Shadow memory must see each access in its turn.
 pub fn suits<V>(function: &Function<V>, options: &Options) -> bool {
-    let has_shadow = options.checks.has(Check::Init) || options.checks.has(Check::Race);
+    let has_shadow =
+        [Check::Init, Check::Race, Check::Streams].into_iter().any(|check| options.checks.has(check));
     let is_self_contained = function.is_kernel && !function.calls_out && options.optimised;
     function.language == Language::Triton
         && options.checks.has(Check::Bounds)

@@ -6,7 +6,7 @@
 
 mod deferred;
 mod extents;
-mod ordering;
+pub mod ordering;
 mod plan;
 mod screen;
 mod synchronising;

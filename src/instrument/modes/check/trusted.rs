@@ -7,6 +7,7 @@
 
 use super::ordering;
 use crate::abi::checks::Strength;
+use crate::instrument::machinery::Machinery;
 use crate::instrument::operation::{Function, Operation};
 use citrace::model::{Check, Checks, Language, Space};
 
@@ -39,6 +40,6 @@ pub fn leave_out_what_is_trusted<V>(function: &mut Function<V>, checks: Checks) 
         && accesses.all(|access| ordering::strength(access) < Strength::Volatile)
     {
         function.events.clear();
-        function.machinery = Default::default();
+        function.machinery = Machinery { grid_waits: function.machinery.grid_waits, ..Machinery::default() };
     }
 }

@@ -31,6 +31,8 @@ pub struct Checking<'a, 'o, W: Writer> {
     pub(super) written: Vec<Extent<W::Value>>,
     /// Where the cell of shared address zero would lie, if the plan keeps those in line.
     pub(super) shared_cells: W::Value,
+    /// The flag under which global accesses go into the histories of their words, if streams are checked.
+    is_following: Option<W::Value>,
 }
 
 pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, grouping: &Grouping) {
@@ -40,8 +42,15 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     let sites =
         operations.map(|(operation, &merged_size)| emitter.add_site(operation, merged_size)).collect();
     let zero = emitter.code.constant(Type::Long, 0);
-    let mut checking =
-        Checking { emitter, function, sites, token: zero, written: Vec::new(), shared_cells: zero };
+    let mut checking = Checking {
+        emitter,
+        function,
+        sites,
+        token: zero,
+        written: Vec::new(),
+        shared_cells: zero,
+        is_following: None,
+    };
 
     checking.enter(&plan);
     for group in &plan.groups {
@@ -99,6 +108,13 @@ impl<W: Writer> Checking<'_, '_, W> {
             State::OfCaller => self.token = self.emitter.call(Hook::FindBlock, &[]),
             State::OfWarp => self.token = self.emitter.call(Hook::OpenWarp, &[]),
             State::OfBlock { needs } => self.token = self.emitter.call(Hook::OpenBlock, &[needs.into()]),
+        }
+        let mut accesses = function.operations.iter().filter_map(Operation::access);
+        if self.has(Check::Streams) && accesses.any(|access| access.target.may_be(Space::Global)) {
+            let is_following = Value(self.emitter.call(Hook::IsFollowing, &[]));
+            self.is_following = Some(
+                is_following.is(Comparison::Different, Number(0)).write(&mut self.emitter.code, Type::Flag),
+            );
         }
         if function.is_kernel && (function.calls_out || function.machinery.gates && plan.state.has_block()) {
             self.declare_arrays();
@@ -257,12 +273,30 @@ impl<W: Writer> Checking<'_, '_, W> {
         let screened = Screened { sites: self.add_table(&described), accesses, address, extent };
 
         let outcome = self.call_general_hook(group, &screened, instruction);
+        self.follow(&screened, outcome);
         self.stop_if_asked(instruction, outcome);
         for (bit, (member, (access, _))) in members.iter().zip(&screened.accesses).enumerate() {
             if !access.semantics.is_collective {
                 self.skip_if_asked(member.instruction, outcome, bit);
             }
         }
+    }
+
+    /// `skipped` has a bit for each access that is not made.
+    fn follow(&mut self, group: &Screened<W::Value>, skipped: W::Value) {
+        let first = group.accesses[0].0;
+        let Some(mut is_wanted) = self.is_following.filter(|_| first.target.may_be(Space::Global)) else {
+            return;
+        };
+        if let Some(is_made) = &first.only_if {
+            let is_made = is_made.write(&mut self.emitter.code, Type::Flag);
+            is_wanted = self.emitter.code.arithmetic(Arithmetic::And, is_wanted, is_made);
+        }
+        let length = first.length.map(Value).or(first.bytes_read.clone()).unwrap_or(Number(0));
+        let count = Number(group.accesses.len() as u64);
+        let arguments =
+            [Value(self.token), Value(group.sites), count, Value(group.address), length, Value(skipped)];
+        self.emitter.call_if(Some(is_wanted), Hook::Follow, &arguments);
     }
 
     pub(super) fn extent_for(&mut self, access: &Access<W::Value>) -> Extent<W::Value> {

@@ -40,6 +40,12 @@ impl Page {
         }
     }
 
+    /// The offset of its first byte.
+    pub fn first(&self) -> Option<u64> {
+        let (index, word) = (0..).zip(self.words()).find(|&(_, &word)| word != 0)?;
+        Some(index * 64 + u64::from(word.trailing_zeros()))
+    }
+
     fn combined(&self, other: &Page, combine: impl Fn(u64, u64) -> u64) -> Page {
         let (own, other) = (self.words(), other.words());
         match std::array::from_fn(|index| combine(own[index], other[index])) {
@@ -96,6 +102,29 @@ impl ByteSet {
             let own = self.0.entry(number).or_default();
             *own = own.with(page);
         }
+    }
+
+    pub fn moved_by(&self, distance: u64) -> ByteSet {
+        let mut moved = ByteSet::default();
+        for (&number, page) in &self.0 {
+            let start = (number * PAGE_BYTES).saturating_add(distance);
+            let mut insert = |offset: u64, length| {
+                moved.insert(start.saturating_add(offset)..start.saturating_add(offset + length))
+            };
+            let Page::Partial(words) = page else {
+                insert(0, page.count());
+                continue;
+            };
+            for (index, mut word) in (0..).zip(**words) {
+                while word != 0 {
+                    let first = word.trailing_zeros();
+                    let length = (word >> first).trailing_ones();
+                    insert(index * 64 + u64::from(first), length.into());
+                    word &= !(u64::MAX >> (64 - length) << first);
+                }
+            }
+        }
+        moved
     }
 
     pub fn count(&self) -> u64 {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// No device has more, so a larger copy is damage.
-const LARGEST_COPY: u64 = 1 << 38;
+pub const LARGEST_COPY: u64 = 1 << 38;
 /// Frames that are read side by side.
 const BATCH: usize = 16;
 

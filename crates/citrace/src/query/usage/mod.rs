@@ -8,8 +8,8 @@
 //! was never read. Reads that the recording lacks, such as the host's of managed memory, are missed.
 
 mod answers;
-mod bytes;
-mod effects;
+pub(super) mod bytes;
+pub(super) mod effects;
 
 pub use answers::{DeadStores, Footprints, name_of};
 

@@ -9,11 +9,13 @@ use serde_json::{Map, Value};
 use std::io::BufRead;
 
 /// A document's lists, and the type of what each holds.
-const LISTS: [(&str, &str); 5] = [
+const LISTS: [(&str, &str); 7] = [
     ("sites", "site"),
     ("launches", "launch"),
     ("allocations", "allocation"),
     ("copies", "copy"),
+    ("orderings", "ordering"),
+    ("graphs", "graph"),
     ("accesses", "access"),
 ];
 

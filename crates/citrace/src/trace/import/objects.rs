@@ -13,7 +13,8 @@ use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
 const SCHEMA: &str = "cudainstr.trace/1";
-const TYPES: [&str; 8] = ["document", "recording", "end", "site", "launch", "allocation", "copy", "access"];
+const TYPES: [&str; 10] =
+    ["document", "recording", "end", "site", "launch", "allocation", "copy", "ordering", "graph", "access"];
 /// Each holds a temporary file open.
 const MOST_RECORDINGS: usize = 512;
 
@@ -244,6 +245,8 @@ impl Import {
                     .map(|id| id as usize),
                 source_allocation: object["source_object"]["allocation"].as_u64().map(|id| id as usize),
             }),
+            "ordering" => self.recording.orderings.push(Deserialize::deserialize(object).ok()?),
+            "graph" => self.recording.graphs.push(Deserialize::deserialize(object).ok()?),
             "access" => self.add_access(AccessObject::deserialize(object).ok()?)?,
             _ => {}
         }
@@ -353,6 +356,7 @@ impl Import {
         self.seen_allocations.extend(self.allocations);
         recording.allocations = self.seen_allocations.into_values().collect();
         recording.transfers.sort_by_key(|copy| copy.before_launch);
+        recording.orderings.sort_by_key(|ordering| (ordering.before_launch, ordering.before_copy));
         recording.index_lifetimes();
         Ok(recording)
     }
