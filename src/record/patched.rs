@@ -56,7 +56,7 @@ fn table_for(
 
 fn left_unseen(mode: Mode, is_named: bool) -> &'static str {
     match (mode, is_named) {
-        (Mode::Check, false) => "shared memory or races, unless --kernel names it",
+        (Mode::Check, false) => "shared memory or races within a kernel, unless --kernel names it",
         (Mode::Check, true) => "divergent barriers, unwritten shared memory or the bounds of single arrays",
         (_, false) => "shared or local memory, unless --kernel names it, or for constant memory",
         (_, true) => "constant memory",
