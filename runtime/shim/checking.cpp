@@ -138,6 +138,12 @@ static bool starts_unwritten(AllocationKind kind, size_t bytes) {
 
 void Checking::add(Context &context, const void *start, size_t bytes, AllocationKind kind, CUstream stream,
                    std::string_view symbol) {
+  track(context, start, bytes, kind, stream, symbol);
+  if (near(start)) Session::get().histories.add(context, u64(start), bytes);
+}
+
+void Checking::track(Context &context, const void *start, size_t bytes, AllocationKind kind, CUstream stream,
+                     std::string_view symbol) {
   if (!is_on() || !context.recorder || !start || !bytes) return;
   Unnoticed unnoticed;
   remove_stale(start, bytes);
@@ -160,7 +166,6 @@ void Checking::add(Context &context, const void *start, size_t bytes, Allocation
   }
   apply(context, Change::kAdd, allocation.object);
   allocations_[object.start] = allocation;
-  Session::get().histories.add(context, object.start, bytes);
 }
 
 void Checking::add_imported(Context &context, const void *start, size_t bytes) {
@@ -179,10 +184,9 @@ void Checking::add_of_graph(Context &context, const void *address, size_t bytes)
     }
     remove(other->object.start);
   }
-  add(context, (const void *)start, end - start, message::kRegistered);
+  // It gets no histories, since the driver orders its users in ways that are not seen.
+  track(context, (const void *)start, end - start, message::kRegistered, nullptr, {});
   if (Allocation *added = near(address)) added->owner = Allocation::kGraph;
-  // The driver orders the users of such memory in ways that are not seen.
-  Session::get().histories.remove(start);
 }
 
 Checking::Allocation *Checking::overlapping(u64 start, u64 end) {

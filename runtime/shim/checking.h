@@ -99,6 +99,7 @@ private:
     enum { kThisProcess, kAnother, kGraph } owner = kThisProcess;
   };
 
+  void track(Context &, const void *start, size_t bytes, AllocationKind, CUstream, std::string_view symbol);
   // The allocation that holds the address, if need be in its padding.
   Allocation *near(const void *address);
   // One that has a byte in the range.

@@ -107,9 +107,11 @@ void Histories::take_cells(Range &range) {
       list_page(context, page, 0);
       context.histories.runs.erase(page);
     }
+    cell_bytes_ -= run->bytes();
+    // Waiting for the kernels that use them would spoil a capture, so they are then left as they are.
+    if (captures_under_way) continue;
     REAL(cuCtxSynchronize)();
     REAL(cuMemFree)(run->memory);
-    cell_bytes_ -= run->bytes();
   }
 }
 

@@ -108,14 +108,9 @@ impl Memory {
     pub fn allocate(&mut self, bytes: u64, part: Part) -> Option<u64> {
         let bytes = bytes.max(1).checked_next_multiple_of(ALIGNMENT)?;
         let first = ARENA_START + part as u64 * PART_BYTES;
-        // As with a GPU's driver, whole pages start on a page.
-        let aligned = |start: u64| {
-            if bytes.is_multiple_of(HOST_PAGE_BYTES) {
-                start.next_multiple_of(HOST_PAGE_BYTES)
-            } else {
-                start
-            }
-        };
+        // As with a GPU's driver, whole pages of the host's start on a page.
+        let is_of_pages = matches!(part, Part::HostVisible) && bytes.is_multiple_of(HOST_PAGE_BYTES);
+        let aligned = |start: u64| if is_of_pages { start.next_multiple_of(HOST_PAGE_BYTES) } else { start };
         let mut holes = self.free.range(first..first + PART_BYTES);
         let (&hole, &end) = holes.find(|&(&start, end)| end.saturating_sub(aligned(start)) >= bytes)?;
         let start = aligned(hole);

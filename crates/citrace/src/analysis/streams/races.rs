@@ -117,8 +117,8 @@ impl<'r> Party<'r> {
             (WorkKind::Copy, Some(Op::Load)) => "a copy's read".into(),
             (WorkKind::Copy, _) => "a copy's write".into(),
             (WorkKind::Fill, _) => "a fill".into(),
-            (WorkKind::Allocation, _) => "the memory's allocation".into(),
-            (WorkKind::Free, _) => "the memory's free".into(),
+            (WorkKind::Allocation, _) => "an allocation".into(),
+            (WorkKind::Free, _) => "a free".into(),
             (WorkKind::Host, op) => format!("the host's {}", op.map_or("access", Op::name)),
         }
     }
@@ -275,7 +275,7 @@ impl<'r> Race<'r> {
             object: describer.object_of_copy(work, access.address),
             count: 1,
             cure: format!(
-                "wait for the copy first: cudaStreamSynchronize on {stream}, or cudaEventSynchronize on an event after it"
+                "call cudaStreamSynchronize on {stream} first, or cudaEventSynchronize on an event after the copy"
             ),
         })
     }
