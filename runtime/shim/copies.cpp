@@ -80,7 +80,7 @@ static void report_transfers(Session &session, const Transfers &transfers, CUstr
   Waits waits = streams.are_told() ? waits_of(transfers, manner) : Waits{};
   // The manual puts a copy between peers in order with all work of both devices.
   if (manner == Manner::kBetweenPeers) streams.host_waited_for_all_devices();
-  if (waits.before) streams.host_waited_for(stream);
+  if (waits.before) streams.host_waited_for(stream, message::kStageCopy);
   note_written(session, transfers, waits.after ? nullptr : &stream);
   u64 mark = first_mark;
   for (const Transfer &transfer : transfers) {

@@ -100,7 +100,8 @@ bool Guards::explain_fault(u64 address, u64 instruction) {
   }
   Guard met = *guard;
   lift_within(address, address + 1);
-  bool is_by_driver = Call::current;
+  // NVIDIA's code has its own ways to learn of a copy's end.
+  bool is_by_driver = Call::current || is_called_from_nvidias_library();
   if (!is_by_driver)
     Session::get().collector.tell_of_fault(message::HostAccess{met.mark, address, met.does_copy_write},
                                            instruction);

@@ -30,6 +30,10 @@ bool is_called_from(std::initializer_list<const char *> libraries) {
   return is_found;
 }
 
+bool is_called_from_nvidias_library() {
+  return is_called_from({"libcudnn", "libcublas", "libcufft", "libcusolver", "libcusparse"});
+}
+
 bool Streams::are_checked() const { return Session::get().checking.is_on() && checks() & kStreams; }
 
 bool Streams::are_told() const {
@@ -71,8 +75,8 @@ void Streams::tell(OrderingCall call, CUstream stream, u64 object, u64 bytes) {
   tell_in(lane_of(stream), call, object, bytes);
 }
 
-void Streams::host_waited_for(CUstream stream) {
-  tell(message::kSynchronizeStream, stream);
+void Streams::host_waited_for(CUstream stream, OrderingCall call) {
+  tell(call, stream);
   Session::get().guards.lift_finished();
 }
 
@@ -129,9 +133,7 @@ void Streams::tell_host_functions() {
 void Streams::created(CUstream stream, unsigned flags) {
   destroyed_.erase(stream);
   // NVIDIA's libraries make streams that they seldom use.
-  if (!are_told() || is_concurrent_ ||
-      is_called_from({"libcudnn", "libcublas", "libcufft", "libcusolver", "libcusparse"}))
-    return;
+  if (!are_told() || is_concurrent_ || is_called_from_nvidias_library()) return;
   (flags & CU_STREAM_NON_BLOCKING ? non_blocking_ : blocking_).insert(stream_identity(stream));
   count_streams();
 }

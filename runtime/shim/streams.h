@@ -35,7 +35,7 @@ public:
 
   // A capture's calls are left out, since they order nothing until its graph is launched.
   void tell(OrderingCall, CUstream, u64 object = 0, u64 bytes = 0);
-  void host_waited_for(CUstream);
+  void host_waited_for(CUstream, OrderingCall = message::kSynchronizeStream);
   void host_waited_for_event(CUevent);
   void host_waited_for_device();
   void host_waited_for_all_devices();
@@ -96,5 +96,6 @@ private:
 
 // Whether one of the innermost callers is in a library whose path has one of these. It needs no lock.
 bool is_called_from(std::initializer_list<const char *> libraries);
+bool is_called_from_nvidias_library();
 
 } // namespace cudainstr

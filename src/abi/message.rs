@@ -41,6 +41,7 @@ shared! {
         (OrderingCall::SynchronizeEvent, "kSynchronizeEvent"),
         (OrderingCall::SynchronizeStream, "kSynchronizeStream"),
         (OrderingCall::SynchronizeDevice, "kSynchronizeDevice"),
+        (OrderingCall::StageCopy, "kStageCopy"),
         (OrderingCall::UnrecordedLaunch, "kUnrecordedLaunch"),
         (OrderingCall::DependentLaunch, "kDependentLaunch"),
         (OrderingCall::LaunchGraph, "kLaunchGraph"),

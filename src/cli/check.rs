@@ -23,7 +23,7 @@ pub struct Arguments {
     /// One such line
     #[arg(long, value_name = "RULE")]
     suppress: Vec<String>,
-    /// Leave out stores of one same value, volatile warp-synchronous code, and failed calls
+    /// Leave out stores of one same value, volatile warp-synchronous code, staged copies, and failed calls
     #[arg(long)]
     no_warnings: bool,
     /// Also write the report as SARIF

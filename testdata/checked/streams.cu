@@ -159,12 +159,12 @@ CASE(device_copy_and_non_blocking) {
 }
 
 // A copy from pageable memory returns once its bytes are staged.
-READER(read_after_a_staged_copy) //= race
+READER(read_after_a_staged_copy) //= staged-copy
 CASE(pageable_copy_and_non_blocking) {
   int pageable[kCount] = {};
   int *source = fixed ? pinned(kCount) : pageable;
   Scene s;
-  cudaMemcpy(s.data, source, kBytes, cudaMemcpyHostToDevice); //= race
+  cudaMemcpy(s.data, source, kBytes, cudaMemcpyHostToDevice); //= staged-copy
   LAUNCH(read_after_a_staged_copy, s.first, s.data, s.out);
 }
 

@@ -57,17 +57,19 @@ fn races_in(sandbox: &Sandbox, trace: &str) -> Value {
 }
 
 fn queried(sandbox: &Sandbox, file: &str) {
-    let lines_found = |which: &str| {
-        sandbox.trace(&format!("{file} -arch=sm_90 -- {which}")).exits(0);
-        let mut lines = BTreeSet::new();
-        for race in list(&races_in(sandbox, "t.citrace")) {
-            let kind = race["kind"].as_str().unwrap();
-            let accesses =
-                [&race["first"], &race["second"]].into_iter().take(if kind == "race" { 2 } else { 1 });
-            lines.extend(accesses.map(|access| format!("{} {kind}", access["line"])));
-        }
-        Vec::from_iter(lines)
-    };
+    let lines_found =
+        |which: &str| {
+            sandbox.trace(&format!("{file} -arch=sm_90 -- {which}")).exits(0);
+            let mut lines = BTreeSet::new();
+            for race in list(&races_in(sandbox, "t.citrace")) {
+                let kind = race["kind"].as_str().unwrap();
+                let accesses = [&race["first"], &race["second"]]
+                    .into_iter()
+                    .take(if kind == "use-after-free" { 1 } else { 2 });
+                lines.extend(accesses.map(|access| format!("{} {kind}", access["line"])));
+            }
+            Vec::from_iter(lines)
+        };
     assert_same_lines(&lines_found("fixed"), &[]);
     let text = read(file);
     let labels =

@@ -113,6 +113,10 @@ fn with_cause(finding: &Finding, access: &str, position: &str) -> Option<String>
 pub fn of_unordered(finding: &Finding, parties: &[Party; 2]) -> String {
     let [first, second] = parties.map(|party| party.access_in_stream());
     match parties[1].work.kind {
+        _ if finding.kind == Verdict::StagedCopy => format!(
+            "{second} may come before {first} has ended, {}; a copy from pageable memory returns before its bytes arrive",
+            position(finding)
+        ),
         WorkKind::Free => format!("{second} may come before {first}, {}", position(finding)),
         WorkKind::Host => format!("{second} may come before {first} has ended, {}", position(finding)),
         _ => format!("nothing orders {first} and {second}, {}", position(finding)),

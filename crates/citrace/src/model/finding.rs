@@ -73,6 +73,8 @@ pub enum Verdict {
     Deadlock,
     /// Takes back the waits that were told of.
     GoesOn,
+    /// A race with a copy from pageable memory that has returned.
+    StagedCopy,
 }
 
 /// Each verdict in the order of its number, with its name in `hooks/check/checks.h`.
@@ -95,6 +97,7 @@ pub const VERDICTS: &[(Verdict, &str)] = &[
     (Verdict::InvalidMask, "kInvalidMask"),
     (Verdict::Deadlock, "kDeadlock"),
     (Verdict::GoesOn, "kGoesOn"),
+    (Verdict::StagedCopy, "kStagedCopy"),
 ];
 
 impl Verdict {
@@ -119,6 +122,7 @@ impl Verdict {
             Verdict::FailedCall => "failed-call",
             Verdict::InvalidMask => "invalid-mask",
             Verdict::Deadlock => "deadlock",
+            Verdict::StagedCopy => "staged-copy",
             Verdict::UnknownMemory | Verdict::NotChecked | Verdict::Stuck | Verdict::GoesOn => "",
         };
         name.into()
@@ -130,7 +134,10 @@ impl Verdict {
     }
 
     pub fn is_warning(self) -> bool {
-        matches!(self, Verdict::SameValue | Verdict::WarpSynchronous | Verdict::FailedCall)
+        matches!(
+            self,
+            Verdict::SameValue | Verdict::WarpSynchronous | Verdict::FailedCall | Verdict::StagedCopy
+        )
     }
 }
 

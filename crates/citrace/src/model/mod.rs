@@ -65,7 +65,7 @@ mod tests {
 
     #[test]
     fn kinds_of_finding_are_named_as_in_json() {
-        assert_eq!(Verdict::kinds().count(), 14);
+        assert_eq!(Verdict::kinds().count(), 15);
         for kind in Verdict::kinds() {
             assert_eq!(serde_json::json!(kind), kind.name());
         }

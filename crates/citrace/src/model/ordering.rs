@@ -17,6 +17,8 @@ pub enum OrderingCall {
     /// A query that succeeds counts too, and so does a copy that waits.
     SynchronizeStream,
     SynchronizeDevice,
+    /// The host waits for the stream, and then only until the next copy's bytes are staged.
+    StageCopy,
     /// Work that the recording leaves out.
     UnrecordedLaunch,
     /// The next launch may start before the one before it has ended.

@@ -107,7 +107,9 @@ impl<'r> Memory<'r, '_> {
             match timeline.work(work).what {
                 What::Ordering(index) => {
                     let ordering = &recording.orderings()[index].ordering;
-                    let bytes = set_of([ordering.object..ordering.object.saturating_add(ordering.bytes)]);
+                    let bytes = set_of(std::iter::once(
+                        ordering.object..ordering.object.saturating_add(ordering.bytes),
+                    ));
                     if ordering.call == OrderingCall::Allocate {
                         self.forget(&bytes);
                     }

@@ -165,6 +165,8 @@ impl<'r, 't> Judge<'r, 't> {
             || (past.op == Op::Load && touch.op == Op::Load)
             || (past.is_free() && touch.is_free())
             || is_after_part(&touch, &past)
+            || self.timeline.is_awaited_after_free(past.span.first, touch.span.first)
+            || self.timeline.is_awaited_after_free(touch.span.first, past.span.first)
             || self.is_before(&touch, &past);
         if is_harmless || !is_known {
             return true;

@@ -48,7 +48,7 @@ pub struct Party<'r> {
 }
 
 pub struct Race<'r> {
-    /// A race, or a use after free.
+    /// A race, a use after free, or a staged copy.
     pub kind: Verdict,
     /// In the order of the host's calls, but a free comes last.
     pub parties: [Party<'r>; 2],
@@ -231,8 +231,13 @@ impl<'r> Describer<'r, '_> {
         let parties = touches.each_ref().map(|touch| self.party(touch));
         let is_of_free =
             parties[1].work.kind == WorkKind::Free && parties[0].work.kind != WorkKind::Allocation;
+        let kind = match self.timeline.work(touches[0].span.first).is_staged {
+            true => Verdict::StagedCopy,
+            false if is_of_free => Verdict::UseAfterFree,
+            false => Verdict::Race,
+        };
         Race {
-            kind: if is_of_free { Verdict::UseAfterFree } else { Verdict::Race },
+            kind,
             address: *address,
             size: (*bytes).into(),
             object: touches.iter().find_map(|touch| self.object(touch, *address)),

@@ -31,6 +31,8 @@ pub struct Work {
     pub overlaps: Option<WorkId>,
     /// The first work of the replay that it is part of.
     pub replay: Option<WorkId>,
+    /// It is a copy whose call returned once its bytes were staged.
+    pub is_staged: bool,
 }
 
 /// Work that lies somewhere from `first` to `last`. They differ for a grid whose node in its graph is not known.
@@ -52,6 +54,8 @@ struct Stream {
     heads: Vec<WorkId>,
     /// Its latest work, unless it has waited for an event since.
     last: Option<WorkId>,
+    /// The first free of a part since its latest other work.
+    first_free: Option<WorkId>,
 }
 
 #[derive(Default)]
@@ -96,7 +100,12 @@ pub struct Timeline {
     marks: FxHashMap<u64, WorkId>,
     /// What a mark would number: the latest work, or the nodes of the latest replay.
     latest: Vec<WorkId>,
+    /// By a part's free: the first of those that its stream has had with no work between them.
+    first_frees: FxHashMap<WorkId, WorkId>,
+    /// By that first one: the stream's last wait before its next work.
+    waits_after_frees: FxHashMap<WorkId, WorkId>,
     is_next_launch_dependent: bool,
+    is_next_copy_staged: bool,
     is_unfollowed: bool,
 }
 
@@ -144,7 +153,13 @@ impl Timeline {
     }
 
     pub fn add_copy(&mut self, index: usize, device: u32, stream: u64) {
-        self.add_to_stream(What::Copy(index), device, stream);
+        let last_unfollowed = self.last_unfollowed;
+        let work = self.add_to_stream(What::Copy(index), device, stream);
+        if std::mem::take(&mut self.is_next_copy_staged) {
+            self.works[work as usize].is_staged = true;
+            // Nearly every program begins with one, and it could give no more than a warning.
+            self.last_unfollowed = last_unfollowed;
+        }
     }
 
     /// `next_launch` is the id of the first launch after it.
@@ -158,19 +173,21 @@ impl Timeline {
                 let heads = self.heads(device, stream);
                 self.events.insert(object, heads);
             }
-            WaitEvent => {
-                let mut heads = self.heads(device, stream);
-                heads.extend(self.events.get(&object).into_iter().flatten());
-                self.order.reduce(&mut heads);
-                *self.stream(device, stream) = Stream { heads, last: None };
-            }
+            WaitEvent => self.add_wait(index, ordering),
             SynchronizeEvent => self.order.finish(self.events.get(&object).map_or(&[], Vec::as_slice)),
-            SynchronizeStream => {
+            SynchronizeStream | StageCopy => {
+                self.is_next_copy_staged = call == StageCopy;
                 let heads = self.heads(device, stream);
                 self.order.finish(&heads);
             }
             SynchronizeDevice => self.finish_device(device),
-            UnrecordedLaunch | Allocate | Free | FreePart => {
+            FreePart => {
+                let first_free = self.stream(device, stream).first_free;
+                let work = self.add_to_stream(What::Ordering(index), device, stream);
+                self.stream(device, stream).first_free = first_free.or(Some(work));
+                self.first_frees.insert(work, first_free.unwrap_or(work));
+            }
+            UnrecordedLaunch | Allocate | Free => {
                 self.add_to_stream(What::Ordering(index), device, stream);
             }
             DependentLaunch => self.is_next_launch_dependent = true,
@@ -179,6 +196,26 @@ impl Timeline {
             Mark => self.marks.extend((object..=u64::MAX).zip(self.latest.iter().copied())),
             StopFollowing | Follow => self.is_unfollowed = call == StopFollowing,
         }
+    }
+
+    fn add_wait(&mut self, index: usize, &Ordering { device, stream, object, .. }: &Ordering) {
+        let mut heads = self.heads(device, stream);
+        heads.extend(self.events.get(&object).into_iter().flatten());
+        self.order.reduce(&mut heads);
+        let first_free = self.stream(device, stream).first_free;
+        *self.stream(device, stream) = Stream { heads, last: None, first_free };
+        if let Some(first_free) = first_free {
+            let wait = self.add_to_stream(What::Ordering(index), device, stream);
+            self.stream(device, stream).first_free = Some(first_free);
+            self.waits_after_frees.insert(first_free, wait);
+        }
+    }
+
+    /// A pool can give a freed part only to later work in its stream. So a wait there is in time until that work comes, and
+    /// PyTorch's own code relies on it.
+    pub fn is_awaited_after_free(&self, work: WorkId, free: WorkId) -> bool {
+        let wait = self.first_frees.get(&free).and_then(|first| self.waits_after_frees.get(first));
+        wait.is_some_and(|&wait| self.order.is_before(work, wait))
     }
 
     fn stream(&mut self, device: u32, stream: u64) -> &mut Stream {
@@ -227,8 +264,12 @@ impl Timeline {
 
     fn add_to_stream(&mut self, what: What, device: u32, stream: u64) -> WorkId {
         let heads = self.heads(device, stream);
-        let id = self.add_work(Work { what, stream, overlaps: None, replay: None }, device, &heads);
-        *self.stream(device, stream) = Stream { heads: vec![id], last: Some(id) };
+        let id = self.add_work(
+            Work { what, stream, overlaps: None, replay: None, is_staged: false },
+            device,
+            &heads,
+        );
+        *self.stream(device, stream) = Stream { heads: vec![id], last: Some(id), first_free: None };
         self.latest.clear();
         self.latest.push(id);
         id
@@ -260,8 +301,11 @@ impl Timeline {
                     .extend(node.event.and_then(|event| self.events.get(&event)).into_iter().flatten());
             }
             let overlaps = node.overlaps.and_then(|other| works.get(other as usize).copied());
-            let work =
-                self.add_work(Work { what, stream, overlaps, replay: Some(first) }, device, &predecessors);
+            let work = self.add_work(
+                Work { what, stream, overlaps, replay: Some(first), is_staged: false },
+                device,
+                &predecessors,
+            );
             works[number as usize] = work;
             match (what, node.kind, node.event) {
                 (What::Launch(id), ..) => drop(self.launches.insert(id, work)),
@@ -358,7 +402,7 @@ mod tests {
         Ordering { call, device: 0, stream, object: EVENT, bytes: 0, at: None }
     }
 
-    fn is_first_before_last(steps: &[Step]) -> bool {
+    fn timeline_of(steps: &[Step]) -> Timeline {
         let mut timeline = Timeline::default();
         timeline.non_blocking.extend([NON_BLOCKING, NON_BLOCKING + 1]);
         for (index, &step) in steps.iter().enumerate() {
@@ -367,6 +411,11 @@ mod tests {
                 Call(call, stream) => timeline.add_ordering(index, &ordering(call, stream), index),
             }
         }
+        timeline
+    }
+
+    fn is_first_before_last(steps: &[Step]) -> bool {
+        let timeline = timeline_of(steps);
         timeline.order.is_before(0, timeline.works.len() as WorkId - 1)
     }
 
@@ -395,6 +444,19 @@ mod tests {
         for (index, &(steps, expected)) in cases.iter().enumerate() {
             assert_eq!(is_first_before_last(steps), expected, "case {index}");
         }
+    }
+
+    #[test]
+    fn a_wait_after_a_parts_free_counts_until_the_streams_next_work() {
+        let is_awaited = |after_free: &[Step]| {
+            let steps =
+                [&[Launch(NON_BLOCKING), Call(FreePart, 0), Call(RecordEvent, NON_BLOCKING)], after_free]
+                    .concat();
+            timeline_of(&steps).is_awaited_after_free(0, 1)
+        };
+        assert!(is_awaited(&[Call(FreePart, 0), Call(WaitEvent, 0), Launch(0)]));
+        assert!(!is_awaited(&[Launch(0), Call(WaitEvent, 0)]));
+        assert!(!is_awaited(&[Call(SynchronizeDevice, 0)]));
     }
 
     #[test]
