@@ -16,6 +16,8 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker *checker() {
   return &((CUDAINSTR_GLOBAL CheckingRecorder *)recorder())->checker;
 }
 
+CUDAINSTR_INLINE bool is_following() { return __cudainstr_module.recorder && checker()->checks & kFollowing; }
+
 CUDAINSTR_INLINE bool holds_poison(u64 byte) {
   return *(volatile unsigned char *)byte == (unsigned char)(checker()->poison >> byte % 4 * 8);
 }

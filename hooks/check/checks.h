@@ -74,7 +74,7 @@ constexpr u32 history_page_slot(u64 page, u32 probe) {
 }
 
 struct HistoryTables {
-  u32 is_following, era;
+  u32 era;
   struct alignas(16) Page {
     u64 number;
     u64 cells; // where that of address zero would lie; zero once they are freed
@@ -97,6 +97,9 @@ struct TouchedRows {
 };
 
 enum Shortage : u32 { kOfObjects = 1, kOfFindings = 2, kOfBlockState = 4, kOfGates = 8 };
+
+// In a checker's `checks`, in place of kStreams: the histories are being kept. Every kernel loads that word anyway.
+constexpr u32 kFollowing = 1 << 16;
 
 struct Checker {
   u32 checks, arena_count;

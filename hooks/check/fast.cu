@@ -43,9 +43,7 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {
   if (__builtin_expect(may_be_first || __cudainstr_module.kernels, 0)) __cudainstr_begin_checking(kernel);
 }
 
-extern "C" CUDAINSTR_DEVICE u32 __cudainstr_is_following() {
-  return __cudainstr_module.recorder && checker()->histories.is_following;
-}
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_is_following() { return is_following(); }
 
 // Where the cell of shared address zero would lie, if cells have this size.
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_shared_cells(u64 token, u32 bytes) {

@@ -18,7 +18,6 @@ constexpr u32 kStrongKind = 4;
 constexpr u32 kMostTransitions = 1 << 14, kMostLinksFollowed = 32;
 
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL HistoryTables &histories() { return checker()->histories; }
-CUDAINSTR_INLINE bool is_following() { return __cudainstr_module.recorder && histories().is_following; }
 
 // Who touches memory, and how.
 struct Toucher {

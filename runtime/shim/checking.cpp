@@ -18,9 +18,7 @@ constexpr u32 kMarkingThreads = 256, kMostMarkingBlocks = 1024;
 // Each row of a copy takes a launch. With more rows than this, what lies between them counts as written too.
 constexpr size_t kMostMarkedRows = 4096;
 
-static Checker *checker_of(const Context &context) {
-  return &((CheckingRecorder *)context.recorder)->checker;
-}
+Checker *checker_of(const Context &context) { return &((CheckingRecorder *)context.recorder)->checker; }
 u32 checks() { return Session::get().collector.settings.checks; }
 
 u32 poison_word() { return is_under_python() ? kPythonsPoison : kPoison; }

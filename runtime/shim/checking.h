@@ -38,6 +38,8 @@ struct Extent {
   }
 };
 
+// On the device.
+Checker *checker_of(const Context &);
 // The checks that are on, with a bit for each.
 u32 checks();
 u32 poison_word();

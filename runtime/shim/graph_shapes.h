@@ -48,8 +48,8 @@ private:
   std::vector<message::Edge> edges_;
   std::unordered_map<CUgraphNode, Ends> ends_;
   std::vector<LaunchShape> kernels_;
-  // Those whose accesses say whether they have waited for the kernel before them.
-  std::vector<bool> is_instrumented_;
+  // By node: see `is_checked_for_overlap`.
+  std::vector<bool> can_overlap_;
   std::map<u32, Transfer> copies_;
   bool has_concurrency_ = false, has_host_functions_ = false, has_unseen_order_ = false;
 };

@@ -103,13 +103,16 @@ template <class End> static CUresult end_capture(CUstream stream, End end) {
   return on_success(status, patch_captured_kernels);
 }
 
-static CUresult began_capture(CUresult status) {
+template <class Begin> static CUresult begin_capture(CUstream stream, Begin begin) {
+  on_success(CUDA_SUCCESS, [&](Session &session) { session.streams.before_capture(stream); });
+  CUresult status = begin();
   if (status == CUDA_SUCCESS) captures_under_way++;
   return status;
 }
 
 // clang-format off
-INTERPOSE_STREAMED(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, CUstreamCaptureMode mode), began_capture(real(stream, mode)))
+INTERPOSE_STREAMED(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, CUstreamCaptureMode mode),
+                   begin_capture(resolve(stream), [&] { return real(stream, mode); }))
 INTERPOSE_STREAMED(cuStreamEndCapture, _ptsz, (CUstream stream, CUgraph *graph),
                    end_capture(resolve(stream), [&] { return real(stream, graph); }))
 INTERPOSE(cuGraphAddKernelNode_v2,

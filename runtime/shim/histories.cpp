@@ -6,15 +6,13 @@ constexpr u32 kTouchingThreads = 256, kMostTouchingBlocks = 2048;
 // With more touches waiting than this, a module is loaded for their sake.
 constexpr size_t kMostUntoldTouches = 4096;
 
-static HistoryTables &tables_of(const Context &context) {
-  return ((CheckingRecorder *)context.recorder)->checker.histories;
-}
+static HistoryTables &tables_of(const Context &context) { return checker_of(context)->histories; }
 
 void Histories::switch_device(const Context &context) {
   if (!context.recorder) return;
   InContext in_context(context.handle);
-  u32 is_following = Session::get().streams.are_checked() && are_kept();
-  write_now(context, &tables_of(context).is_following, &is_following, sizeof is_following);
+  u32 word = (checks() & ~kStreams) | (are_kept() ? kFollowing : 0);
+  write_now(context, &checker_of(context)->checks, &word, sizeof word);
 }
 
 void Histories::pause() {

@@ -11,8 +11,7 @@ static CUresult run_recorded(Session &session, LaunchShape shape, CUstream strea
   shape.kernel = kernel;
   Context &context = session.attach();
   Pools::Turn turn(context, stream, session.switch_hooks(context, kernel, true));
-  // Machine code does not show where a kernel waits for the one before.
-  shape.is_dependent &= session.code.has_hooks(kernel);
+  shape.is_dependent = shape.is_dependent && is_checked_for_overlap(kernel);
   session.streams.before_launch(shape, stream);
   session.before_launch(context);
   std::vector<Stop *> stops = session.stops_in_next(context, 1);

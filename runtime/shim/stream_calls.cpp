@@ -82,6 +82,8 @@ template <class Make> static CUresult queue(HostFunction function, CUstream stre
 // clang-format off
 INTERPOSE_PROBE(cuStreamCreate, (CUstream *stream, unsigned flags), created(real(stream, flags), stream, flags))
 INTERPOSE_PROBE(cuStreamCreateWithPriority, (CUstream *stream, unsigned flags, int priority), created(real(stream, flags, priority), stream, flags))
+INTERPOSE_PROBE(cuGreenCtxStreamCreate, (CUstream *stream, CUgreenCtx context, unsigned flags, int priority),
+                created(real(stream, context, flags, priority), stream, flags))
 INTERPOSE_PROBE(cuStreamDestroy_v2, (CUstream stream), with_streams(real(stream), [&](Streams &streams) { streams.destroyed(stream); }))
 
 // These are also where a program learns of a kernel's fault.

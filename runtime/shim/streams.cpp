@@ -1,6 +1,7 @@
 #include "../common/images.h"
 #include "graph_shapes.h"
 #include "interpose.h"
+#include "python.h"
 
 #include <execinfo.h>
 
@@ -31,7 +32,15 @@ bool is_called_from(std::initializer_list<const char *> libraries) {
 }
 
 bool is_called_from_nvidias_library() {
-  return is_called_from({"libcudnn", "libcublas", "libcufft", "libcusolver", "libcusparse"});
+  return is_called_from({"libcudnn", "libcublas", "libcufft", "libcusolver", "libcusparse", "libsanitizer"});
+}
+
+// Machine code does not show where it waits. NVIDIA's kernels are trusted: CUB's merge sort reads before it has waited, and
+// counts on the kernel before never letting it start early.
+bool is_checked_for_overlap(const void *kernel) {
+  const LoadedCode &code = Session::get().code;
+  return code.has_hooks(kernel) && code.known_kernel(kernel)->symbol.find("_ZN3cub") == std::string::npos &&
+         !is_called_from_nvidias_library();
 }
 
 bool Streams::are_checked() const { return Session::get().checking.is_on() && checks() & kStreams; }
@@ -110,6 +119,11 @@ void Streams::waits_unseen() {
   Session::get().guards.give_up();
 }
 
+// PyTorch sets the state of its random numbers there, and never waits for that before a replay sets it again.
+void Streams::before_capture(CUstream stream) {
+  if (is_under_python() && is_called_from({"libtorch_cuda"})) tell(message::kSynchronizeStream, stream);
+}
+
 u64 Streams::host_function_queued(CUstream stream) {
   u64 event = kEventOfHostFunction | ++host_functions_;
   tell(message::kRecordEvent, stream, event);
@@ -132,7 +146,7 @@ void Streams::tell_host_functions() {
 
 void Streams::created(CUstream stream, unsigned flags) {
   destroyed_.erase(stream);
-  // NVIDIA's libraries make streams that they seldom use.
+  // NVIDIA's libraries have streams of their own, and put them in order themselves.
   if (!are_told() || is_concurrent_ || is_called_from_nvidias_library()) return;
   (flags & CU_STREAM_NON_BLOCKING ? non_blocking_ : blocking_).insert(stream_identity(stream));
   count_streams();
@@ -171,11 +185,10 @@ void Streams::note_work(CUstream stream, u64 threads) {
   works_in_era_++;
   if (is_concurrent_ && with_work_.size() > 1) return;
   if (!lane.identity) devices_with_default_work_.insert(lane.device);
-  if (with_work_.insert(lane.identity).second && lane.identity) {
-    unsigned flags = 0;
-    REAL(cuStreamGetFlags)(stream, &flags);
-    (flags & CU_STREAM_NON_BLOCKING ? non_blocking_ : blocking_).insert(lane.identity);
-  }
+  with_work_.insert(lane.identity);
+  // No call makes a thread's own stream.
+  if (stream == CU_STREAM_PER_THREAD && !blocking_.count(lane.identity) && !is_called_from_nvidias_library())
+    blocking_.insert(lane.identity);
   count_streams();
   spend_allowance(threads);
 }

@@ -40,6 +40,7 @@ public:
   void host_waited_for_device();
   void host_waited_for_all_devices();
   void waits_unseen();
+  void before_capture(CUstream);
 
   // Returns the event that stands for it.
   u64 host_function_queued(CUstream);
@@ -84,7 +85,7 @@ private:
 
   std::unordered_map<u64, Lane> lanes_;
   std::unordered_set<CUstream> destroyed_;
-  // By their identities: those that the program has made itself or has given work to.
+  // By their identities. The first two have only the program's own, and not those of libraries.
   std::unordered_set<u64> blocking_, non_blocking_, with_work_;
   std::set<u32> devices_with_default_work_;
   bool is_concurrent_ = false;
@@ -93,6 +94,9 @@ private:
   std::mutex begun_mutex_;
   std::vector<u64> begun_host_functions_;
 };
+
+// Whether a dependent launch of this kernel is held to its waits for the kernel before.
+bool is_checked_for_overlap(const void *kernel);
 
 // Whether one of the innermost callers is in a library whose path has one of these. It needs no lock.
 bool is_called_from(std::initializer_list<const char *> libraries);

@@ -58,6 +58,17 @@ CASE(empty_node_joins_nothing) {
   cudaGraphLaunch(instantiated(graph), s.first);
 }
 
+// Only the order of their grids tells these nodes apart, and that follows the edges.
+__global__ void move_on(int *to, const int *from) { to[ME] = from[ME]; }
+CASE(one_kernel_added_against_its_edge) {
+  Scene s;
+  cudaGraph_t graph = new_graph();
+  cudaGraphNode_t reader = add_kernel(graph, move_on, s.out, s.data);
+  add_kernel(graph, move_on, s.spare, s.spare);
+  add_edge(graph, add_kernel(graph, move_on, s.data, s.data), reader);
+  cudaGraphLaunch(instantiated(graph), s.first);
+}
+
 WRITER(write_in_the_trunk) //= race
 READER(read_in_the_branch) //= race
 CASE(capture_forks_too_early) {

@@ -5,12 +5,8 @@
 
 namespace cudainstr::cpu {
 
-struct Step {
-  const CUgraphNode_st *node;
-  u64 place; // among the nodes as they are listed, with a child graph's in the place of its node
-};
-
-using Steps = std::vector<Step>;
+// The nodes in the order in which they run, with a child graph's in the place of its node.
+using Steps = std::vector<const CUgraphNode_st *>;
 
 // The indices of the nodes. Those in a cycle or after one are missing.
 static std::vector<size_t> order_by_edges(const CUgraph_st &graph) {
@@ -35,19 +31,16 @@ static std::vector<size_t> order_by_edges(const CUgraph_st &graph) {
 }
 
 // None if there is a cycle.
-static std::optional<Steps> steps_of(const CUgraph_st &graph, u64 first_place = 0) {
-  std::vector<Steps> by_node;
-  u64 place = first_place;
-  for (const CUgraphNode_st &node : graph.nodes) {
-    std::optional<Steps> own = node.child ? steps_of(*node.child, place) : Steps{{&node, place}};
-    if (!own) return {};
-    place += own->size();
-    by_node.push_back(*own);
-  }
+static std::optional<Steps> steps_of(const CUgraph_st &graph) {
   std::vector<size_t> order = order_by_edges(graph);
   if (order.size() != graph.nodes.size()) return {};
   Steps steps;
-  for (size_t index : order) steps.insert(steps.end(), by_node[index].begin(), by_node[index].end());
+  for (size_t index : order) {
+    const CUgraphNode_st &node = graph.nodes[index];
+    std::optional<Steps> own = node.child ? steps_of(*node.child) : Steps{&node};
+    if (!own) return {};
+    steps.insert(steps.end(), own->begin(), own->end());
+  }
   return steps;
 }
 
@@ -74,7 +67,7 @@ struct CUgraphExec_st {
   u64 first_grid;
 };
 
-// As with a GPU, a graph's kernels get their grid numbers here, and keep them in every replay.
+// As with a GPU, a graph's kernels get their grid numbers here, in the order of its steps, and keep them in every replay.
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) {
   if (!graph) return result(CUDA_ERROR_INVALID_VALUE);
   std::shared_ptr<CUgraph_st> copy = clone(*graph);
@@ -104,10 +97,9 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   if (actual_stream(stream)->capture)
     return enqueue(stream, {.type = CU_GRAPH_NODE_TYPE_GRAPH, .child = clone(*executable->graph)});
   CUresult status = result();
-  for (const Step &step : executable->steps) {
-    if (status != CUDA_SUCCESS) break;
-    replayed = {executable->first_grid + step.place, actual_stream(stream)};
-    status = enqueue(stream, *step.node);
+  for (size_t index = 0; index < executable->steps.size() && status == CUDA_SUCCESS; index++) {
+    replayed = {executable->first_grid + index, actual_stream(stream)};
+    status = enqueue(stream, *executable->steps[index]);
   }
   replayed = {};
   return status;

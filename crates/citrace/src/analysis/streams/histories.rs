@@ -48,9 +48,7 @@ pub fn races_by_check(recording: &Recording) -> Races<'_> {
     let mut races = Races::of(recording, &timeline, &judge, true);
     let by_host = recording.checking().host_accesses.iter();
     races.races.extend(by_host.filter_map(|access| Race::with_host(recording, &timeline, access)));
-    if let Some(unfollowed) = timeline.last_unfollowed
-        && (unfollowed..timeline.works.len() as u32).any(|later| !timeline.order.is_before(unfollowed, later))
-    {
+    if timeline.overlaps_unfollowed_work() {
         races.notices.push(UNFOLLOWED.into());
     }
     races

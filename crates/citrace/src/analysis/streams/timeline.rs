@@ -86,8 +86,10 @@ pub struct Timeline {
     pub edges: Vec<(WorkId, WorkId)>,
     /// The first work after a wait for something unseen. Its order, and that of all later work, is not known.
     pub end_of_known: Option<WorkId>,
-    /// The latest work that ran while `check` kept no histories.
-    pub last_unfollowed: Option<WorkId>,
+    /// By stream: the latest work that ran while `check` kept no histories.
+    last_unfollowed: FxHashMap<u64, WorkId>,
+    /// The first work after it had begun again.
+    first_followed: Option<WorkId>,
     devices: FxHashMap<u32, Device>,
     non_blocking: FxHashSet<u64>,
     events: FxHashMap<u64, Vec<WorkId>>,
@@ -153,13 +155,8 @@ impl Timeline {
     }
 
     pub fn add_copy(&mut self, index: usize, device: u32, stream: u64) {
-        let last_unfollowed = self.last_unfollowed;
         let work = self.add_to_stream(What::Copy(index), device, stream);
-        if std::mem::take(&mut self.is_next_copy_staged) {
-            self.works[work as usize].is_staged = true;
-            // Nearly every program begins with one, and it could give no more than a warning.
-            self.last_unfollowed = last_unfollowed;
-        }
+        self.works[work as usize].is_staged = std::mem::take(&mut self.is_next_copy_staged);
     }
 
     /// `next_launch` is the id of the first launch after it.
@@ -194,7 +191,11 @@ impl Timeline {
             LaunchGraph => self.add_replay(index, ordering, next_launch),
             WaitUnseen => drop(self.end_of_known.get_or_insert(self.works.len() as WorkId)),
             Mark => self.marks.extend((object..=u64::MAX).zip(self.latest.iter().copied())),
-            StopFollowing | Follow => self.is_unfollowed = call == StopFollowing,
+            StopFollowing => self.is_unfollowed = true,
+            Follow => {
+                self.is_unfollowed = false;
+                self.first_followed = Some(self.works.len() as WorkId);
+            }
         }
     }
 
@@ -254,11 +255,12 @@ impl Timeline {
         let is_drawn =
             |&&other: &&WorkId| work.replay.is_some() || self.works[other as usize].stream != work.stream;
         self.edges.extend(predecessors.iter().filter(is_drawn).map(|&other| (other, id)));
+        // Nearly every program begins with a staged copy, which could give no more than a warning.
+        if self.is_unfollowed && !self.is_next_copy_staged {
+            self.last_unfollowed.insert(work.stream, id);
+        }
         self.works.push(work);
         self.devices.entry(device).or_default().works.push(id);
-        if self.is_unfollowed {
-            self.last_unfollowed = Some(id);
-        }
         id
     }
 
@@ -324,6 +326,17 @@ impl Timeline {
 
     pub fn work(&self, id: WorkId) -> &Work {
         &self.works[id as usize]
+    }
+
+    /// Whether some work that has histories is not ordered after some that has none.
+    pub fn overlaps_unfollowed_work(&self) -> bool {
+        let followed = self.first_followed.map_or(0..0, |first| first..self.works.len() as WorkId);
+        let is_overlapped = |&unfollowed: &WorkId| {
+            let mut unfinished =
+                followed.clone().take_while(|&later| later < self.order.finished_before(unfollowed));
+            unfinished.any(|later| !self.order.is_before(unfollowed, later))
+        };
+        self.last_unfollowed.values().any(is_overlapped)
     }
 
     pub fn marked(&self, mark: u64) -> Option<WorkId> {
