@@ -114,6 +114,22 @@ CASE(receiver_launched_first) {
   send_to_an_earlier_launch<fixed><<<1, 1, 0, s.second>>>(s.data, s.spare);
 }
 
+KERNEL receive_from_copies(const int *data, volatile int *flag, int *out) {
+  while (*flag == 0) {
+  }
+  *out = *data; //= race
+}
+CASE(flag_set_by_a_copy_in_the_wrong_stream) {
+  cudaFuncAttributes attributes;
+  cudaFuncGetAttributes(&attributes, receive_from_copies<fixed>);
+  int *one = pinned(1);
+  *one = 1;
+  Scene s;
+  receive_from_copies<fixed><<<1, 1, 0, s.first>>>(s.data, s.spare, s.out);
+  cudaMemcpyAsync(s.data, one, sizeof(int), cudaMemcpyHostToDevice, s.second); //= race
+  cudaMemcpyAsync(s.spare, one, sizeof(int), cudaMemcpyHostToDevice, fixed ? s.second : s.third);
+}
+
 __device__ int scratch[kCount];
 KERNEL write_a_variable() { scratch[ME] = 1; }              //= race
 KERNEL read_a_variable(int *out) { out[ME] = scratch[ME]; } //= race
