@@ -222,7 +222,8 @@ pub enum EventKind<V> {
     Mask(Term<V>),
     /// By `malloc`, or of a pool's part.
     Allocation {
-        start: V,
+        /// Zero in a lane that allocates nothing.
+        start: Term<V>,
         size: V,
         is_of_pool: bool,
     },

@@ -7,6 +7,7 @@ use crate::instrument::machinery::Machinery;
 use crate::instrument::operation::{
     Access, Address, Effect, Event, EventKind, Function, KnownBits, Operation, Origin,
 };
+use crate::instrument::term::Term;
 use crate::llvm::{Builder, Module, Opcode, Type, Value};
 use crate::ptx::{Consistency, Order, Scope};
 use citrace::model::{Mode, Op};
@@ -240,9 +241,13 @@ fn events<'c>(instructions: &[Value<'c>], options: &Options) -> Vec<Event<Value<
 fn allocation_by(call: Value) -> Option<EventKind<Value>> {
     let callee = call.callee().filter(|callee| callee.is_function() && callee.is_declaration())?;
     match (callee.name().as_str(), &call.arguments()[..]) {
-        ("malloc", &[size]) => Some(EventKind::Allocation { start: call, size, is_of_pool: false }),
+        ("malloc", &[size]) => {
+            Some(EventKind::Allocation { start: Term::Value(call), size, is_of_pool: false })
+        }
         ("free", &[start]) => Some(EventKind::Free { start, is_of_pool: false }),
-        (POOL_ALLOCATED, &[start, size]) => Some(EventKind::Allocation { start, size, is_of_pool: true }),
+        (POOL_ALLOCATED, &[start, size]) => {
+            Some(EventKind::Allocation { start: Term::Value(start), size, is_of_pool: true })
+        }
         (POOL_FREED, &[start]) => Some(EventKind::Free { start, is_of_pool: true }),
         _ => None,
     }

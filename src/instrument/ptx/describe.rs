@@ -408,6 +408,11 @@ impl<'p> Walk<'_, 'p> {
                 if let Some((size, (receiver, start))) =
                     self.argument(statement, size).zip(self.result(statement, result))
                 {
+                    // GCC has one lane make the call, and all receive its result, which is garbage in the others.
+                    let start = match self.code.mask_of_guard(statement) {
+                        Some(mask) => Term::Value(start).with(Arithmetic::And, Term::Value(mask)),
+                        None => Term::Value(start),
+                    };
                     self.add_event(receiver, EventKind::Allocation { start, size, is_of_pool: false });
                 }
             }

@@ -144,3 +144,16 @@ fn damaged_ptx_is_refused_or_spliced() {
     // Both ways out were taken, and neither by a panic.
     assert!((300..5700).contains(&spliced), "{spliced}");
 }
+
+#[test]
+fn a_guarded_malloc_allocates_only_in_its_lanes() {
+    let body = "{ .param .u64 result; .param .u64 size; st.param.u64 [size], %rd1;\n\
+        @!%p1 call (result), malloc, (size);\nld.param.u64 %rd2, [result]; }";
+    let text = instrumented(&module_with(body), Mode::Check).unwrap().ptx;
+    let (before_hook, _) = text.split_once("call.uni __cudainstr_allocated").unwrap();
+    let register_in =
+        |pattern: &str| regex::Regex::new(pattern).unwrap().captures(before_hook).unwrap()[1].to_owned();
+    let mask = register_in(r"@!%p1 mov.b64 (\S+), -1;");
+    let start = register_in(&format!(r"and.b64 (\S+), %rd2, {mask};"));
+    assert!(before_hook.contains(&format!("[ci_argument1+0], {start};")), "{before_hook}");
+}

@@ -14,7 +14,7 @@ use crate::instrument::operation::{
     Access, ArgumentAccess, Bulk, Effect, Event, EventKind, Function, Operation,
 };
 use crate::instrument::sites::Source;
-use crate::instrument::term::Term::{Number, Value};
+use crate::instrument::term::Term::{self, Number, Value};
 use crate::instrument::writer::{Arithmetic, Comparison, Extent, Line, Type, Writer};
 use crate::ptx::Order;
 use citrace::model::{Check, KNOWN_ORIGIN, Language, Layout, Op, SiteKind, Space};
@@ -73,8 +73,8 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
             }
             EventKind::Ordering(_) | EventKind::Steps { .. } => {}
             EventKind::Mask(ref mask) => checking.check_mask(event, mask, plan.state),
-            EventKind::Allocation { start, size, is_of_pool } => {
-                checking.follow_allocation(event, start, size, is_of_pool)
+            EventKind::Allocation { ref start, size, is_of_pool } => {
+                checking.follow_allocation(event, start.clone(), size, is_of_pool)
             }
             EventKind::Free { start, is_of_pool } => checking.follow_free(event, start, is_of_pool),
         }
@@ -407,13 +407,13 @@ impl<W: Writer> Checking<'_, '_, W> {
     fn follow_allocation(
         &mut self,
         event: &Event<W::Value>,
-        start: W::Value,
+        start: Term<W::Value>,
         size: W::Value,
         is_of_pool: bool,
     ) {
         let site = self.add_landmark(event);
         self.emitter.move_after(event.instruction);
-        self.emitter.call(Hook::Allocated, &[Value(site), Value(start), Value(size), is_of_pool.into()]);
+        self.emitter.call(Hook::Allocated, &[Value(site), start, Value(size), is_of_pool.into()]);
     }
 
     fn follow_free(&mut self, event: &Event<W::Value>, start: W::Value, is_of_pool: bool) {

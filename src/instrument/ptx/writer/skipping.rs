@@ -22,6 +22,15 @@ impl PtxWriter<'_> {
         }
     }
 
+    /// All ones in the lanes that execute the statement, and zero in the others. None if it has no guard.
+    pub fn mask_of_guard(&mut self, statement: usize) -> Option<Handle> {
+        let guard = Some(self.guard_of(statement)).filter(|guard| !guard.is_empty())?;
+        self.move_to(Spot::Before(Handle::Statement(statement)), Line::Declaration);
+        let mask = self.compute(Type::Long, "mov.b64", "0");
+        emit!(self, "{guard}mov.b64 {}, -1;", self.operand(mask));
+        Some(mask)
+    }
+
     /// Makes the hooks around a guarded statement run only in the lanes that execute it.
     pub fn branch_on_guard(&mut self, statement: usize) {
         let guard =
