@@ -1,11 +1,13 @@
 //! Keeps the page under 10 MB. Each list has an allowance of bytes, and the page says what had no room.
 
+use super::labels::without_middle;
 use citrace::model::HostLine;
 use citrace::trace::Recording;
-use citrace::words::printable;
+use citrace::words::with_commas;
 use serde_json::Value;
 
 const LONGEST_NAME: usize = 200;
+const LONGEST_SENTENCE: usize = 1000;
 
 pub struct Allowance {
     /// What the page calls the list's items.
@@ -13,15 +15,19 @@ pub struct Allowance {
     kilobytes: usize,
 }
 
-pub const ROWS: Allowance = Allowance { items: "rows", kilobytes: 3000 };
-pub const SOURCES: Allowance = Allowance { items: "source files", kilobytes: 2500 };
+pub const ROWS: Allowance = Allowance { items: "rows", kilobytes: 2500 };
+pub const SOURCES: Allowance = Allowance { items: "source files", kilobytes: 2300 };
 pub const LAUNCHES: Allowance = Allowance { items: "launches one by one", kilobytes: 1500 };
 pub const ALLOCATIONS: Allowance = Allowance { items: "allocations", kilobytes: 1000 };
+pub const EXAMPLES: Allowance = Allowance { items: "warps of single launches", kilobytes: 600 };
 pub const FINDINGS: Allowance = Allowance { items: "findings", kilobytes: 500 };
 pub const FLOWS: Allowance = Allowance { items: "flows of data", kilobytes: 400 };
 pub const COLUMNS: Allowance = Allowance { items: "recordings' launch names", kilobytes: 300 };
 pub const DEAD_STORES: Allowance = Allowance { items: "unread stores", kilobytes: 200 };
+pub const WHOLE_NAMES: Allowance = Allowance { items: "kernels' whole names", kilobytes: 300 };
 pub const GAPS: Allowance = Allowance { items: "reasons why it is incomplete", kilobytes: 50 };
+pub const FAULTS: Allowance = Allowance { items: "suspects of a fault", kilobytes: 50 };
+pub const NOTES: Allowance = Allowance { items: "notes", kilobytes: 50 };
 
 /// Says what had no room.
 #[derive(Default)]
@@ -50,7 +56,8 @@ impl Cuts {
             kept.push(item);
         }
         if kept.len() < count {
-            self.0.push(format!("{} of {count} {}", kept.len(), allowance.items));
+            let [kept, count] = [kept.len(), count].map(|number| with_commas(number as u64));
+            self.0.push(format!("{kept} of {count} {}", allowance.items));
         }
         kept
     }
@@ -62,7 +69,11 @@ pub fn embeddable(value: &Value) -> String {
 }
 
 pub fn name(text: &str) -> String {
-    printable(text, LONGEST_NAME)
+    without_middle(text, LONGEST_NAME)
+}
+
+pub fn sentence(text: &str) -> String {
+    without_middle(text, LONGEST_SENTENCE)
 }
 
 pub fn host_line(at: &Option<HostLine>) -> Option<String> {

@@ -1,36 +1,39 @@
 //! What the page's script is given.
 
-use super::allowance::{self, Cuts, name, prefix};
+use super::allowance::{self, Cuts, name, prefix, sentence};
+use super::labels::Labels;
+use super::{launches, memory, warp};
+use crate::report::Report;
 use crate::report::findings::{self, Finding};
-use crate::report::summary::{Line, wasted_bytes};
-use crate::report::{Report, tally, waste};
-use citrace::analysis::costs::WAVEFRONT_BYTES;
-use citrace::model::{Mode, Op, Sample, Space, Totals};
-use citrace::trace::{Launch, Recording};
-use citrace::words::printable;
+use crate::report::summary::Line;
+use citrace::model::Space;
+use citrace::query::{MOST_STRAY_LINES, Stray};
+use citrace::trace::Recording;
+use citrace::words::{printable, with_commas};
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 const LONGEST_SOURCE_LINE: usize = 400;
-const LONGEST_GAP: usize = 400;
-/// Launches that can be looked at one by one.
-const MOST_LAUNCHES: usize = 1000;
-const MOST_LAUNCHES_OF_A_KERNEL: usize = 100;
 /// A library's file is shown only this far around its accesses, and so is a very long one.
 const CONTEXT_LINES: u32 = 4;
 const LONGEST_WHOLE_FILE: usize = 3000;
 
 pub fn of(recordings: &[Recording], report: &Report) -> Value {
+    let labels = Labels::of(kernel_names(recordings, report));
     let mut lines = Vec::from_iter(&report.lines);
     lines.sort_by_key(|line| Reverse((line.wasted_bytes, line.bytes)));
     let found = Vec::from_iter(report.findings.iter().chain(&report.warnings));
-    let mut places = Vec::from_iter(found.iter().flat_map(|finding| places_of(finding)));
+    let mut places = Vec::from_iter(report.faults.iter().map(|stray| (stray.access.file, stray.access.line)));
+    places.extend(found.iter().flat_map(|finding| places_of(finding)));
     places.extend(lines.iter().map(|line| (line.file, line.line)));
     let mut missing = report.missing.clone();
     for operation in report.uninstrumented.iter().filter(|operation| operation.requests > 0) {
         missing.push(format!("{}:{}: {}", operation.file, operation.line, operation.reason));
     }
+    let faults = report.faults.iter().map(|stray| fault(recordings, stray, &labels));
+    let whole_names =
+        labels.shortened().into_iter().map(|(label, name)| json!([label, printable(name, usize::MAX)]));
     let mut cuts = Cuts::default();
     json!({
         "title": name(&Vec::from_iter(recordings.iter().map(Recording::name)).join(", ")),
@@ -39,44 +42,98 @@ pub fn of(recordings: &[Recording], report: &Report) -> Value {
         "mode": report.mode,
         "checks": report.checks,
         "launchCount": report.launches,
-        "filters": name(&report.filters.join(" ")),
+        "filters": sentence(&filters_of(recordings).join(" ")),
         "global": report.totals(Space::Global),
         "shared": report.totals(Space::Shared),
         "errors": report.findings.len(),
         "warnings": report.warnings.len(),
+        "suppressed": report.suppressed,
         "requests": lines.iter().map(|line| line.totals.requests).fold(0, u64::saturating_add),
-        "notes": report.notes(),
-        "missing": cuts.fit(allowance::GAPS, missing.iter().map(|gap| json!(printable(gap, LONGEST_GAP)))),
-        "findings": cuts.fit(allowance::FINDINGS, found.into_iter().map(finding)),
-        "rows": cuts.fit(allowance::ROWS, lines.into_iter().map(row)),
+        "rowCount": lines.len(),
+        "wastefulRowCount": lines.iter().filter(|line| line.wasted_bytes > 0).count(),
+        "notes": cuts.fit(allowance::NOTES, notes_of(report).iter().map(|note| json!(sentence(note)))),
+        "missing": cuts.fit(allowance::GAPS, missing.iter().map(|gap| json!(sentence(gap)))),
+        "faults": cuts.fit(allowance::FAULTS, faults),
+        "mostFaults": MOST_STRAY_LINES,
+        "findings": cuts.fit(allowance::FINDINGS, found.into_iter().map(|found| finding(found, &labels))),
+        "rows": cuts.fit(allowance::ROWS, lines.into_iter().map(|line| row(line, &labels))),
+        "wholeNames": cuts.fit(allowance::WHOLE_NAMES, whole_names),
         "sources": cuts.fit(allowance::SOURCES, sources(recordings, &places).into_iter()),
-        "launches": launches(recordings, &mut cuts),
-        "memory": super::memory::of(recordings, &mut cuts),
+        "launches": launches::of(recordings, &labels, &mut cuts),
+        "memory": memory::of(recordings, &labels, &mut cuts),
         // The lists above add to this, so it comes last.
         "cuts": cuts.0,
     })
+}
+
+fn kernel_names<'r>(recordings: &'r [Recording], report: &Report<'r>) -> BTreeSet<&'r str> {
+    let mut names = BTreeSet::from_iter(report.lines.iter().map(|line| line.kernel));
+    names.extend(report.findings.iter().chain(&report.warnings).filter_map(|finding| finding.kernel));
+    names.extend(recordings.iter().flat_map(Recording::launches).map(|launch| &*launch.kernel));
+    names
+}
+
+/// The report has only those of the first recording.
+fn filters_of(recordings: &[Recording]) -> Vec<&str> {
+    let mut filters = Vec::new();
+    for filter in recordings.iter().flat_map(|recording| &recording.info().filters) {
+        if !filters.contains(&filter.as_str()) {
+            filters.push(filter.as_str());
+        }
+    }
+    filters
+}
+
+fn notes_of(report: &Report) -> Vec<String> {
+    let mut notes = Vec::from_iter(report.notes().into_iter().map(String::from));
+    for rule in &report.unused_suppressions {
+        notes.push(format!("The suppression `{rule}` matches no finding."));
+    }
+    notes
 }
 
 fn places_of<'r>(finding: &Finding<'r>) -> Vec<(&'r str, u32)> {
     [&finding.at].into_iter().chain(&finding.other).map(|at| (at.file, at.line)).collect()
 }
 
-fn finding(finding: &Finding) -> Value {
+fn finding(finding: &Finding, labels: &Labels) -> Value {
     let mut text = Vec::new();
     findings::write(finding, &mut text).expect("writing to memory does not fail");
     json!({
         "kind": finding.kind,
         "isWarning": finding.kind.is_warning(),
+        "kernel": finding.kernel.map(|kernel| labels.get(kernel)),
         "places": places_of(finding),
         "text": String::from_utf8_lossy(&text).trim(),
     })
 }
 
-fn row(line: &Line) -> Value {
+/// It has the fields of a finding, so that the page draws the two alike.
+fn fault(recordings: &[Recording], stray: &Stray, labels: &Labels) -> Value {
+    let access = &stray.access;
+    // A stray does not name its recording, but borrows its kernel's name from there.
+    let is_its_recording = |recording: &Recording| {
+        recording.launches().iter().any(|launch| std::ptr::eq(&*launch.kernel, access.kernel))
+    };
+    let position = recordings.iter().position(is_its_recording).unwrap_or(0);
+    let mut text = format!("{}{access}", prefix(recordings, &recordings[position]));
+    if stray.count > 1 {
+        text += &format!(", and {} more", with_commas(stray.count - 1));
+    }
+    text += &format!("\n{}to stop there: {}", stray.object, printable(&stray.debug, usize::MAX));
+    json!({
+        "kernel": labels.get(access.kernel),
+        "launch": launches::key(recordings, position, access.launch),
+        "places": [(access.file, access.line)],
+        "text": text,
+    })
+}
+
+fn row(line: &Line, labels: &Labels) -> Value {
     json!({
         "file": line.file,
         "line": line.line,
-        "kernel": name(line.kernel),
+        "kernel": labels.get(line.kernel),
         "space": line.space,
         "op": line.op,
         "requests": line.totals.requests,
@@ -84,83 +141,10 @@ fn row(line: &Line) -> Value {
         "cost": line.totals.actual,
         "ideal": line.totals.ideal,
         "wasted": line.wasted_bytes,
-        "headline": (line.wasted_bytes > 0).then(|| waste::headline(line)),
+        "approximate": line.approximate,
         "advice": line.advice,
-        "warp": line.example.as_ref().map(|sample| warp(sample, line.size)),
+        "warp": line.example.as_ref().map(|sample| warp::of(line.space, line.op, line.size, sample)),
     })
-}
-
-/// Only the place within a row of banks matters, and small numbers are exact in a script.
-fn warp(sample: &Sample, size: u32) -> Value {
-    let lowest = sample.addresses.iter().copied().min().unwrap_or(0);
-    let base = lowest - lowest % WAVEFRONT_BYTES;
-    let offsets = Vec::from_iter(sample.addresses.iter().map(|address| address - base));
-    json!({"mask": sample.mask, "size": size, "offsets": offsets})
-}
-
-/// One launch's totals and bytes, by file, line, space and operation.
-type LaunchRows<'r> = BTreeMap<(&'r str, u32, Space, Op), (Totals, u64)>;
-
-fn launches(recordings: &[Recording], cuts: &mut Cuts) -> Vec<Value> {
-    let mut by_kernel = BTreeMap::<_, usize>::new();
-    let mut listed = Vec::new();
-    for recording in recordings.iter().filter(|recording| recording.info().mode == Mode::Trace) {
-        let is_recorded = |launch: &&Launch| launch.recorded && recording.filter().takes_launch(launch);
-        let mut chosen = BTreeMap::new();
-        for launch in recording.launches().iter().filter(is_recorded) {
-            let count = by_kernel.entry(&launch.kernel).or_default();
-            *count += 1;
-            if *count <= MOST_LAUNCHES_OF_A_KERNEL && listed.len() + chosen.len() < MOST_LAUNCHES {
-                chosen.insert(launch.id, launch);
-            }
-        }
-        let mut rows = rows_by_launch(recording, &chosen);
-        for (id, launch) in chosen {
-            listed.push(json!({
-                "name": format!("{}launch {id}", prefix(recordings, recording)),
-                "kernel": name(&launch.kernel),
-                "rows": launch_rows(rows.remove(&id).unwrap_or_default()),
-            }));
-        }
-    }
-    cuts.fit_some_of(by_kernel.values().sum(), allowance::LAUNCHES, listed.into_iter())
-}
-
-fn rows_by_launch<'r>(
-    recording: &'r Recording,
-    chosen: &BTreeMap<usize, &Launch>,
-) -> BTreeMap<usize, LaunchRows<'r>> {
-    let mut by_launch = BTreeMap::<_, LaunchRows>::new();
-    let tally = tally::by(recording, |launch| chosen.contains_key(&launch.id).then_some(launch.id));
-    for ((launch, site, space), entry) in tally {
-        let site = &recording.sites()[site];
-        let Some(op) = site.op else { continue };
-        let rows = by_launch.entry(launch).or_default();
-        let (totals, bytes) = rows.entry((&site.location.file, site.location.line, space, op)).or_default();
-        *totals += entry.totals;
-        *bytes = bytes.saturating_add(entry.totals.accesses.saturating_mul(site.size.into()));
-    }
-    by_launch
-}
-
-/// Lists take less room than objects. `chosenRows` in `source.js` names their fields.
-fn launch_rows(rows: LaunchRows) -> Vec<Value> {
-    let mut lists = Vec::new();
-    for ((file, line, space, op), (totals, bytes)) in rows {
-        let wasted = wasted_bytes(space, &totals);
-        lists.push(json!([
-            file,
-            line,
-            space,
-            op,
-            totals.requests,
-            bytes,
-            totals.actual,
-            totals.ideal,
-            wasted
-        ]));
-    }
-    lists
 }
 
 /// The files in the order of `places`, with their lines' numbers and texts.

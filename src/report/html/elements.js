@@ -7,7 +7,7 @@ const section = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const most = (items, of) => items.reduce((largest, item) => Math.max(largest, of(item)), 1);
-const place = (file, line) => `${file.length > 40 ? "…/" + file.split("/").pop() : file}:${line}`;
+const counted = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
 function bytes(number) {
   const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
@@ -44,40 +44,5 @@ const box = (kind, x, y, width, height, tip) =>
 const legendEntry = ([kind, text]) => html("span", {}, picture(10, 10, "", box(kind, 0, 0, 10, 10)), text);
 const legend = (entries) => html("p", {class: "key faint"}, Object.entries(entries).map(legendEntry));
 const panel = (attributes, ...children) => html("div", {class: "panel", tabindex: 0, ...attributes}, children);
-const lineLink = (file, line) =>
-  html("button", {class: "link", onclick: () => goToLine(file, line)}, place(file, line));
-
-// A column is its heading, the value to sort by, and how to show that. The table starts sorted by the column `sorted`.
-function sortableTable(columns, rows, sorted) {
-  const MOST_ROWS = 500;
-  const body = html("tbody", {});
-  const isCount = (value) => rows.length > 0 && typeof value(rows[0]) === "number";
-  const kinds = columns.map(([, value]) => ({class: isCount(value) ? "count" : ""}));
-  const heads = columns.map(([name], index) =>
-    html("th", {...kinds[index], scope: "col"}, html("button", {onclick: () => sortBy(index)}, name)),
-  );
-
-  function drawRow(row) {
-    const cells = columns.map(([, value, render], index) =>
-      html("td", kinds[index], render ? render(value(row), row) : value(row)),
-    );
-    return html("tr", {}, cells);
-  }
-
-  // Counts fall at first and texts rise. A second click turns the order round.
-  function sortBy(index) {
-    const [, value] = columns[index];
-    const before = heads[index].getAttribute("aria-sort");
-    const falls = before ? before === "ascending" : isCount(value);
-    for (const head of heads) head.removeAttribute("aria-sort");
-    heads[index].setAttribute("aria-sort", falls ? "descending" : "ascending");
-    const order = new Intl.Collator("en", {numeric: true}).compare;
-    const compare = isCount(value) ? (a, b) => value(a) - value(b) : (a, b) => order(value(a), value(b));
-    const ordered = [...rows].sort((a, b) => (falls ? compare(b, a) : compare(a, b)));
-    show(body, ordered.slice(0, MOST_ROWS).map(drawRow));
-  }
-
-  sortBy(columns.findIndex(([name]) => name === sorted));
-  const caption = rows.length > MOST_ROWS && html("caption", {}, `The first ${MOST_ROWS} of ${count(rows.length)}`);
-  return html("div", {class: "scroll"}, html("table", {}, caption, html("thead", {}, html("tr", {}, heads)), body));
-}
+const aside = (...children) => html("p", {class: "faint"}, children);
+const action = (onclick, ...children) => html("button", {class: "link", onclick}, children);

@@ -5,6 +5,10 @@ const MAP = {left: 70, top: 16, width: 400, height: 256};
 // Beside it, a bar for each bin shows the share that kernels never touch.
 const BARS = {left: MAP.left + MAP.width + 8, width: 54};
 
+// With a filter or a gap, bytes that seem untouched or unread may not be, and the words must not claim so.
+const {blindSpot} = data.memory;
+const UNTOUCHED = blindSpot ? "not seen" : "untouched";
+
 const untouched = ({size, touched}) => size - sum(touched, (bin) => bin);
 
 // The stretches of bins that one column uses alike. Each mask has a bit for each bin, in hexadecimal.
@@ -38,9 +42,12 @@ function drawMap({size, binBytes, map, touched, recording}, label) {
     });
   }
   function drawName(name, column) {
-    const LETTER_WIDTH = 5.5;
-    const shown = name.split(" ")[0].slice(0, wide / LETTER_WIDTH);
-    return svg("text", {x: MAP.left + (column + 0.5) * wide, y: bottom + 13, "text-anchor": "middle"}, shown);
+    const LETTER_WIDTH = 6.5;
+    const room = Math.floor(wide / LETTER_WIDTH);
+    const subject = name.replace(/ \(launch \d+\)$| at .*$/, "");
+    const shown = subject.length > room ? `${subject.slice(0, room - 1)}…` : subject;
+    const position = {x: MAP.left + (column + 0.5) * wide, y: bottom + 13, "text-anchor": "middle"};
+    return svg("text", position, shown, svg("title", {}, name));
   }
   function drawBar(touchedBytes, bin) {
     const share = 1 - touchedBytes / Math.min(binBytes, size - bin * binBytes);
@@ -60,62 +67,79 @@ function drawMap({size, binBytes, map, touched, recording}, label) {
     svg("text", {x: MAP.left - 6, y: MAP.top + 10, "text-anchor": "end"}, "0"),
     svg("text", {x: MAP.left - 6, y: bottom, "text-anchor": "end"}, bytes(size)),
     svg("text", {x: MAP.left, y: 10}, "launches and copies, in order →"),
-    svg("text", {x: BARS.left - 2, y: 10}, "untouched"),
+    svg("text", {x: BARS.left - 2, y: 10}, UNTOUCHED),
   );
 }
 
-function drawAllocation(allocation) {
+function describeUse(allocation) {
   const idle = untouched(allocation);
-  const verb = idle ? `never touch ${count(idle)}` : "touch all";
-  const words = `Kernels ${verb} of its ${count(allocation.size)} bytes.`;
+  const size = count(allocation.size);
+  if (idle === 0) return `Kernels touch all of its ${size} bytes.`;
+  if (!blindSpot) return `Kernels never touch ${count(idle)} of its ${size} bytes.`;
+  return `The accesses that are counted here leave ${count(idle)} of its ${size} bytes alone. Others may touch them.`;
+}
+
+function drawAllocation(allocation) {
+  const words = describeUse(allocation);
+  const drawLine = ([file, line, op, moved]) => html("p", {}, lineLink(file, line), ` ${op}s, ${bytes(moved)}`);
+  const hidden = allocation.lineCount - allocation.lines.length;
   return [
     html("h3", {}, allocation.name, allocation.at && `, from ${allocation.at}`),
     html("p", {}, words),
     drawMap(allocation, `A map of addresses against launch order. ${words}`),
     legend({read: "read", written: "written", both: "both"}),
-    allocation.lines.map(([file, line, op, moved]) => html("p", {}, lineLink(file, line), ` ${op}s, ${bytes(moved)}`)),
+    allocation.lines.map(drawLine),
+    hidden > 0 && aside(`And ${count(hidden)} more that move less.`),
   ];
 }
 
-function drawDeadStores({deadStores, deadStoreDoubts}) {
+function drawDeadStores(stores) {
+  function targetOf({recording, variable, allocation}) {
+    const name = variable ?? `allocation ${allocation}`;
+    return recording ? `${recording}: ${name}` : name;
+  }
+  const neverRead = blindSpot ? "no read seen" : "never read";
   const columns = [
-    ["line", (store) => `${store.file}:${store.line}`, (_, store) => lineLink(store.file, store.line)],
-    ["into", (store) => store.variable ?? `allocation ${store.allocation}`],
-    ["stored", (store) => store.stored, bytes],
-    ["overwritten unread", (store) => store.overwritten, bytes],
-    ["never read", (store) => store.never_read, bytes],
+    textColumn(
+      "line",
+      (store) => place(store.file, store.line),
+      (store) => lineLink(store.file, store.line),
+    ),
+    textColumn("into", targetOf),
+    countColumn("stored", (store) => store.stored, bytes),
+    countColumn(blindSpot ? "overwritten, no read seen" : "overwritten unread", (store) => store.overwritten, bytes),
+    countColumn(neverRead, (store) => store.never_read, bytes),
   ];
   return [
-    html("h3", {}, "Stores that nothing reads"),
-    deadStoreDoubts && html("p", {class: "faint"}, `Uncertain: ${deadStoreDoubts}.`),
-    sortableTable(columns, deadStores, "never read"),
+    html("h3", {}, blindSpot ? "Stores that no counted access reads" : "Stores that nothing reads"),
+    sortableTable({columns, rows: () => stores, choice: "storeSort", usualOrder: `-${neverRead}`}),
   ];
 }
 
+// The view has an allocation's position in the list, since variables of several modules may share a name.
 function drawAllocations(allocations) {
   const shown = panel({"aria-live": "polite"});
-  const choose = (allocation) => show(shown, drawAllocation(allocation));
-  const link = (name, allocation) => html("button", {class: "link", onclick: () => choose(allocation)}, name);
+  const link = (allocation) => action(() => changeView({memory: allocations.indexOf(allocation)}), allocation.name);
   const reuse = (allocation) => allocation.moved / Math.max(1, allocation.size - untouched(allocation));
   const columns = [
-    ["allocation", ({name}) => name, link],
-    ["from", ({at}) => at ?? ""],
-    ["size", ({size}) => size, bytes],
-    ["untouched", untouched, bytes],
-    ["moved", ({moved}) => moved, bytes],
-    ["reuse", reuse, (times) => times.toFixed(2)],
+    textColumn("allocation", ({name}) => name, link),
+    textColumn("from", ({at}) => at ?? ""),
+    countColumn("size", ({size}) => size, bytes),
+    countColumn(UNTOUCHED, untouched, bytes),
+    countColumn("moved", ({moved}) => moved, bytes),
+    countColumn("reuse", reuse, (times) => times.toFixed(2)),
   ];
-  choose(allocations[0]);
-  return [
-    html("div", {class: "columns"}, sortableTable(columns, allocations, "moved"), shown),
-    data.memory.deadStores.length > 0 && drawDeadStores(data.memory),
-  ];
+  const table = sortableTable({columns, rows: () => allocations, choice: "memorySort", usualOrder: "-moved"});
+  watch(["memory"], () => show(shown, drawAllocation(allocations[Number(view.memory)] ?? allocations[0])));
+  const {deadStores} = data.memory;
+  return [html("div", {class: "columns"}, table, shown), deadStores.length > 0 && drawDeadStores(deadStores)];
 }
 
 // The parties stand in order on an axis, and an arc leads from each writer to its reader.
 function drawArcs(flows) {
   const STEP = 26;
   const AXIS = 190;
+  const LETTER_WIDTH = 7.6;
   const keyOf = (party) => party.order.join();
   const ends = flows.flatMap(({from, to}) => [from, to]);
   const parties = [...new Map(ends.map((party) => [keyOf(party), party])).values()];
@@ -141,32 +165,36 @@ function drawArcs(flows) {
   }
 
   const label = "The largest flows of the table, as arcs";
-  return picture(540, STEP * parties.length + 6, label, flows.map(drawArc), parties.map(drawParty));
+  // A long name makes the picture scroll, since its end may be what tells it from the next.
+  const width = AXIS + 20 + LETTER_WIDTH * most(parties, (party) => party.name.length);
+  const arcs = picture(width, STEP * parties.length + 6, label, flows.map(drawArc), parties.map(drawParty));
+  return fill(arcs, {class: "arcs"}, []);
 }
 
 function drawFlows(flows) {
   const MOST_ARCS = 60;
   const columns = [
-    ["written by", (flow) => flow.from.name],
-    ["read by", (flow) => flow.to.name],
-    ["through", (flow) => flow.through],
-    ["bytes", (flow) => flow.bytes, bytes],
+    textColumn("written by", (flow) => flow.from.name),
+    textColumn("read by", (flow) => flow.to.name),
+    textColumn("through", (flow) => flow.through),
+    countColumn("bytes", (flow) => flow.bytes, bytes),
   ];
-  const arcs = panel({}, drawArcs(flows.slice(0, MOST_ARCS)));
+  const table = sortableTable({columns, rows: () => flows, choice: "flowSort", usualOrder: "-bytes"});
+  const fewerArcs = flows.length > MOST_ARCS && aside(`The largest ${MOST_ARCS} of ${count(flows.length)} flows.`);
   return [
-    html("p", {class: "faint"}, "Which launch or copy wrote the bytes that another read."),
-    html("div", {class: "columns"}, sortableTable(columns, flows, "bytes"), arcs),
+    aside("Which launch or copy wrote the bytes that another read."),
+    html("div", {class: "columns"}, table, panel({}, fewerArcs, drawArcs(flows.slice(0, MOST_ARCS)))),
   ];
 }
 
 function fillSection(id, items, draw, ifNone) {
+  if (blindSpot) add(section(id), notice("Uncertain: ", `${blindSpot}.`));
   if (items.length > 0) {
     add(section(id), draw(items));
   } else {
-    const reason = data.mode === "trace" ? ifNone : "This needs a recording by “cudainstr run”.";
-    add(section(id), html("p", {class: "faint"}, reason));
+    add(section(id), aside(data.mode === "trace" ? ifNone : "This needs a recording by “cudainstr run”."));
   }
 }
 
 fillSection("memory", data.memory.allocations, drawAllocations, "No allocation is recorded.");
-fillSection("flow", data.memory.flows, drawFlows, "No launch or copy reads what another wrote.");
+fillSection("flow", data.memory.flows, drawFlows, "No launch or copy was seen to read what another wrote.");

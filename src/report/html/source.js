@@ -1,75 +1,60 @@
-// The section "Source": the listing with heat in its gutter, the chosen line's details, and the table of figures.
+// The section "Source": the menus, the listing with heat in its gutter, and the table of figures.
 
-const rowKey = ({file, line, kernel, space, op}) => JSON.stringify([file, line, kernel, space, op]);
-const wholeRows = new Map(data.rows.map((row) => [rowKey(row), row]));
-const kernelChoice = html("select", {});
-const launchChoice = html("select", {});
-const fileChoice = html("select", {});
+// Left to itself, a browser puts old values back into menus after Back, whatever the page shows.
+const menu = (choose) => html("select", {autocomplete: "off", onchange: (event) => choose(event.target.value)});
+const option = (value, text) => html("option", {value}, text);
+const kernelMenu = menu(chooseKernel);
+const launchMenu = menu((launch) => narrow({launch}));
+const fileMenu = menu((file) => changeView({file, line: undefined, of: undefined, access: undefined}));
+const remarks = html("div", {role: "status"});
+const heatLegend = html("div", {class: "heat-legend"});
 const listing = html("div", {
   class: "scroll listing",
   role: "group",
   "aria-label": "Source; the arrow keys move between lines",
   onkeydown: moveByArrow,
+  // Browsers limit how often the address may change, and a key that is held down would exceed that.
+  onkeyup: amendAddress,
 });
-const detail = panel({"aria-live": "polite"});
-const figures = html("div", {});
-const option = (value, text) => html("option", {value}, text);
+// The file that the listing has, and the selection whose heat it shows.
+let listedFor;
 
-function chosenRows() {
-  const launch = data.launches[launchChoice.value];
-  if (!launch) return data.rows.filter((row) => !kernelChoice.value || row.kernel === kernelChoice.value);
-  return launch.rows.map(([file, line, space, op, requests, bytes, cost, ideal, wasted]) => {
-    const row = {file, line, kernel: launch.kernel, space, op, requests, bytes, cost, ideal, wasted};
-    return {...wholeRows.get(rowKey(row)), ...row};
-  });
+function chooseKernel(kernel) {
+  const {launch} = selectionOf(view);
+  narrow({kernel, launch: launch?.kernel === kernel ? launch.key : undefined});
 }
 
-const isAt = (file, line) => (row) => row.file === file && row.line === line;
-const findingsAt = (file, line) =>
-  data.findings.filter(({places}) => places.some((at) => at[0] === file && at[1] === line));
-const findingPlaces = data.findings.flatMap(({places}) => places).map(([file, line]) => ({file, line}));
-
-function drawDetail(row) {
-  const unit = row.space === "shared" ? "wavefronts" : "sectors";
-  const cost = row.cost > 0 && `, ${count(row.cost)} ${unit} against an ideal of ${count(row.ideal)}`;
-  return [
-    html("h3", {}, `${place(row.file, row.line)}: ${row.space} ${row.op} in ${row.kernel}`),
-    html("p", {class: row.wasted ? "bad" : "faint"}, `${count(row.requests)} requests`, cost),
-    drawWarp(row),
-    row.advice && html("p", {}, html("b", {}, "Cure: "), row.advice.cure),
-  ];
+function drawUnknownChoices({kernel, launch}) {
+  const unknown = [
+    view.kernel && !kernel && `kernel ${view.kernel}`,
+    view.launch && !launch && `launch ${view.launch}${kernel ? ` of ${kernel}` : ""}`,
+    view.file && !fileLabels.has(view.file) && `file ${view.file}`,
+  ].filter(Boolean);
+  return unknown.length > 0 && notice(`This page has no ${unknown.join(" and no ")}. The menus say what it shows.`);
 }
 
-// Returns the line's button, if it has one.
-function chooseLine(line) {
-  const MOST_DETAILS = 12;
-  let chosen;
-  for (const button of listing.querySelectorAll("button")) {
-    const isChosen = Number(button.dataset.line) === line;
-    button.setAttribute("aria-current", isChosen);
-    button.tabIndex = isChosen ? 0 : -1;
-    if (isChosen) chosen = button;
-  }
-  const file = fileChoice.value;
-  const findings = findingsAt(file, line).map(({text}) => html("pre", {}, text));
-  const rows = chosenRows().filter(isAt(file, line));
-  rows.sort((a, b) => b.wasted - a.wasted);
-  show(detail, findings, rows.slice(0, MOST_DETAILS).map(drawDetail));
-  return chosen;
-}
-
-function reveal(button) {
-  if (button) listing.scrollTop = button.offsetTop - listing.clientHeight / 2;
-  return button;
-}
-
-function moveByArrow(event) {
-  const buttons = [...listing.querySelectorAll("button")];
-  const step = {ArrowDown: 1, ArrowUp: -1}[event.key];
-  const next = step && buttons[buttons.indexOf(event.target) + step];
-  if (!next) return;
-  event.preventDefault();
-  chooseLine(Number(next.dataset.line)).focus();
+function drawMenus() {
+  const {kernel, launch} = selectionOf(view);
+  const {listed, count: launchCount} = data.launches;
+  const offered = listed.filter((each) => !kernel || each.kernel === kernel);
+  const launchOptions = offered.map((each) => option(each.key, `${each.name}: ${each.kernel}`));
+  show(launchMenu, option("", "all"), launchOptions);
+  const {file} = chosenPlace();
+  const files = new Set(selectedPlaces().map((at) => at.file));
+  if (file !== undefined) files.add(file);
+  const fileOptions = [...files].map((each) => option(each, fileLabels.get(each)));
+  show(fileMenu, fileOptions);
+  kernelMenu.value = kernel ?? "";
+  launchMenu.value = launch?.key ?? "";
+  fileMenu.value = file;
+  const fewerLaunches = `The menu has ${count(listed.length)} of ${count(launchCount)} launches; “all” sums every one.`;
+  const fewerRows = `This page has only the worst ${count(data.rows.length)} of the run's ${count(data.rowCount)} rows.`;
+  show(
+    remarks,
+    drawUnknownChoices({kernel, launch}),
+    listed.length < launchCount && aside(fewerLaunches),
+    !launch && data.rows.length < data.rowCount && aside(fewerRows),
+  );
 }
 
 // By line: the bytes that it used and wasted.
@@ -82,98 +67,124 @@ function heatsOf(rows) {
   return heats;
 }
 
-// A line that has only a finding gets a full bar of waste.
-function drawHeat(heat, hasFinding, hottest) {
+function drawHeat(heat, hottest) {
+  if (!heat) return html("span", {class: "heat"});
   const bar = (part) => html("i", {style: `width:${part === 0 ? 0 : Math.max(3, (100 * part) / hottest)}%`});
-  if (!heat) return html("span", {class: "heat", title: ""}, hasFinding && [bar(0), bar(hottest)]);
   const title = `${bytes(heat.used)} used, ${bytes(heat.wasted)} wasted`;
   return html("span", {class: "heat", title}, bar(heat.used), bar(heat.wasted));
 }
 
-// Without the file's text, the lines that have figures stand in for it.
-function linesOf(file, heats) {
-  const source = data.sources.find(({name}) => name === file);
-  if (source) return source.lines;
-  return [...heats.keys()].sort((a, b) => a - b).map((line) => [line, ""]);
+const drawMark = (isMarked) => html("b", {class: "mark bad"}, isMarked && "!");
+
+function drawHeatLegend(heats, marked, hottest) {
+  const bars = legend({used: "bytes used", conflict: "bytes wasted"});
+  add(bars, html("span", {}, `The longest bar is ${bytes(hottest)}.`));
+  const meaning = data.faults.length > 0 ? "may have caused the fault" : "has a finding";
+  return [heats.size > 0 && bars, marked.size > 0 && aside(drawMark(true), meaning)];
 }
 
-function drawListing() {
-  const file = fileChoice.value;
-  const rows = chosenRows().filter((row) => row.file === file);
-  const heats = heatsOf(rows);
-  const found = new Set(findingPlaces.filter((at) => at.file === file).map((at) => at.line));
+function drawListing(file) {
+  const isInFile = (item) => item.file === file;
+  const heats = heatsOf(selectedRows().filter(isInFile));
+  const marks = selectedMarks().filter(isInFile);
+  const marked = new Set(marks.map((mark) => mark.line));
+  const active = new Set([...heats.keys(), ...marked]);
   const hottest = most([...heats.values()], ({used, wasted}) => used + wasted);
-  const lines = linesOf(file, heats);
-  function drawLine([line, text], index) {
-    const followsGap = index > 0 && lines[index - 1][0] !== line - 1;
+  const source = data.sources.find(({name}) => name === file);
+  // A line whose text the page lacks still needs a place in the listing.
+  const texts = new Map(source?.lines);
+  const lines = [...new Set([...texts.keys(), ...active])].sort((a, b) => a - b);
+  function drawLine(line, index) {
+    const followsGap = index > 0 && lines[index - 1] !== line - 1;
     const kind = followsGap ? "elided" : "";
-    const parts = [drawHeat(heats.get(line), found.has(line), hottest), html("span", {class: "number"}, line), text];
-    if (!heats.has(line) && !found.has(line)) return html("div", {class: kind}, parts);
-    return html("button", {"data-line": line, onclick: () => chooseLine(line), class: kind}, parts);
+    const gutter = [drawHeat(heats.get(line), hottest), drawMark(marked.has(line))];
+    const parts = [gutter, html("span", {class: "number"}, line), texts.get(line)];
+    if (!active.has(line)) return html("div", {class: kind}, parts);
+    return html("button", {"data-line": line, onclick: () => changeView(lineChoices(line)), class: kind}, parts);
   }
   show(listing, lines.map(drawLine));
-  const [firstFound] = found;
-  const [worst] = rows.sort((a, b) => b.wasted - a.wasted || b.bytes - a.bytes);
-  reveal(chooseLine(firstFound ?? worst?.line));
+  const lacksText = lines.length > 0 && !source;
+  show(heatLegend, drawHeatLegend(heats, marked, hottest), lacksText && aside("This page lacks the file's text."));
+}
+
+const lineChoices = (line) => ({file: chosenPlace().file, line, of: undefined, access: undefined});
+const chosenButton = () => listing.querySelector("[aria-current=true]");
+
+function revealChosenLine() {
+  const button = chosenButton();
+  if (!button) return;
+  const top = button.offsetTop - listing.scrollTop;
+  const isInSight = top >= 0 && top + button.offsetHeight <= listing.clientHeight;
+  if (!isInSight) listing.scrollTop = button.offsetTop - listing.clientHeight / 2;
+}
+
+function focusChosenLine() {
+  revealChosenLine();
+  (chosenButton() ?? detail).focus({preventScroll: true});
+}
+
+// The listing is kept while only the line changes, and so is the focus in it.
+function showChosenLine() {
+  const {file, line} = chosenPlace();
+  const subject = JSON.stringify([view.kernel, view.launch, file]);
+  if (subject !== listedFor) drawListing(file);
+  listedFor = subject;
+  const buttons = [...listing.querySelectorAll("button")];
+  const chosen = buttons.find((button) => Number(button.dataset.line) === line);
+  for (const button of buttons) {
+    button.setAttribute("aria-current", button === chosen);
+    button.tabIndex = button === (chosen ?? buttons[0]) ? 0 : -1;
+  }
+  revealChosenLine();
+}
+
+function moveByArrow(event) {
+  const buttons = [...listing.querySelectorAll("button")];
+  const step = {ArrowDown: 1, ArrowUp: -1}[event.key];
+  const next = step && buttons[buttons.indexOf(event.target) + step];
+  if (!next) return;
+  event.preventDefault();
+  showView({...view, ...lineChoices(next.dataset.line)});
+  next.focus();
 }
 
 function drawFigures() {
-  const rows = chosenRows();
-  const before = fileChoice.value;
-  const files = new Set([...findingPlaces, ...rows].map(({file}) => file));
-  show(
-    fileChoice,
-    [...files].map((file) => option(file, file)),
-  );
-  if (files.has(before)) fileChoice.value = before;
   const columns = [
-    ["line", (row) => `${row.file}:${row.line}`, (_, row) => lineLink(row.file, row.line)],
-    ["kernel", (row) => row.kernel],
-    ["space", (row) => row.space],
-    ["op", (row) => row.op],
-    ["requests", (row) => row.requests, count],
-    ["cost", (row) => row.cost, count],
-    ["ideal", (row) => row.ideal, count],
-    ["used", (row) => row.bytes, bytes],
-    ["wasted", (row) => row.wasted, bytes],
+    textColumn("line", (row) => place(row.file, row.line), rowLink),
+    textColumn(
+      "kernel",
+      (row) => row.kernel,
+      (row) => kernelName(row.kernel),
+    ),
+    textColumn("space", (row) => row.space),
+    textColumn("op", (row) => row.op),
+    countColumn("requests", (row) => row.requests, count),
+    countColumn("cost", (row) => row.cost, count),
+    countColumn("ideal", (row) => row.ideal, count),
+    countColumn("used", (row) => row.bytes, bytes),
+    countColumn("wasted", (row) => row.wasted, bytes),
   ];
-  show(figures, rows.length > 0 && sortableTable(columns, rows, "wasted"));
-  drawListing();
+  const follows = ["kernel", "launch"];
+  return sortableTable({columns, rows: selectedRows, choice: "sort", usualOrder: "-wasted", follows});
 }
 
-function chooseKernel() {
-  const isOffered = ({kernel}) => !kernelChoice.value || kernel === kernelChoice.value;
-  const offer = (launch, index) => isOffered(launch) && option(index, `${launch.name}: ${launch.kernel}`);
-  show(launchChoice, option("", "all"), data.launches.map(offer));
-  drawFigures();
+function drawSource() {
+  if (fileLabels.size === 0) return aside("No line has figures or findings.");
+  const kernelOptions = kernels.map((kernel) => option(kernel, kernel));
+  add(kernelMenu, option("", "all"), kernelOptions);
+  watch(["kernel", "launch", "file"], drawMenus);
+  watch(["kernel", "launch", "file", "line"], showChosenLine);
+  const menus = [
+    kernels.length > 0 && html("label", {}, "Kernel", kernelMenu),
+    data.launches.listed.length > 0 && html("label", {}, "Launch", launchMenu),
+    html("label", {}, "File", fileMenu),
+  ];
+  return [
+    html("div", {class: "menus"}, menus),
+    remarks,
+    html("div", {class: "columns"}, html("div", {}, listing, heatLegend), detail),
+    drawFigures(),
+  ];
 }
 
-function goToLine(file, line) {
-  if (!chosenRows().some(isAt(file, line))) {
-    kernelChoice.value = "";
-    chooseKernel();
-  }
-  fileChoice.value = file;
-  drawListing();
-  section("source").scrollIntoView();
-  reveal(chooseLine(line))?.focus({preventScroll: true});
-}
-
-const kernels = [...new Set(data.rows.map((row) => row.kernel))].sort();
-add(
-  kernelChoice,
-  option("", "all"),
-  kernels.map((kernel) => option(kernel, kernel)),
-);
-kernelChoice.onchange = chooseKernel;
-launchChoice.onchange = drawFigures;
-fileChoice.onchange = drawListing;
-add(
-  section("source"),
-  data.rows.length > 0 && html("label", {}, "Kernel", kernelChoice),
-  data.launches.length > 0 && html("label", {}, "Launch", launchChoice),
-  html("label", {}, "File", fileChoice),
-  html("div", {class: "columns"}, listing, detail),
-  figures,
-);
-chooseKernel();
+add(section("source"), drawSource());

@@ -1,23 +1,58 @@
-// The title, and the section "Summary": what is missing, the totals, the findings and the worst lines.
+// The title, and the section "Summary", which is always of the whole report.
 
+const isCheck = data.mode === "check";
+const notice = (heading, ...children) => html("div", {class: "notice"}, html("b", {}, heading), children);
+const paragraph = (text) => html("p", {}, text);
 const card = (figure, label, isBad) =>
   html("div", {class: "card"}, html("b", {class: isBad ? "bad" : ""}, figure), label);
 
-function excessCard({actual, ideal}, unit) {
-  if (actual === 0) return null;
-  return card(
-    `${(actual / ideal).toFixed(2)}×`,
-    `the ideal ${unit}; ${count(actual - ideal)} in excess`,
-    actual > ideal,
-  );
+// Its sentences wrap. A quoted line and the caret below it would come apart if they did, so they scroll together.
+function drawFindingText(text) {
+  const EXCERPT = /((?:^ *\d* \|.*\n?)+)/m;
+  const drawPiece = (piece, index) => (index % 2 === 1 ? html("span", {class: "excerpt"}, piece) : piece);
+  return html("pre", {}, text.split(EXCERPT).map(drawPiece));
 }
 
-function drawCards(isCheck) {
+function drawFinding({isWarning, kernel, places, text}) {
+  const distinct = new Map(places.map((at) => [place(...at), at]));
+  const links = [...distinct.values()].map(([file, line]) => [lineLink(file, line, {of: kernel ?? undefined}), " "]);
+  const body = [links, kernel && ["in ", kernelName(kernel)], drawFindingText(text)];
+  return html("div", {class: isWarning ? "panel finding" : "notice finding"}, body);
+}
+
+function drawFaults() {
+  if (data.faults.length === 0) return null;
+  return [
+    html("h3", {}, "Before the fault, these accesses were misaligned or outside all known memory"),
+    data.faults.map(drawFinding),
+    data.faults.length === data.mostFaults && aside(`No more than ${data.mostFaults} lines are listed.`),
+  ];
+}
+
+// What the figures leave out.
+function drawLimits() {
+  const cuts = `To stay small, this page has ${data.cuts.join("; ")}. Filters on “cudainstr report” reach the rest.`;
+  return [
+    data.missing.length > 0 && notice("Incomplete", data.missing.map(paragraph)),
+    data.filters && notice("Filtered", paragraph(`This page counts only what ${data.filters} takes.`)),
+    data.cuts.length > 0 && notice("Shortened", paragraph(cuts)),
+    data.notes.map((note) => html("p", {class: "panel"}, note)),
+  ];
+}
+
+function excessCard({actual, ideal}, unit) {
+  if (actual === 0) return null;
+  const label = `the ideal ${unit}; ${count(actual - ideal)} in excess`;
+  return card(`${(actual / ideal).toFixed(2)}×`, label, actual > ideal);
+}
+
+function drawCards() {
   return html(
     "div",
     {class: "cards"},
     isCheck && card(count(data.errors), `errors in ${data.checks.join(", ")}`, data.errors > 0),
     isCheck && card(count(data.warnings), "warnings"),
+    data.suppressed > 0 && card(count(data.suppressed), "suppressed"),
     excessCard(data.global, "global sectors"),
     excessCard(data.shared, "shared wavefronts"),
     !isCheck && card(count(data.requests), "warp requests"),
@@ -25,38 +60,49 @@ function drawCards(isCheck) {
   );
 }
 
-function drawFinding({isWarning, places, text}) {
-  const links = places.map(([file, line]) => [lineLink(file, line), " "]);
-  return html("div", {class: isWarning ? "panel" : "notice"}, links, html("pre", {tabindex: 0}, text));
+const drawFindings = () => data.findings.map(drawFinding);
+
+// No waste, or no finding, is good news only as far as something was measured.
+function drawVerdict() {
+  const isPartial = data.missing.length > 0 || data.filters !== "";
+  if (data.launchCount === 0 && data.rowCount === 0) {
+    const cause = data.filters ? "No recorded launch passes the filters" : "No kernel was recorded";
+    return notice(`${cause}, so no access was ${isCheck ? "checked" : "measured"}.`);
+  }
+  if (isCheck || data.wastefulRowCount > 0) return null;
+  if (data.rowCount === 0) return notice(data.filters ? "No access passes the filters." : "No access was recorded.");
+  if (isPartial) return paragraph("What was measured wastes no traffic, but it is not the whole run.");
+  return paragraph("No line wastes traffic.");
 }
 
-function drawWaste({file, line, wasted, headline, advice}) {
-  const cure = advice && html("div", {class: "faint"}, `${advice.pattern}. Cure: ${advice.cure}.`);
-  return html("li", {}, lineLink(file, line), " ", html("b", {}, `${bytes(wasted)} wasted: `), headline, cure);
+const unitOf = (space) => (space === "shared" ? "wavefront" : "sector");
+
+function drawWaste(row) {
+  const {file, line, kernel, space, cost, ideal, wasted, advice} = row;
+  const excess = space !== "local" && ` where ${count(ideal)} would do (${(cost / ideal).toFixed(2)}×)`;
+  return html(
+    "li",
+    {},
+    lineLink(file, line, rowChoices(row)),
+    html("b", {}, ` ${bytes(wasted)} wasted: `),
+    [`${accessOf(row)}s in `, kernelName(kernel), ` take ${counted(cost, unitOf(space))}`, excess],
+    advice && html("div", {class: "faint"}, `${advice.pattern}. Cure: ${advice.cure}.`),
+  );
 }
 
-function drawSummary() {
+function drawWorstLines() {
   const MOST_LINES = 5;
-  const summary = section("summary");
-  const isCheck = data.mode === "check";
-  document.title = `${data.title} · cudainstr`;
-  add(section("title"), `${data.title} on ${data.device}${data.simulated ? " (simulated)" : ""} ${data.filters}`);
-  if (data.missing.length > 0) {
-    const gaps = data.missing.map((gap) => html("p", {}, gap));
-    add(summary, html("div", {class: "notice"}, html("b", {}, "Incomplete"), gaps));
-  }
-  for (const note of data.notes) add(summary, html("p", {class: "panel"}, note));
-  add(summary, drawCards(isCheck), data.findings.map(drawFinding));
   const worst = data.rows.filter((row) => row.wasted > 0).slice(0, MOST_LINES);
-  if (worst.length > 0) {
-    add(summary, html("ol", {"aria-label": "The most wasteful lines"}, worst.map(drawWaste)));
-  } else if (!isCheck) {
-    add(summary, html("p", {}, "No line wastes traffic."));
-  }
-  if (data.cuts.length > 0) {
-    const note = `To stay small, this page has ${data.cuts.join(", ")}. Filters on “cudainstr report” reach the rest.`;
-    add(summary, html("p", {class: "faint"}, note));
-  }
+  const others = data.wastefulRowCount - worst.length;
+  return [
+    worst.length > 0 && html("ol", {"aria-label": "The most wasteful lines"}, worst.map(drawWaste)),
+    others > 0 && aside(`${counted(others, "more row wastes", "more rows waste")} traffic: see the table under Source.`),
+  ];
 }
 
-drawSummary();
+// From top to bottom. Each gives its elements, or nothing.
+const SUMMARY_PARTS = [drawLimits, drawFaults, drawCards, drawVerdict, drawFindings, drawWorstLines];
+
+document.title = `${data.title} · cudainstr`;
+add(section("title"), `${data.title} on ${data.device}${data.simulated ? " (simulated)" : ""}`);
+for (const drawPart of SUMMARY_PARTS) add(section("summary"), drawPart());

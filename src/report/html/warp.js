@@ -1,4 +1,5 @@
 // One real request: its lanes, against the sectors or the banks that they touch.
+// Its cost, and the groups in which lanes are served, come from the cost model by way of `warp.rs`.
 const WARP_WIDTH = 480;
 const LANE_WIDTH = WARP_WIDTH / 32;
 // Where the sectors or banks begin, below the lanes.
@@ -24,29 +25,44 @@ function wire(lane, x) {
   return svg("path", {class: "wire", d: `M${start} 23 C${start} 44 ${x} ${MEMORY_TOP - 20} ${x} ${MEMORY_TOP}`});
 }
 
+// The runs of sectors that the warp pays for, in rising order, each with its lanes.
+// A lane's own bytes lie in one sector. A row of a matrix or a bulk copy pays for all the sectors that it spans.
+function stretchesOf(warp) {
+  const WIDEST_ACCESS = 16;
+  const isBulk = warp.size > WIDEST_ACCESS;
+  const stretches = new Map();
+  for (const access of activeLanes(warp)) {
+    const start = access.offset - (access.offset % SECTOR_BYTES);
+    const sectors = isBulk ? Math.ceil((access.offset - start + warp.size) / SECTOR_BYTES) : 1;
+    const key = isBulk ? access.offset : start;
+    if (!stretches.has(key)) stretches.set(key, {start, sectors, accesses: []});
+    stretches.get(key).accesses.push(access);
+  }
+  return [...stretches.values()].sort((a, b) => a.start - b.start);
+}
+
 function drawSectors(warp) {
   const HEIGHT = 26;
   const GAP = 3;
-  const size = Math.min(warp.size, SECTOR_BYTES);
-  const sectorOf = (offset) => Math.floor(offset / SECTOR_BYTES);
-  const sectors = [...new Set(warp.offsets.map(sectorOf))].sort((a, b) => a - b);
-  const width = WARP_WIDTH / Math.max(sectors.length, 4);
-  const byteWidth = (width - GAP) / SECTOR_BYTES;
-  const drawSector = (sector, index) =>
-    box("wasted", index * width, MEMORY_TOP, width - GAP, HEIGHT, `the sector at +${sector * SECTOR_BYTES}`);
-  function drawAccess({lane, offset}) {
-    const start = offset % SECTOR_BYTES;
-    const x = sectors.indexOf(sectorOf(offset)) * width + start * byteWidth;
-    const wide = Math.max(1, Math.min(size, SECTOR_BYTES - start) * byteWidth - 0.5);
-    return [
-      wire(lane, x + (size * byteWidth) / 2),
-      box("used", x, MEMORY_TOP, wide, HEIGHT, `lane ${lane} at +${offset}`),
-    ];
+  const sectorWidth = WARP_WIDTH / Math.max(warp.cost, 4);
+  const parts = drawLanes(warp);
+  let left = 0;
+  for (const {start, sectors, accesses} of stretchesOf(warp)) {
+    const length = sectors * SECTOR_BYTES;
+    const width = sectors * sectorWidth - GAP;
+    parts.push(box("wasted", left, MEMORY_TOP, width, HEIGHT, `${counted(sectors, "sector")} at +${start}`));
+    for (const {lane, offset} of accesses) {
+      const x = left + ((offset - start) / length) * width;
+      const wide = (Math.min(warp.size, start + length - offset) / length) * width;
+      const tip = `lane ${lane} at +${offset}`;
+      parts.push(wire(lane, x + wide / 2), box("used", x, MEMORY_TOP, Math.max(1, wide - 0.5), HEIGHT, tip));
+    }
+    left += sectors * sectorWidth;
   }
-  const moved = sectors.length * SECTOR_BYTES;
-  const used = Math.min(new Set(warp.offsets).size * size, moved);
-  const words = `This warp moves ${sectors.length} sectors, ${moved} bytes, and uses ${used} of them.`;
-  const parts = [drawLanes(warp), sectors.map(drawSector), activeLanes(warp).map(drawAccess)];
+  const moved = warp.cost * SECTOR_BYTES;
+  const used = Math.min(new Set(warp.offsets).size * warp.size, moved);
+  const sectors = counted(warp.cost, "sector");
+  const words = `This warp moves ${sectors}, ${count(moved)} bytes, and uses ${count(used)} of them.`;
   return [
     picture(WARP_WIDTH, MEMORY_TOP + HEIGHT + 2, words, parts),
     legend({used: "bytes that a lane wants", wasted: "bytes moved for nothing"}),
@@ -54,14 +70,15 @@ function drawSectors(warp) {
   ];
 }
 
-// By bank: the words that it is asked for, each with its lanes. Lanes share a word unless they are atomic.
-function wordsByBank(warp, isAtomic) {
+const firstWordOf = (offset, {slotBytes}) => (offset - (offset % slotBytes)) / WORD_BYTES;
+
+// By bank: the words that one group asks of it, each with its lanes. Lanes share a word unless they are atomic.
+function wordsByBank(warp, [firstLane, endLane], isAtomic) {
   const banks = Array.from({length: BANKS}, () => []);
-  const wordsPerLane = Math.ceil(Math.min(warp.size, 16) / WORD_BYTES);
   for (const {lane, offset} of activeLanes(warp)) {
-    const first = Math.floor(offset / WORD_BYTES);
-    for (let index = 0; index < wordsPerLane; index++) {
-      const word = first + index;
+    if (lane < firstLane || lane >= endLane) continue;
+    for (let index = 0; index < warp.slotBytes / WORD_BYTES; index++) {
+      const word = firstWordOf(offset, warp) + index;
       const bank = banks[word % BANKS];
       const sharer = !isAtomic && bank.find((entry) => entry.word === word);
       if (sharer) sharer.lanes.push(lane);
@@ -71,33 +88,61 @@ function wordsByBank(warp, isAtomic) {
   return banks;
 }
 
-function drawBanks(warp, isAtomic) {
-  const banks = wordsByBank(warp, isAtomic);
-  const depth = most(banks, (bank) => bank.length);
-  const least = Math.ceil(sum(banks, (bank) => bank.length) / BANKS);
-  const step = Math.min(14, 128 / depth);
-  const bottom = MEMORY_TOP + depth * step;
-  function drawBank(bank, index) {
-    const x = index * LANE_WIDTH + 1;
-    const cell = (kind, turn, tip) => box(kind, x, MEMORY_TOP + turn * step, LANE_WIDTH - 2, step - 1, tip);
-    const drawWord = ({lanes}, turn) =>
-      cell(turn < least ? "used" : "conflict", turn, `bank ${index}, for lane ${lanes.join(", ")}`);
-    const label = index % 8 === 0 && svg("text", {x, y: bottom + 13}, `bank ${index}`);
-    return [cell("blank", 0, `bank ${index}`), bank.map(drawWord), label];
+// One group of lanes, with a row of banks for each wavefront that it takes.
+function drawGroup(banks, top, rowHeight) {
+  const rows = [];
+  for (let turn = 0; turn < most(banks, (bank) => bank.length); turn++) {
+    const y = top + turn * rowHeight;
+    function drawCell(bank, index) {
+      const cell = (kind, tip) => box(kind, index * LANE_WIDTH + 1, y, LANE_WIDTH - 2, rowHeight - 1, tip);
+      if (!bank[turn]) return cell("blank", `bank ${index}`);
+      return cell(turn === 0 ? "used" : "conflict", `bank ${index}, for lane ${bank[turn].lanes.join(", ")}`);
+    }
+    rows.push(svg("g", {class: "wavefront"}, banks.map(drawCell)));
   }
-  const bankOf = (offset) => Math.floor(offset / WORD_BYTES) % BANKS;
-  const wires = activeLanes(warp).map(({lane, offset}) => wire(lane, (bankOf(offset) + 0.5) * LANE_WIDTH));
-  const words = `A bank gives one word at a time. The busiest is asked for ${depth}; spread evenly, it would be ${least}.`;
+  return rows;
+}
+
+function describeBanks(warp, deepest) {
+  const passes = Math.ceil(warp.size / warp.slotBytes);
+  const sentences = [`This warp takes ${counted(warp.cost, "wavefront")}, and the ideal is ${count(warp.ideal)}.`];
+  if (warp.groups.length > 1) sentences.push(`Its lanes are served in ${warp.groups.length} groups, one after another.`);
+  if (deepest > 1) sentences.push(`A bank gives one word at a time, and the busiest is asked for ${deepest} at once.`);
+  if (passes > 1) sentences.push(`The picture has the first ${warp.slotBytes} of each lane's ${count(warp.size)} bytes.`);
+  return sentences.join(" ");
+}
+
+function drawBanks(warp, isAtomic) {
+  const LABEL_WIDTH = 72;
+  const GROUP_GAP = 4;
+  const groups = warp.groups.map((lanes) => ({lanes, banks: wordsByBank(warp, lanes, isAtomic)}));
+  const depthOf = ({banks}) => most(banks, (bank) => bank.length);
+  const rowHeight = Math.min(14, 128 / sum(groups, depthOf));
+  const hasLabels = groups.length > 1;
+  const parts = drawLanes(warp);
+  for (const {lane, offset} of activeLanes(warp)) {
+    parts.push(wire(lane, ((firstWordOf(offset, warp) % BANKS) + 0.5) * LANE_WIDTH));
+  }
+  let top = MEMORY_TOP;
+  for (const group of groups) {
+    const [firstLane, endLane] = group.lanes;
+    parts.push(drawGroup(group.banks, top, rowHeight));
+    if (hasLabels) parts.push(svg("text", {x: WARP_WIDTH + 3, y: top + 10}, `lanes ${firstLane}–${endLane - 1}`));
+    top += Math.max(depthOf(group) * rowHeight, 10) + GROUP_GAP;
+  }
+  for (let bank = 0; bank < BANKS; bank += 8) {
+    parts.push(svg("text", {x: bank * LANE_WIDTH + 1, y: top + 9}, `bank ${bank}`));
+  }
+  const words = describeBanks(warp, most(groups, depthOf));
   return [
-    picture(WARP_WIDTH, bottom + 16, words, drawLanes(warp), wires, banks.map(drawBank)),
-    legend({used: "served at once", conflict: "must wait", blank: "idle"}),
-    html("p", {}, words),
+    picture(WARP_WIDTH + (hasLabels ? LABEL_WIDTH : 0), top + 12, words, parts),
+    legend({used: "served first", conflict: "must wait", blank: "idle"}),
+    html("p", {}, "Each row is a wavefront. ", words),
   ];
 }
 
-function drawWarp({warp, space, op}) {
-  if (!warp)
-    return data.mode === "profile" && html("p", {class: "faint"}, "A profile keeps a warp only where there is waste.");
-  if (space === "global") return warp.size > 0 && drawSectors(warp);
-  return space === "shared" && warp.size > 0 && drawBanks(warp, op === "atomic");
+function drawWarp({warp, space, op, wasted, isExampleCut}) {
+  if (isExampleCut) return aside("This page has no room for this launch's warp and cure. “--launch” reaches them.");
+  if (!warp) return data.mode === "profile" && !wasted && aside("A profile keeps a warp only where there is waste.");
+  return space === "shared" ? drawBanks(warp, op === "atomic") : drawSectors(warp);
 }

@@ -9,7 +9,7 @@ use crate::trace::{Access, Recording};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-const MOST_LINES: usize = 10;
+pub const MOST_STRAY_LINES: usize = 10;
 /// No access needs more alignment than this.
 const WIDEST_ALIGNMENT: u32 = 16;
 
@@ -54,7 +54,11 @@ pub fn strays<'r>(recording: &'r Recording) -> Vec<Stray<'r>> {
         });
     };
     recording.visit_launches(|_| true, look_at);
-    by_line.into_values().take(MOST_LINES).map(|(access, count)| describe(recording, access, count)).collect()
+    by_line
+        .into_values()
+        .take(MOST_STRAY_LINES)
+        .map(|(access, count)| describe(recording, access, count))
+        .collect()
 }
 
 fn is_misaligned(access: &ThreadAccess) -> bool {

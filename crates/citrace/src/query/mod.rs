@@ -7,7 +7,7 @@ mod races;
 pub mod usage;
 mod whereabouts;
 
-pub use faults::{Stray, strays};
+pub use faults::{MOST_STRAY_LINES, Stray, strays};
 pub use history::history;
 pub use last_write::last_write;
 pub use races::stream_races;
