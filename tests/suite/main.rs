@@ -19,6 +19,7 @@ mod like_nvcc;
 mod loading;
 mod machine_code;
 mod no_rebuild;
+mod page;
 mod profiling;
 mod programs;
 mod projects;
@@ -56,6 +57,7 @@ fn main() {
         loading::add,
         no_rebuild::add,
         unrebuilt::add,
+        page::add,
         profiling::add,
         projects::add,
         python::add,

@@ -1,4 +1,4 @@
-//! Filters, queries, exports, the page and the gates. Expected values follow from `examples/pipeline.cu`.
+//! Filters, queries, exports and the gates. Expected values follow from `examples/pipeline.cu`.
 
 use crate::formats::PIPELINE;
 use crate::harness::{Outcome, Sandbox, Suite, binary, list, read, repository, rows};
@@ -15,7 +15,6 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_cpu: diff_follows_moved_lines);
     suite.needing(&["jq", "duckdb"], "questions::the_manuals_recipes_work", the_manuals_recipes_work);
     suite.needing(&["jq", "duckdb"], "questions::ranks_make_one_data_set", ranks_make_one_data_set);
-    suite.needing(&["chromium", "playwright"], "questions::the_page_works", the_page_works);
 }
 
 fn place_recording(sandbox: &Sandbox, name: &str) {
@@ -267,14 +266,4 @@ fn ranks_make_one_data_set(sandbox: &Sandbox) {
         shell(sandbox, script).exits(0).stdout,
         "[2,true,2176]\n[2,true,2176]\n0|1088|34816\n1|1088|34816\n69632\n[false,576]\n"
     );
-}
-
-fn the_page_works(sandbox: &Sandbox) {
-    const MARKUP: &str = "</script><img src=x onerror=alert(1)><!-- &amp;";
-    sandbox.write("pipeline.cu", read(SOURCE).replace("2 * mass;", &format!("2 * mass; // {MARKUP}")));
-    sandbox.cudainstr("run pipeline.cu").exits(0);
-    fs_err::remove_file(sandbox.path("pipeline.cu")).unwrap();
-    sandbox.cudainstr("report pipeline.citrace -o page.html").exits(0);
-    Outcome::of(sandbox.tool("python3").arg(repository("tests/page.py")).args(["page.html", MARKUP]))
-        .exits(0);
 }
