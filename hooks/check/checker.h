@@ -38,10 +38,6 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Shortcut &shortcut_for(u64 start) {
   return checker()->shortcuts[hash / u32((1ull << 32) / kShortcuts)];
 }
 
-template <class T> CUDAINSTR_INLINE T fetch_add(CUDAINSTR_GLOBAL T &counter, T amount) {
-  return __scoped_atomic_fetch_add(&counter, amount, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
-}
-
 template <class T> CUDAINSTR_INLINE T fetch_or(CUDAINSTR_GLOBAL T &word, T bits) {
   return __scoped_atomic_fetch_or(&word, bits, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }

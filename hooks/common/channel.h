@@ -40,6 +40,7 @@ struct Recorder {
   StopCounts stop_counts;
   Counters *counters;
   bool selects_all; // of the launches and blocks
+  u32 open_surveys;
 };
 
 // The value of the device variable __cudainstr_module, one per linked module.

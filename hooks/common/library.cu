@@ -179,6 +179,8 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_announce(
 }
 
 #ifndef CUDAINSTR_WITHOUT_KERNELS
+#include "../profile/errands.cu"
+
 // The driver numbers grids in the order of their launch calls. The shim launches this kernel just before the
 // first launch that --launch selects and just after the last, which turns launch numbers into grid numbers.
 extern "C" __attribute__((global)) void __cudainstr_mark_grid(long long *bound) { *bound = grid_id(); }

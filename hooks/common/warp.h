@@ -84,7 +84,11 @@ template <class T> CUDAINSTR_INLINE void write_through(CUDAINSTR_GLOBAL T &place
   *(volatile CUDAINSTR_GLOBAL T *)&place = value;
 }
 
-// Returns what was there.
+// These two return what was there.
+template <class T> CUDAINSTR_INLINE T fetch_add(CUDAINSTR_GLOBAL T &place, T amount) {
+  return __scoped_atomic_fetch_add(&place, amount, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+
 template <class T> CUDAINSTR_INLINE T compare_and_swap(CUDAINSTR_GLOBAL T &place, T expected, T wanted) {
   __scoped_atomic_compare_exchange_n(&place, &expected, wanted, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
                                      __MEMORY_SCOPE_DEVICE);

@@ -25,6 +25,19 @@ struct cudainstr_access {
 // Called by each thread, just before each of its accesses.
 __device__ void cudainstr_on_access(const cudainstr_access &access);
 
+// Optional, and on the host. cudainstr calls it when the program exits, and before each cudaDeviceReset, once the GPU
+// is idle. It may copy the hook's results from the device.
+__attribute__((weak)) void cudainstr_on_end();
+
+#ifndef __CUDA_ARCH__
+#include <dlfcn.h>
+
+__attribute__((constructor)) static void __cudainstr_register_ending() {
+  auto call_at_end = (void (*)(void (*)()))dlsym(RTLD_DEFAULT, "__cudainstr_call_at_end");
+  if (call_at_end && cudainstr_on_end) call_at_end(cudainstr_on_end);
+}
+#endif
+
 // What the pass calls. `spaces` has a bit for each that the access may be in and is reported in.
 extern "C" __device__ void __cudainstr_user_v1(unsigned spaces, const void *address, unsigned long long size,
                                                cudainstr_op op, const char *file, unsigned line) {

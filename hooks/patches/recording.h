@@ -34,7 +34,7 @@ struct Profiling {
     __nvvm_bar_warp_sync(lanes);
     Site *site = sites_of(kernel) + index;
     if (site->size)
-      __cudainstr_count_cost(token, index + 1, cells, space, site->op, site->size, lanes, address);
+      count_cost(token, index + 1, cells, space, site->op, site->size, lanes, address, {});
   }
 };
 

@@ -6,7 +6,6 @@
 // Called by one lane alone. Its costs follow from its length, since it has no gaps.
 static CUDAINSTR_DEVICE __attribute__((noinline)) void count_burst(u64 token, u32 cell, u32 space, u64 start,
                                                                    u32 count, u32 size) {
-  constexpr u32 kSectorBytes = 32;
   u32 ideal = packed_cost(space, size, count);
   add(FIELD(token, cell, requests), 1);
   add(FIELD(token, cell, lanes), count);
@@ -15,8 +14,12 @@ static CUDAINSTR_DEVICE __attribute__((noinline)) void count_burst(u64 token, u3
   if (space == kGlobal && sectors != ideal) add(FIELD(token, cell, excess), sectors - ideal);
 }
 
+static CUDAINSTR_DEVICE __attribute__((noinline)) void survey_range(u32 word, u64 start, u32 bytes) {
+  note_bytes(1u << lane_id(), word, start, bytes);
+}
+
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
-__cudainstr_count_bulk(u64 token, u32 first_cell, u32 cells, BULK_PARAMETERS) {
+__cudainstr_count_bulk(u64 token, u32 first_cell, u32 cells, u32 word, BULK_PARAMETERS) {
   constexpr u32 kSpaces = kTexture + 1;
   if (!token) return;
   Bulk bulk = BULK_OF_PARAMETERS;
@@ -32,6 +35,7 @@ __cudainstr_count_bulk(u64 token, u32 first_cell, u32 cells, BULK_PARAMETERS) {
   for_each_copy(lanes, bulk, [&] {
     auto count_range = [&](u32 site, u32 space, u64 start, u32 bytes) {
       for_each_burst(site, space, start, bytes, count);
+      if (word && space == kGlobal) survey_range(word, start, bytes);
     };
     if (!for_each_range(bulk, count_range)) count({kUnfollowed, kGlobal, 0, 1, 0});
   });

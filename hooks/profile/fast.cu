@@ -1,6 +1,10 @@
 // The hooks of `profile` that are inlined. A token is the address of this warp's copy of the
 // function's cells, or zero if nothing is counted. counters.h has the layout.
+//
+// A function's first hook returns the token, and above it the word that survey.h describes. Hooks that are given such a
+// word, and find it set, leave their quick paths.
 #pragma once
+#include "../common/ring.h"
 #include "costs.h"
 
 using namespace cudainstr;
@@ -9,6 +13,19 @@ extern "C" {
 CUDAINSTR_DEVICE u64 __cudainstr_find_counters(u64 kernel, u64 owner, u32 cells, u64 *remembered);
 CUDAINSTR_DEVICE void __cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank,
                                                u64 address);
+CUDAINSTR_DEVICE void __cudainstr_survey(u32 word, u64 plan, u32 space, u32 lanes, u64 address);
+}
+
+// The word has the survey's wishes for this warp, and above them its slot.
+constexpr u32 kSurveySlotShift = 2;
+
+struct Surveyed {
+  u32 word = 0;
+  u64 plan = 0;
+};
+
+CUDAINSTR_INLINE void survey_if_asked(Surveyed surveyed, u32 space, u32 lanes, u64 address) {
+  if (__builtin_expect(surveyed.word, 0)) __cudainstr_survey(surveyed.word, surveyed.plan, space, lanes, address);
 }
 
 // Unlike an atomic that returns a value, this makes ptxas emit no YIELD.
@@ -31,15 +48,25 @@ CUDAINSTR_INLINE void sample_if_worse(u64 token, u32 cell, u32 cells, u32 lanes,
     __cudainstr_offer_sample(token, cell, cells, lanes, rank, address);
 }
 
-// `remembered` is set only if no filter applies, so that the usual start takes the time of one load.
+// Says that this grid counts in the block. Called by one lane alone.
+CUDAINSTR_INLINE void stamp(u64 token) {
+  if (u64 last_grid = in_global((CopyHead *)token)->stamp)
+    asm volatile("red.global.max.u64 [%0], %1;" : : "l"(last_grid), "l"(grid_id()));
+}
+
+// `remembered` is set only if no filter applies, so that the usual start is short.
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_kernel_counters(u64 kernel, u64 owner, u32 cells,
                                                             u64 *remembered) {
   u32 lanes = __nvvm_activemask();
   u64 place = *in_global(remembered);
-  if (__builtin_expect(holds_for_any(lanes, !place | !__cudainstr_module.recorder), 0))
+  bool is_unusual = !__cudainstr_module.recorder || recorder()->open_surveys;
+  if (__builtin_expect(holds_for_any(lanes, !place | is_unusual), 0))
     return __cudainstr_find_counters(kernel, owner, cells, remembered);
   u64 token = own_copy(place, cells);
-  if (is_first_in_grid()) add(token, 1);
+  if (is_first_in_grid()) {
+    add(token, 1);
+    stamp(token);
+  }
   return token;
 }
 
@@ -77,21 +104,29 @@ CUDAINSTR_INLINE void add_cost(u64 token, u32 cell, u32 cells, u32 space, u32 si
   sample_if_worse(token, cell, cells, lanes, space, actual - ideal, address);
 }
 
-extern "C" CUDAINSTR_DEVICE void __cudainstr_count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
-                                                        u32 size, u32 lanes, u64 address) {
-  if (__builtin_expect(!is_plainly_packed(lanes, space, op, size, address), 0))
+CUDAINSTR_INLINE void count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op, u32 size, u32 lanes,
+                                 u64 address, Surveyed surveyed) {
+  if (__builtin_expect(!is_plainly_packed(lanes, space, op, size, address) | (surveyed.word != 0), 0)) {
     add_cost(token, cell, cells, space, size, lanes, address, actual_cost(lanes, space, op, size, address));
-  else if (space == kGlobal && (u32(address) - lane_id() * size) % 32)
+    survey_if_asked(surveyed, space, lanes, address);
+  } else if (space == kGlobal && (u32(address) - lane_id() * size) % 32) {
     add_cost(token, cell, cells, space, size, ~0u, address, size + 1);
+  }
+}
+
+extern "C" CUDAINSTR_DEVICE void __cudainstr_count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
+                                                        u32 size, u32 lanes, u64 address, u32 word, u64 plan) {
+  count_cost(token, cell, cells, space, op, size, lanes, address, {word, plan});
 }
 
 // For wide accesses to shared memory, which take long to cost and in a loop mostly repeat their addresses.
 // `last` has a whole warp's previous address and cost, and the result takes its place.
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_count_wide_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
-                                                            u32 size, u32 lanes, u64 address, u64 last) {
+                                                            u32 size, u32 lanes, u64 address, u32 word, u64 plan, u64 last) {
   u32 actual = last >> 32;
   if (!__nvvm_vote_all_sync(lanes, actual && !~lanes && u32(last) == u32(address)))
     actual = wavefronts(lanes, op, size, address);
   add_cost(token, cell, cells, space, size, lanes, address, actual);
+  survey_if_asked({word, plan}, space, lanes, address);
   return u64(~lanes ? 0 : actual) << 32 | u32(address);
 }

@@ -2,12 +2,28 @@
 #pragma once
 #include "../common/generic.h"
 #include "runs.cu"
+#include "survey.h"
 
-CUDAINSTR_INLINE CUDAINSTR_GLOBAL Counters *counters() { return in_global(recorder()->counters); }
+// Summing a block's copies after each launch takes time, so one with many cells gets fewer, down to this.
+constexpr u32 kFewestWantedCopies = 128, kMostCellsInCopies = 8192;
+
+// Gives a block its place among those that are kept on the host. Returns null if there is none left.
+CUDAINSTR_INLINE CUDAINSTR_GLOBAL Changes *add_to_kept(u32 block, u32 cells) {
+  auto *state = counters();
+  u32 words = cells * (2 * kCellWords + kSampleWords);
+  if (read_fresh(state->kept_words) + words > kKeptWords) return nullptr;
+  u32 first_word = fetch_add(state->kept_words, words), index = fetch_add(state->kept_blocks, 1u);
+  if (first_word + words > kKeptWords || index >= kMostKeptBlocks) return nullptr;
+  state->changes[index].block = block + 1;
+  state->changes[index].first_word = first_word;
+  return &state->changes[index];
+}
 
 // As the pool fills, blocks get fewer copies, which is slower and still exact.
-CUDAINSTR_INLINE u64 take_from_pool(u32 cells, u32 copies) {
+CUDAINSTR_INLINE u64 take_from_pool(u32 block, u32 cells, u32 copies) {
   auto *state = counters();
+  copies = __builtin_elementwise_min(copies, state->most_copies);
+  while (copies > kFewestWantedCopies && copies * cells > kMostCellsInCopies) copies /= 2;
   u64 share = (kPoolBytes - __builtin_elementwise_min(read_fresh(state->pool_used), kPoolBytes)) / 128;
   while (copies > 1 && copies * copy_bytes(cells) > share) copies /= 2;
   u64 bytes = copies * copy_bytes(cells),
@@ -18,9 +34,13 @@ CUDAINSTR_INLINE u64 take_from_pool(u32 cells, u32 copies) {
     return kNoPlace;
   }
   u64 first = ((u64(state->pool) + kMostCopies - 1) & -kMostCopies) + start;
+  auto *changes = add_to_kept(block, cells);
 #pragma nounroll
-  for (u32 copy = 0; copy < copies; copy++)
-    in_global((CopyHead *)(first + copy * copy_bytes(cells)))->samples = first + bytes;
+  for (u32 copy = 0; copy < copies; copy++) {
+    auto *head = in_global((CopyHead *)(first + copy * copy_bytes(cells)));
+    head->samples = first + bytes;
+    head->stamp = changes ? u64(&changes->last_grid) : 0;
+  }
   return first + copies - 1;
 }
 
@@ -29,14 +49,15 @@ CUDAINSTR_INLINE u64 find_block(u64 kernel, u64 owner, u32 cells, u32 copies) {
   u64 key = (kernel * 0x9e3779b97f4a7c15 ^ owner) * 0xff51afd7ed558ccd | 1;
 #pragma nounroll
   for (u32 probe = 0; probe < 256; probe++) {
-    auto &block = counters()->blocks[(u32(key >> 40) + probe) % kMaxCounterBlocks];
+    u32 index = (u32(key >> 40) + probe) % kMaxCounterBlocks;
+    auto &block = counters()->blocks[index];
     u64 holder = read_fresh(block.key);
     if (!holder) holder = compare_and_swap(block.key, 0ull, key);
     if (!holder) {
       block.kernel = kernel;
       block.owner = owner;
       block.cells = cells;
-      u64 place = take_from_pool(cells, copies);
+      u64 place = take_from_pool(index, cells, copies);
       __nvvm_membar_gl();
       write_through(block.place, place);
       return place;
@@ -61,6 +82,20 @@ CUDAINSTR_INLINE u64 find_place(u32 lanes, u64 kernel, u64 owner, u32 cells, u32
 
 CUDAINSTR_INLINE bool is_counting() { return __cudainstr_module.recorder && recorder()->counters; }
 
+// Another multiprocessor may have just set the block up, so what this one has cached of it does not count.
+CUDAINSTR_INLINE void stamp_afresh(u64 token) {
+  auto *last_grid = in_global((u64 *)read_fresh(in_global((CopyHead *)token)->stamp));
+  if (last_grid && *last_grid < u64(grid_id())) raise_to(*last_grid, u64(grid_id()));
+}
+
+// Called by the first thread of a grid alone.
+CUDAINSTR_INLINE void start_counting(u64 kernel, u64 token, u64 place, u32 word) {
+  add(token, 1);
+  stamp_afresh(token);
+  if (word) survey_of(word).head = place & -kMostCopies;
+  if (word & kWantsSpecimen) __cudainstr_start_grid(kernel, true);
+}
+
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_find_counters(u64 kernel, u64 owner,
                                                                                     u32 cells,
                                                                                     u64 *remembered) {
@@ -70,11 +105,15 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_find_count
     __nvvm_bar_warp_sync(lanes);
     return 0;
   }
-  u64 place = find_place(lanes, kernel, owner, cells, kMostCopies);
+  u64 place = from_lane(lanes, *in_global(remembered), first_lane(lanes));
+  if (!place) place = find_place(lanes, kernel, owner, cells, kMostCopies);
   if (place == kNoPlace) return 0;
-  if (is_first_in_grid()) add(own_copy(place, cells), 1);
-  if (recorder()->selects_all) *in_global(remembered) = place;
-  return token_if(true) ? own_copy(place, cells) : 0;
+  u64 token = own_copy(place, cells);
+  u32 word = from_lane(lanes, survey_word(), first_lane(lanes));
+  if (is_first_in_grid()) start_counting(kernel, token, place, word);
+  __nvvm_bar_warp_sync(lanes);
+  if (recorder()->selects_all && *in_global(remembered) != place) *in_global(remembered) = place;
+  return token_if(true) ? token | u64(word) << kSurveyWordShift : 0;
 }
 
 extern "C" CUDAINSTR_DEVICE void __cudainstr_name_grid(u64 kernel) {
@@ -91,7 +130,10 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_function_counters(u64 owner, u32 cel
   auto &entry = counters()->grids[grid_key() % kNamedGrids];
   bool is_unnamed = holds_for_any(lanes, read_fresh(entry.key) != grid_key() + 1ull);
   u64 place = find_place(lanes, is_unnamed ? 0 : read_fresh(entry.kernel), owner, cells, kMostCopies / 32);
-  return place == kNoPlace ? 0 : own_copy(place, cells);
+  if (place == kNoPlace) return 0;
+  u64 token = own_copy(place, cells);
+  if (is_first_of(lanes)) stamp_afresh(token);
+  return token | u64(from_lane(lanes, survey_word(), first_lane(lanes))) << kSurveyWordShift;
 }
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
@@ -115,14 +157,16 @@ __cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank, u6
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
 __cudainstr_count_deviation(u64 token, u32 cell, u32 cells, u32 space, u32 op, u32 size, u32 lanes,
-                            u64 address, u32 is_made) {
+                            u64 address, u32 word, u64 plan, u32 is_made) {
   __builtin_assume(space == kGlobal || space == kShared);
   u32 made = ballot(lanes, is_made);
-  bool are_lanes_counted = !~lanes && counts_lanes_in_line(size);
+  bool are_lanes_counted = !~lanes && !word && counts_lanes_in_line(size);
   if (!are_lanes_counted) count_missing_lanes(token, cell, lanes, made);
   if (is_made && size)
     add_cost(token, cell, cells, space, size, made, address, actual_cost(made, space, op, size, address),
              are_lanes_counted ? __builtin_popcount(made) : 32);
+  __nvvm_bar_warp_sync(lanes);
+  if (is_made) survey_if_asked({word, plan}, space, made, address);
   __nvvm_bar_warp_sync(lanes);
 }
 
@@ -144,7 +188,7 @@ CUDAINSTR_INLINE void count_request(u64 token, u32 cell, u32 cells, u32 lanes, u
 // unknown size has a single turn.
 extern "C" CUDAINSTR_DEVICE void __cudainstr_count_each(u64 token, u32 first_cell, u32 cells, u32 op,
                                                         u32 size, u32 spaces, const char *pointer,
-                                                        u64 length) {
+                                                        u64 length, u32 word, u64 plan) {
   u32 all = __nvvm_activemask();
 #pragma nounroll
   for (u64 done = 0; ballot(all, token && (done < length || !(done | size))); done += size ? size : 1) {
@@ -156,7 +200,10 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_count_each(u64 token, u32 first_cel
 #pragma nounroll
     while (pending) {
       u32 lanes = ballot(all, at.space == from_lane(all, at.space, first_lane(pending))) & pending;
-      if (lanes >> lane_id() & 1) count_request(token, first_cell + at.space, cells, lanes, op, size, at);
+      if (lanes >> lane_id() & 1) {
+        count_request(token, first_cell + at.space, cells, lanes, op, size, at);
+        if (size) survey_if_asked({word, plan}, at.space, lanes, at.address);
+      }
       __nvvm_bar_warp_sync(all);
       pending &= ~lanes;
     }

@@ -26,7 +26,7 @@ static u64 rank_of_process() {
 }
 
 bool Collector::is_listening() {
-  if (tried_) return socket_ >= 0;
+  if (tried_) return socket_ >= 0 && !is_deaf;
   tried_ = true;
   socket_ = connect_abstract(getenv(message::kSocketVariable));
   tell(message::Hello{.rank = rank_of_process()});

@@ -53,6 +53,8 @@ public:
   void forget(Control *);
 
   message::Welcome settings = {};
+  // While it is set, nobody seems to listen to this thread.
+  static inline thread_local bool is_deaf = false;
 
 private:
   bool wants_calls_of(u32 kind);

@@ -5,10 +5,18 @@
 
 namespace cudainstr {
 
-Counters *Session::allocate_counters(const Context &context) {
+Counters *Session::allocate_counters(Context &context, char *rings_on_device) {
+  // The CPU device has no contention to spread, and is slow to sum copies.
+  constexpr u32 kSimulatedCopies = 4;
+  size_t kept_offset = context.shared_bytes - sizeof(Kept);
+  context.profiler.kept = (Kept *)((char *)context.control + kept_offset);
+  Kept *kept = (Kept *)(rings_on_device + kept_offset);
+  u32 most_copies = collector.settings.is_simulated ? kSimulatedCopies : kMostCopies;
   Counters *counters = nullptr;
   bool ready = check(allocate_own(&counters, sizeof(Counters)), "allocate the counters") &&
-               check(fill(counters, 0, sizeof(Counters), context.stream), "clear the counters");
+               check(fill(counters, 0, sizeof(Counters), context.stream), "clear the counters") &&
+               check(write_now(context, &counters->kept, &kept, sizeof kept), "set up the counters") &&
+               check(write_now(context, &counters->most_copies, &most_copies, sizeof most_copies), "set up the counters");
   return ready ? counters : nullptr;
 }
 
@@ -38,6 +46,7 @@ void Session::collect_counters(const Context &context) {
   std::vector<char> bytes(offsetof(Counters, pool) + std::min(used, kPoolBytes) + kMostCopies);
   auto *counters = (Counters *)bytes.data();
   if (!check(read_now(context, counters, context.counters, bytes.size()), "read the counters")) return;
+  context.profiler.kept->is_superseded = true;
   if (counters->is_full)
     collector.tell_gap(
         "some functions are not counted, for lack of room; select fewer kernels with --kernel");

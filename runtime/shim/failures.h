@@ -15,6 +15,8 @@ struct LaunchShape {
   const void *kernel; // a CUfunction or a CUkernel
   Dimensions grid, block;
   size_t shared_bytes;
+  // Null if they are given in another way, or are not kept.
+  void **arguments = nullptr;
   // It may start before the kernel before it has ended.
   bool is_dependent = false;
 };

@@ -6,10 +6,13 @@
 #include "../common/runtime.h"
 #include "failures.h"
 
+#include <string_view>
+
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 namespace cudainstr {
 
+void call_users_ending();
 void report_runtime_failure(Call &, const char *name, cudaError_t);
 
 // Once the runtime has shut down, the frees of static destructors no longer reach the driver. They are no leaks.
@@ -24,6 +27,7 @@ template <const char *name, class Signature> struct Forwarder;
 template <const char *name, class... Parameters> struct Forwarder<name, cudaError_t(Parameters...)> {
   static cudaError_t call(Parameters... arguments) {
     static auto real = (cudaError_t (*)(Parameters...))find_in_library("libcudart", name);
+    if constexpr (std::string_view(name) == "cudaDeviceReset") call_users_ending();
     Call call(name);
     cudaError_t status = real(arguments...);
     if (status != cudaSuccess) report_runtime_failure(call, name, status);

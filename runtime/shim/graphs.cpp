@@ -30,6 +30,11 @@ template <class Make> static CUresult replay(CUgraphExec executable, CUstream st
   Graph &graph = known->second;
   const std::vector<LaunchShape> &kernels = graph.shape.kernels();
   bool is_recorded = session.regions.admit(kernels.size());
+  if (is_timing()) {
+    if (is_recorded && !kernels.empty()) context.timer.note_untimed("by graphs", kernels.size());
+    session.skip_launches(is_recorded ? kernels.size() : 0);
+    return call();
+  }
   Hooks hooks = Hooks::kNone;
   for (const LaunchShape &kernel : kernels)
     hooks = std::max(hooks, session.switch_hooks(context, kernel.kernel, is_recorded));
@@ -50,13 +55,14 @@ template <class Make> static CUresult replay(CUgraphExec executable, CUstream st
   if (!context.replayed) REAL(cuEventCreate)(&context.replayed, CU_EVENT_DISABLE_TIMING);
   REAL(cuStreamWaitEvent)(stream, context.replayed, 0);
   REAL(cuMemcpyHtoDAsync)(CUdeviceptr(&context.recorder->replay), &keys, sizeof keys, stream);
+  Profiled profiled(context, graph, keys, stream);
   RecordedLaunches recorded(context);
   CUresult status = call();
   if (status != CUDA_SUCCESS) return status;
   REAL(cuEventRecord)(context.replayed, stream);
   session.streams.after_replay(graph.shape, stream, first_mark);
   for (const LaunchShape &kernel : kernels)
-    session.after_launch(context, kernel, stream_identity(stream), keys);
+    session.after_launch(context, kernel, stream_identity(stream), profiled.has_specimen(), keys);
   return status;
 }
 

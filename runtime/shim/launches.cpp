@@ -19,10 +19,11 @@ static CUresult run_recorded(Session &session, LaunchShape shape, CUstream strea
     stop->first_grid = session.next_grid(context);
     stop->last_grid = kFirstReplayKey - 1;
   }
+  Profiled profiled(context, shape, stream);
   RecordedLaunches recorded(context);
   CUresult status = call(kernel);
   if (status == CUDA_SUCCESS && shape.is_dependent) session.streams.tell(message::kDependentLaunch, stream);
-  if (status == CUDA_SUCCESS) session.after_launch(context, shape, stream_identity(stream));
+  if (status == CUDA_SUCCESS) session.after_launch(context, shape, stream_identity(stream), profiled.has_specimen());
   for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
   return status;
 }
@@ -35,6 +36,21 @@ static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream str
   Pools::Turn turn(context, stream, Hooks::kNone);
   session.streams.note_unrecorded_launch(stream);
   return call(kernel);
+}
+
+template <class Make> static CUresult run_timed(Session &session, CUfunction handle, CUstream stream, Make call) {
+  bool is_admitted = session.regions.admit(1), is_wanted = is_admitted && session.selects_any_of_next(1);
+  Context &context = session.attach();
+  if (is_wanted && session.code.has_hooks(handle)) {
+    context.timer.note_untimed("of kernels that were built with hooks; give their sources, or nvcc's build", 1);
+    is_wanted = false;
+  }
+  if (is_wanted) context.timer.start(handle, session.code.known_kernel(handle), stream);
+  CUresult status = call(handle);
+  if (status != CUDA_SUCCESS) return status;
+  if (is_wanted) context.timer.stop(session.code.launched_kernel(handle).symbol, stream);
+  session.skip_launches(is_admitted);
+  return status;
 }
 
 // Whether a graph's replays will be recorded is not known yet.
@@ -72,6 +88,7 @@ template <class Make> static CUresult record_launch(const LaunchShape &shape, CU
     return call(kernel);
   }
   if (is_capturing(stream)) return capture(session, kernel, stream, call);
+  if (is_timing()) return run_timed(session, kernel, stream, call);
   if (is_checked_trial(session, kernel) || session.regions.admit(1))
     return run_recorded(session, shape, stream, call);
   return run_unrecorded(session, kernel, stream, call);
@@ -82,11 +99,11 @@ template <class Make> static CUresult launch(LaunchShape shape, CUstream stream,
 }
 
 template <class Make>
-static CUresult launch_as(const CUlaunchConfig &config, CUfunction kernel, CUstream stream, Make call) {
+static CUresult launch_as(const CUlaunchConfig &config, CUfunction kernel, void **arguments, CUstream stream, Make call) {
   LaunchShape shape = {kernel,
                        {config.gridDimX, config.gridDimY, config.gridDimZ},
                        {config.blockDimX, config.blockDimY, config.blockDimZ},
-                       config.sharedMemBytes};
+                       config.sharedMemBytes, arguments};
   std::vector<CUevent> events;
   for (unsigned index = 0; config.attrs && index < config.numAttrs; index++) {
     const CUlaunchAttribute &attribute = config.attrs[index];
@@ -109,15 +126,15 @@ static CUresult launch_as(const CUlaunchConfig &config, CUfunction kernel, CUstr
 INTERPOSE_STREAMED(cuLaunchKernel, _ptsz,
                    (CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                     unsigned shared, CUstream stream, void **arguments, void **extra),
-                   launch({kernel, {gx, gy, gz}, {bx, by, bz}, shared}, resolve(stream),
+                   launch({kernel, {gx, gy, gz}, {bx, by, bz}, shared, arguments}, resolve(stream),
                           [&](CUfunction chosen) { return real(chosen, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra); }))
 INTERPOSE_STREAMED(cuLaunchCooperativeKernel, _ptsz,
                    (CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                     unsigned shared, CUstream stream, void **arguments),
-                   launch({kernel, {gx, gy, gz}, {bx, by, bz}, shared}, resolve(stream),
+                   launch({kernel, {gx, gy, gz}, {bx, by, bz}, shared, arguments}, resolve(stream),
                           [&](CUfunction chosen) { return real(chosen, gx, gy, gz, bx, by, bz, shared, stream, arguments); }))
 INTERPOSE_STREAMED(cuLaunchKernelEx, _ptsz, (const CUlaunchConfig *config, CUfunction kernel, void **arguments, void **extra),
                    !config ? explain_launch(real(config, kernel, arguments, extra), nullptr)
-                           : launch_as(*config, kernel, resolve(config->hStream),
+                           : launch_as(*config, kernel, arguments, resolve(config->hStream),
                                        [&](CUfunction chosen) { return real(config, chosen, arguments, extra); }))
 // clang-format on

@@ -25,7 +25,7 @@ bool Regions::admit(u64 launches) {
   return false;
 }
 
-static std::string counted_launches(u64 count) {
+std::string counted_launches(u64 count) {
   return count == 1 ? "1 launch" : std::to_string(count) + " launches";
 }
 

@@ -19,6 +19,8 @@ inline thread_local Tuning tuning = Tuning::kNot;
 // XLA tunes in threads of its own, while a thread of Python's waits for it to compile.
 bool is_tuning();
 
+std::string counted_launches(u64 count);
+
 class Regions {
 public:
   // From now on, nothing is recorded outside a region.

@@ -45,7 +45,7 @@ CUresult write_now(const Context &context, void *to, const void *from, size_t by
 static std::string describe_fault(CUresult status) {
   return std::string("the GPU stopped with a fault (") + error_text(status) +
          (Session::get().collector.settings.mode == message::kProfile
-              ? "), so its counters are lost; `cudainstr check` finds the cause"
+              ? "), so only the launches before it are counted; `cudainstr check` finds the cause"
               : "), so its last kernel was cut short");
 }
 
@@ -89,10 +89,15 @@ static void choose_own_kernels(Context &context) {
   context.marker = nullptr;
   context.tracker = nullptr;
   context.histories.toucher = nullptr;
+  context.profiler.keeper = nullptr;
   for (const Attachment &attachment : context.attached) {
     if (attachment.marker) context.marker = attachment.marker;
     if (attachment.tracker) context.tracker = attachment.tracker;
     if (attachment.toucher) context.histories.toucher = attachment.toucher;
+    if (attachment.keeper) {
+      context.profiler.surveyor = attachment.surveyor;
+      context.profiler.keeper = attachment.keeper;
+    }
     if (attachment.code->handle == context.own_module) return;
   }
 }
@@ -147,6 +152,7 @@ char *Session::share_rings(Context &context) {
   int memory = -1;
   collector.ask(message::Open{.context = context.id, .rings = context.ring_count}, {}, &memory);
   size_t bytes = kRingsOffset + size_t(context.ring_count) * collector.settings.ring_slots * sizeof(Slot);
+  if (collector.settings.mode == message::kProfile) bytes += sizeof(Kept);
   // The descriptor stays open: it is how the CPU device finds the memory.
   void *shared = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
   if (shared == MAP_FAILED) {
@@ -187,7 +193,7 @@ void Session::describe(Recorder &recorder, Context &context, char *rings_on_devi
   // Grids that the device launches have negative numbers, and no launch number to select them by.
   if (selects_all_launches) recorder.first_grid = LLONG_MIN;
 
-  if (settings.mode == message::kProfile) context.counters = allocate_counters(context);
+  if (settings.mode == message::kProfile && !is_timing()) context.counters = allocate_counters(context, rings_on_device);
   recorder.counters = context.counters;
 }
 
@@ -202,6 +208,8 @@ void Session::attach_module(Context &context, const DeviceCode &loaded) {
   }
   if (loaded.traits.has_unsized_stack && !context.programs_stack_bytes) enlarge_stacks(context);
   REAL(cuModuleGetFunction)(&attachment.marker, module, kMarkingKernel);
+  if (context.counters && REAL(cuModuleGetFunction)(&attachment.surveyor, module, kSurveyingKernel) == CUDA_SUCCESS)
+    REAL(cuModuleGetFunction)(&attachment.keeper, module, kKeepingKernel);
   attachment.switchboard = connect_hooks(context, loaded, module);
   attachment.are_hooks_on = attachment.switchboard;
   if (attachment.are_hooks_on && checking.is_on() && loaded.traits.can_track)
@@ -345,7 +353,7 @@ void Session::before_launch(Context &context) {
   }
 }
 
-void Session::after_launch(const Context &context, const LaunchShape &shape, u64 stream, Replay replay) {
+void Session::after_launch(const Context &context, const LaunchShape &shape, u64 stream, bool has_specimen, Replay replay) {
   launches_++;
   if (!context.handle) collector.tell_gap("a kernel was launched by a thread that has no current context");
   const Kernel &kernel = code.launched_kernel(shape.kernel);
@@ -357,9 +365,8 @@ void Session::after_launch(const Context &context, const LaunchShape &shape, u64
   }
   // A profile's size must not grow with the launches. The device counts them, and a foreign kernel is named once.
   if (collector.settings.mode == message::kProfile) {
-    if (is_instrumented) return;
-    bool is_new = foreign_kernels_told_.insert(kernel.symbol).second;
-    if (!is_new) return;
+    bool is_listed = is_instrumented ? has_specimen : foreign_kernels_told_.insert(kernel.symbol).second;
+    if (!is_listed) return;
   }
   message::Launch launch = {.context = context.id,
                             .device = u32(context.device),
@@ -398,7 +405,8 @@ static bool is_intact(const Context &context) {
   return control->stopped || !memcmp(recorder.get(), context.settings.data(), context.settings.size());
 }
 
-void Session::collect(const Context &context) {
+void Session::collect(Context &context) {
+  context.timer.tell(collector);
   collect_counters(context);
   checking.collect(context);
   if (!collector.settings.is_debugged && !is_intact(context))
@@ -445,6 +453,7 @@ void Session::finish() {
   if (std::exchange(has_finished_, true) || !collector.is_connected()) return;
   guards.give_up();
   regions.tell_what_was_left_out(collector);
+  bool has_told_user = false;
   for (auto &[handle, context] : contexts_) {
     if (!context.recorder) continue;
     std::optional<CUresult> status = wait_at_exit(handle);
@@ -453,6 +462,7 @@ void Session::finish() {
     } else if (*status == CUDA_SUCCESS) {
       InContext in_context(handle);
       collect(context);
+      if (!std::exchange(has_told_user, true)) call_users_ending();
     } else if (*status == CUDA_ERROR_DEINITIALIZED) {
       collector.tell_gap("the driver shut down before the last results were read");
     } else {

@@ -12,8 +12,10 @@
 #include "guards.h"
 #include "histories.h"
 #include "pools.h"
+#include "profiler.h"
 #include "regions.h"
 #include "streams.h"
+#include "timer.h"
 
 #include <algorithm>
 #include <map>
@@ -30,12 +32,13 @@ namespace cudainstr {
 struct Graph {
   u32 first_grid, grid_count;
   GraphShape shape;
+  SurveyChoice choice;
 };
 
 // Instrumented code, as one context has loaded it.
 struct Attachment {
   const DeviceCode *code;
-  CUfunction marker = nullptr, tracker = nullptr, toucher = nullptr;
+  CUfunction marker = nullptr, tracker = nullptr, toucher = nullptr, surveyor = nullptr, keeper = nullptr;
   Module *switchboard = nullptr; // on the device; null if its hooks must stay off
   bool are_hooks_on = false;
   std::vector<const void *> variables; // those that `check` tracks
@@ -65,6 +68,8 @@ struct Context {
   std::vector<Change> untold;
   PartsInContext parts;
   HistoriesInContext histories;
+  ProfilerInContext profiler;
+  Timer timer;
   std::unordered_set<const void *> captured_kernels; // those without hooks, until their capture ends
   std::unordered_set<u64> known_variables;
   std::unordered_map<CUgraphExec, Graph> graphs;
@@ -104,7 +109,9 @@ public:
   // Switches the hooks of a kernel's module on or off, if it has any or can be patched.
   Hooks switch_hooks(Context &, const void *kernel, bool on);
   void before_launch(Context &);
-  void after_launch(const Context &, const LaunchShape &, u64 stream, Replay = {});
+  // A profile lists a launch of a kernel with hooks only if it `has_specimen`.
+  void after_launch(const Context &, const LaunchShape &, u64 stream, bool has_specimen, Replay = {});
+  void skip_launches(u64 count) { launches_ += count; }
   // A number above those of all the grids that exist, and below those of all to come.
   u32 next_grid(Context &);
   bool selects_any_of_next(u64 launches) const;
@@ -127,9 +134,9 @@ private:
   // Points a module's hooks at the recorder, and returns its variable for that. Null if they stay off.
   Module *connect_hooks(Context &, const DeviceCode &, CUmodule);
   void mark_grid(Context &, long long *bound);
-  Counters *allocate_counters(const Context &);
+  Counters *allocate_counters(Context &, char *rings_on_device);
   // What is read back from an idle device, at its end.
-  void collect(const Context &);
+  void collect(Context &);
   void collect_counters(const Context &);
   void track_variables(Context &, Attachment &, CUmodule);
 
@@ -143,6 +150,7 @@ private:
 
 void enlarge_stacks(Context &);
 void finish_when_terminated();
+void call_users_ending();
 
 // These copy from and to the device on the shim's own stream, and wait.
 CUresult read_now(const Context &, void *to, const void *from, size_t bytes);

@@ -10,6 +10,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 shared! {
     /// Names the collector's socket, in the abstract namespace.
     pub const SOCKET_VARIABLE: &str = "CUDAINSTR_COLLECTOR";
+    /// Set for the run in which nothing is instrumented, and launches are timed.
+    pub const TIMING_VARIABLE: &str = "CUDAINSTR_TIMING";
     /// The hints with which the shim asks to `Load` an empty module, for the sake of the hooks' kernels.
     pub const OWN_MODULE_HINT: &str = "<cudainstr>";
     pub const NO_RANK: u64 = u64::MAX;
@@ -258,6 +260,12 @@ shared! {
         pub mark: u64,
         pub address: u64,
         pub does_copy_write: u64,
+    }
+
+    /// The text is a kernel's symbol.
+    pub message Timed = 31 {
+        pub launches: u64,
+        pub nanoseconds: u64,
     }
 
     pub message Welcome = 101 {

@@ -10,6 +10,9 @@ shared! {
     pub const MODULE_VARIABLE: &str = "__cudainstr_module";
     /// The kernel that tells the shim its own grid's number.
     pub const MARKING_KERNEL: &str = "__cudainstr_mark_grid";
+    /// The two that `profile` runs before and after a launch.
+    pub const SURVEYING_KERNEL: &str = "__cudainstr_open_surveys";
+    pub const KEEPING_KERNEL: &str = "__cudainstr_keep_counters";
     /// The kernel that changes the table of allocations. Only code built for `check` has it.
     pub const TRACKING_KERNEL: &str = "__cudainstr_track";
     /// The one that adds a copy, a fill, an allocation or a free to the histories of words.

@@ -69,6 +69,13 @@ pub fn belongs_to(bitcode: &Path, source: &Path) -> bool {
     rest.is_some_and(|rest| rest.starts_with(b".") || rest.starts_with(b"-cuda-"))
 }
 
+/// Whether the user supplied bitcode that is instrumented already.
+pub fn has_hooks(compilation: &Compilation) -> Result<bool> {
+    let Some(file) = compilation.supplied_bitcode() else { return Ok(false) };
+    let context = Context::create()?;
+    Ok(instrument::stored_unit(&Module::read(&context, file)?)?.is_some())
+}
+
 /// The pass's look at what the front end wrote, before the optimiser.
 pub fn prepare(input: &Path, mode: Mode, output: &Path) -> Result<()> {
     let context = Context::create()?;

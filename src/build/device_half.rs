@@ -7,11 +7,13 @@ use super::bitcode::{self, Instrumented};
 use super::compile::Compilation;
 use super::jobs::{CudaJobs, Job};
 use super::{HookLibraries, debug_info, explanations, ptx_edits};
-use crate::image::{convergence, embedded};
+use crate::image::{convergence, embedded, resources};
 use crate::instrument::ptx::whole;
+use crate::support::command::capture;
 use crate::toolchain::Assembler;
 use anyhow::{Context, Result};
-use citrace::model::Mode;
+use citrace::model::{Mode, Resources};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -44,13 +46,13 @@ pub fn compile(
         None => steps.make_bitcode()?,
     };
 
-    show_phase("instrumenting");
-    let hooked = scratch.join("hooked.bc");
-    let instrumented = bitcode::instrument_unit(compilation, &plain, &hooked)?;
-    let ptx = steps.make_ptx(&hooked, &instrumented)?;
-
-    show_phase("assembling");
-    let cubin = steps.make_cubin(&ptx, &instrumented)?;
+    let (hooked, resources) = std::thread::scope(|scope| {
+        let resources = scope.spawn(|| steps.resources_without_hooks(&plain));
+        (steps.add_hooks(&plain, show_phase), citrace::parallel::join(resources))
+    });
+    let (mut instrumented, ptx, cubin) = hooked?;
+    // Failing to find them costs only those figures.
+    instrumented.unit.keep_resources(&resources.unwrap_or_default());
     let directories = compiler.library_directories();
     let entry = embedded::Entry {
         unit: instrumented.unit,
@@ -97,6 +99,41 @@ impl Steps<'_> {
         Ok(plain)
     }
 
+    /// Returns the PTX and the cubin too.
+    fn add_hooks(&self, plain: &Path, show_phase: &dyn Fn(&str)) -> Result<(Instrumented, String, PathBuf)> {
+        show_phase("instrumenting");
+        let hooked = self.scratch.join("hooked.bc");
+        let instrumented = bitcode::instrument_unit(self.compilation, plain, &hooked)?;
+        let ptx = self.make_ptx(&hooked, &instrumented)?;
+        show_phase("assembling");
+        let cubin = self.make_cubin(&ptx, &instrumented)?;
+        Ok((instrumented, ptx, cubin))
+    }
+
+    /// Finishes the build as clang alone would, to see what each kernel then needs. The tools' messages would only
+    /// repeat those of the real build.
+    fn resources_without_hooks(&self, plain: &Path) -> Result<BTreeMap<String, Resources>> {
+        let Compilation { compiler, flags, .. } = *self.compilation;
+        if flags.mode == Mode::Check
+            || self.compilation.is_users_hook()
+            || bitcode::has_hooks(self.compilation)?
+        {
+            return Ok(BTreeMap::new());
+        }
+        let [file, cubin] = ["plain.ptx", "plain.cubin"].map(|name| self.scratch.join(name));
+        let back_end = self.jobs.device.clone().without("-mlink-builtin-bitcode").set("-o", &file);
+        capture(
+            &mut back_end.reading_ir(plain).with(["-disable-llvm-passes", "-fno-verbose-asm"]).command(),
+        )?;
+        let ptx = ptx_edits::respell_file_names(&String::from_utf8_lossy(&fs_err::read(&file)?));
+        fs_err::write(&file, ptx_edits::set_target(&ptx, compiler.target.source))?;
+        let limit = flags.max_registers.map(|most| format!("-maxrregcount={most}"));
+        let options = self.ptxas_options(limit.as_deref().as_slice())?;
+        Assembler { is_quiet: true, ..compiler.assembler(flags.device_debug) }
+            .assemble(&file, &options, &cubin)?;
+        Ok(resources::of(&fs_err::read(&cubin)?, compiler.target.machine.number))
+    }
+
     fn make_ptx(&self, hooked: &Path, instrumented: &Instrumented) -> Result<String> {
         let file = self.scratch.join("device.ptx");
         let back_end = self.jobs.device.clone().without("-mlink-builtin-bitcode").set("-o", &file);
@@ -135,24 +172,27 @@ impl Steps<'_> {
         self.run_ptxas(ptx, own_options, false)
     }
 
-    fn run_ptxas(&self, ptx: &str, own_options: &[&str], is_quiet: bool) -> Result<PathBuf> {
-        let Compilation { compiler, flags, .. } = *self.compilation;
-        let is_users_hook = self.compilation.is_users_hook();
+    fn ptxas_options(&self, own_options: &[&str]) -> Result<Vec<OsString>> {
         let clangs_ptx = self.jobs.device.value_of("-o").context("clang's device job has no output")?;
         let mut job = self.jobs.ptxas.clone().without("--gpu-name").without("--output-file");
-        if is_users_hook {
+        if self.compilation.is_users_hook() {
             job = job.replace("-g", "-O0");
         }
         let mut options = job.into_arguments();
         options.retain(|word| word != clangs_ptx);
         options.extend(own_options.iter().map(OsString::from));
-        options.extend_from_slice(&flags.ptxas);
+        options.extend_from_slice(&self.compilation.flags.ptxas);
+        Ok(options)
+    }
 
+    fn run_ptxas(&self, ptx: &str, own_options: &[&str], is_quiet: bool) -> Result<PathBuf> {
+        let Compilation { compiler, flags, .. } = *self.compilation;
+        let options = self.ptxas_options(own_options)?;
         let file = self.scratch.join("device.ptx");
         let cubin = self.scratch.join("device.cubin");
         fs_err::write(&file, ptx)?;
         Assembler { is_quiet, ..compiler.assembler(flags.device_debug) }.assemble(&file, &options, &cubin)?;
-        if is_users_hook {
+        if self.compilation.is_users_hook() {
             convergence::remove_yields(&cubin)?;
         }
         Ok(cubin)

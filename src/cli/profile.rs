@@ -11,12 +11,16 @@ use citrace::model::Mode;
 #[command(override_usage = "cudainstr profile SOURCES...|EXE|SCRIPT.py [COMPILER FLAGS] [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
 #[command(mut_args = |option| unlisted_if_in(option, &["values"]))]
 pub struct Arguments {
+    /// Also run the program without hooks, time its launches, and rank the kernels by that; needs a GPU
+    #[arg(long)]
+    time: bool,
     #[command(flatten)]
     options: RecordOptions,
 }
 
 pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
-    let particulars = Particulars { mode: Mode::Profile, ..Particulars::default() };
+    let particulars =
+        Particulars { mode: Mode::Profile, times_launches: arguments.time, ..Particulars::default() };
     let outcome = session::run(&arguments.options.request(words, particulars)?, &Stderr)?;
     arguments.options.gates.of_costs(&outcome)
 }

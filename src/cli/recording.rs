@@ -79,6 +79,8 @@ enum Patching {
 pub struct Particulars {
     pub mode: Mode,
     pub audit: bool,
+    pub times_launches: bool,
+    pub estimates_caches: bool,
     pub for_debugger: bool,
     /// A command that takes the place of what follows `--exec`.
     pub command: Option<Vec<OsString>>,
@@ -133,6 +135,8 @@ impl RecordOptions {
             },
             shuffle: self.shuffle,
             audit,
+            times_launches: particulars.times_launches,
+            estimates_caches: particulars.estimates_caches,
             timeout: self.timeout,
             filters: self.filters.on_device(),
             filters_as_typed: self.filters.as_typed(),
@@ -149,8 +153,12 @@ impl RecordOptions {
             outputs: Outputs { main, json: self.json.clone(), sarif: particulars.sarif },
             other_inputs: particulars.suppression_files,
         };
-        // clang would put hooks into the code that is to be patched.
-        if request.prefers_machine_code() && request.recipe.compiler == CompilerChoice::Auto {
+        // clang would put hooks into the code that is to be patched or timed.
+        let times_own_build =
+            request.times_launches && request.device != DeviceChoice::Cpu && request.recipe.hooks.is_none();
+        if (request.prefers_machine_code() || times_own_build)
+            && request.recipe.compiler == CompilerChoice::Auto
+        {
             request.recipe.compiler = CompilerChoice::Nvcc;
         }
         Ok(request)

@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Write here instead of to stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Estimate each line's hits in L1 and L2, and its bytes of DRAM, from a recording by `run`
+    #[arg(long)]
+    caches: bool,
     #[command(flatten)]
     filters: AllFilters,
     #[command(flatten)]
@@ -33,7 +36,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         bail!(Usage("-o names a format of `cudainstr export`; use that command, or give --format".into()));
     }
     let recordings = arguments.filters.open(&arguments.traces)?;
-    let report = Report::of(&recordings);
+    let mut report = Report::of(&recordings);
+    if arguments.caches {
+        report.estimate_caches(&recordings)?;
+    }
     arguments.gates.refuse_budgets_for(report.mode)?;
     output::write_to(path, |out| format.unwrap_or(Format::Text).write(&recordings, &report, out))?;
     arguments.gates.of_costs(&Outcome { status: Some(0), summary: Summary::of(&report) })

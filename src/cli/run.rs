@@ -14,12 +14,20 @@ pub struct Arguments {
     /// On the CPU device, check that the recording holds exactly the accesses that were executed
     #[arg(long, conflicts_with_all = ["kernel", "launch", "block", "spaces"])]
     audit: bool,
+    /// Estimate each line's hits in L1 and L2, and its bytes of DRAM
+    #[arg(long)]
+    caches: bool,
     #[command(flatten)]
     options: RecordOptions,
 }
 
 pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
-    let particulars = Particulars { mode: Mode::Trace, audit: arguments.audit, ..Particulars::default() };
+    let particulars = Particulars {
+        mode: Mode::Trace,
+        audit: arguments.audit,
+        estimates_caches: arguments.caches,
+        ..Particulars::default()
+    };
     let outcome = session::run(&arguments.options.request(words, particulars)?, &Stderr)?;
     arguments.options.gates.of_costs(&outcome)
 }

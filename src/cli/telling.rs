@@ -35,8 +35,8 @@ impl Audience for Stderr {
         // Without a recording, `report` could not show the rest.
         let findings = if keeps_recording { 50 } else { usize::MAX };
         let extent = match mode {
-            Mode::Trace => text::Extent { rows: 60, wasteful_lines: 3, findings: 0 },
-            _ => text::Extent { rows: 0, wasteful_lines: 10, findings },
+            Mode::Trace => text::Extent { rows: 60, kernels: 12, wasteful_lines: 3, findings: 0 },
+            _ => text::Extent { rows: 0, kernels: 12, wasteful_lines: 10, findings },
         };
         let mut summary = b"cudainstr: ".to_vec();
         text::write(report, extent, &mut summary)?;

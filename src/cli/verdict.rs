@@ -1,11 +1,11 @@
 //! The exit status: findings, budgets, and whether a pass can be trusted.
 
 use super::{Usage, telling};
-use crate::report::Coverage;
 use crate::report::diff::Diff;
+use crate::report::{Amount, Coverage};
 use crate::session::Outcome;
 use anyhow::{Result, bail};
-use citrace::model::{Mode, Space};
+use citrace::model::Mode;
 use indicatif::HumanCount;
 
 #[derive(clap::Args)]
@@ -17,6 +17,21 @@ pub struct Gates {
     /// The same for the wavefronts of shared accesses
     #[arg(long, value_name = "BUDGET", value_parser = budget)]
     max_bank_conflicts: Option<Budget>,
+    /// Fail if global accesses take more than so many sectors in all
+    #[arg(long, value_name = "BUDGET", value_parser = budget)]
+    max_sectors: Option<Budget>,
+    /// The same for the wavefronts of shared accesses
+    #[arg(long, value_name = "BUDGET", value_parser = budget)]
+    max_wavefronts: Option<Budget>,
+    /// The same for the sectors of local accesses
+    #[arg(long, value_name = "BUDGET", value_parser = budget)]
+    max_local_sectors: Option<Budget>,
+    /// Fail if the kernels that ran have more than so many bytes of spill stores, as ptxas counts them
+    #[arg(long, value_name = "BUDGET", value_parser = budget)]
+    max_spill_bytes: Option<Budget>,
+    /// Fail if the report has more than so many bytes of wasted traffic: excess sectors, bank conflicts and all of local memory
+    #[arg(long, value_name = "BUDGET", value_parser = budget)]
+    max_wasted_bytes: Option<Budget>,
     /// The status for findings or a broken budget, if the program's own is 0
     #[arg(long, value_name = "STATUS", default_value = "1")]
     error_exitcode: u8,
@@ -38,16 +53,28 @@ fn budget(text: &str) -> Result<Budget, &'static str> {
     budget.ok_or("write a count such as 5000, or a share of the ideal such as 10%")
 }
 
-const BUDGETED: [Space; 2] = [Space::Global, Space::Shared];
-
 /// Code that cannot be instrumented is named in the report, and is no loss of its own.
 fn loss_in<'m>(missing: impl IntoIterator<Item = &'m String>) -> Option<&'m String> {
     missing.into_iter().find(|reason| !reason.contains("not instrumented"))
 }
 
 impl Gates {
+    /// Those that were given, each with its option.
+    fn budgets(&self) -> impl Iterator<Item = (Amount, Budget, &'static str)> {
+        let all = [
+            (Amount::ExcessSectors, self.max_excess_sectors, "--max-excess-sectors"),
+            (Amount::BankConflicts, self.max_bank_conflicts, "--max-bank-conflicts"),
+            (Amount::Sectors, self.max_sectors, "--max-sectors"),
+            (Amount::Wavefronts, self.max_wavefronts, "--max-wavefronts"),
+            (Amount::LocalSectors, self.max_local_sectors, "--max-local-sectors"),
+            (Amount::SpillBytes, self.max_spill_bytes, "--max-spill-bytes"),
+            (Amount::WastedBytes, self.max_wasted_bytes, "--max-wasted-bytes"),
+        ];
+        all.into_iter().filter_map(|(amount, budget, option)| Some((amount, budget?, option)))
+    }
+
     fn has_budget(&self) -> bool {
-        self.max_excess_sectors.is_some() || self.max_bank_conflicts.is_some()
+        self.budgets().next().is_some()
     }
 
     pub fn refuse_budgets_for(&self, mode: Mode) -> Result<()> {
@@ -57,23 +84,20 @@ impl Gates {
         Ok(())
     }
 
-    /// Says which are broken. Each figure is an excess, and the ideal that a share is of.
-    fn is_over_budget(&self, figures: [(u64, u64); 2], qualifier: &str) -> bool {
-        let budgets = [
-            (self.max_excess_sectors, "excess sectors", "--max-excess-sectors"),
-            (self.max_bank_conflicts, "bank conflicts", "--max-bank-conflicts"),
-        ];
+    /// Says which are broken. `figure` gives an amount, if it is known, and what a share is of.
+    fn is_over_budget(&self, figure: impl Fn(Amount) -> Option<(u64, u64)>, qualifier: &str) -> bool {
         let mut is_over = false;
-        for ((budget, what, option), (excess, ideal)) in budgets.into_iter().zip(figures) {
+        for (amount, budget, option) in self.budgets() {
+            let Some((spent, base)) = figure(amount) else { continue };
             let allowed = match budget {
-                Some(Budget::Count(count)) => count,
-                Some(Budget::Percent(share)) => (ideal as f64 * share / 100.0) as u64,
-                None => u64::MAX,
+                Budget::Count(count) => count,
+                Budget::Percent(share) => (base as f64 * share / 100.0) as u64,
             };
-            if excess > allowed {
+            if spent > allowed {
                 telling::note(&format!(
-                    "over budget: {} {qualifier}{what}, and {option} allows {}",
-                    HumanCount(excess),
+                    "over budget: {} {qualifier}{}, and {option} allows {}",
+                    HumanCount(spent),
+                    amount.words(),
                     HumanCount(allowed)
                 ));
                 is_over = true;
@@ -82,13 +106,23 @@ impl Gates {
         is_over
     }
 
-    /// A budget for a space that was filtered out would always be met.
-    fn require_budgeted_spaces(&self, coverage: &Coverage) -> Result<()> {
-        for (space, budget) in BUDGETED.into_iter().zip([self.max_excess_sectors, self.max_bank_conflicts]) {
-            if budget.is_some()
-                && let Some(filter) = coverage.filter_without(space)
-            {
-                bail!("{UNJUDGED}: {filter} leaves out {} memory, which has a budget", space.name());
+    /// A budget for a space that was filtered out would always be met, and so would one for a figure that is not known.
+    fn require_figures(
+        &self,
+        figure: impl Fn(Amount) -> Option<(u64, u64)>,
+        coverage: &Coverage,
+    ) -> Result<()> {
+        for (amount, ..) in self.budgets() {
+            for &space in amount.spaces() {
+                if let Some(filter) = coverage.filter_without(space) {
+                    bail!("{UNJUDGED}: {filter} leaves out {} memory, which has a budget", space.name());
+                }
+            }
+            if figure(amount).is_none() {
+                bail!(
+                    "{UNJUDGED}: the {} of some kernels are not known; see `kernels` in the JSON report",
+                    amount.words()
+                );
             }
         }
         Ok(())
@@ -96,8 +130,8 @@ impl Gates {
 
     pub fn of_costs(&self, Outcome { status, summary }: &Outcome) -> Result<u8> {
         let status = status.unwrap_or(TIMED_OUT);
-        let figures = [&summary.global, &summary.shared].map(|totals| (totals.excess(), totals.ideal));
-        let is_over = self.is_over_budget(figures, "");
+        let figure = |amount| Some((summary.spending.get(amount)?, summary.spending.ideal(amount)));
+        let is_over = self.is_over_budget(figure, "");
         if status != 0 || !self.has_budget() {
             return Ok(status);
         }
@@ -110,7 +144,7 @@ impl Gates {
         if summary.coverage.is_empty() {
             bail!("{UNJUDGED}: {NO_KERNEL}");
         }
-        self.require_budgeted_spaces(&summary.coverage)?;
+        self.require_figures(figure, &summary.coverage)?;
         Ok(0)
     }
 
@@ -122,13 +156,16 @@ impl Gates {
         if let Some(reason) = loss_in(old.missing.iter().chain(&new.missing)).or(diff.mismatches.first()) {
             bail!("{UNJUDGED}: {reason}");
         }
-        let growth = |space| {
-            (new.totals(space).excess().saturating_sub(old.totals(space).excess()), old.totals(space).ideal)
+        let [before, after] = diff.sides.map(|side| side.spending());
+        let growth = |amount: Amount| {
+            let old = before.get(amount)?;
+            let base = if amount.is_excess() { before.ideal(amount) } else { old };
+            Some((after.get(amount)?.saturating_sub(old), base))
         };
-        if self.is_over_budget(BUDGETED.map(growth), "more ") {
+        if self.is_over_budget(growth, "more ") {
             return Ok(self.error_exitcode);
         }
-        self.require_budgeted_spaces(&new.coverage())?;
+        self.require_figures(growth, &new.coverage())?;
         Ok(0)
     }
 

@@ -13,6 +13,8 @@ const KIND_STACK_SIZE: u8 = 0x12;
 const KIND_REGISTERS: u8 = 0x2f;
 /// This one is in a function's own run. Its value is pairs of a remark and an instruction's offset, in 32 bits each.
 const KIND_ANNOTATIONS: u8 = 0x55;
+/// So is this one, whose value is a byte of its head.
+const KIND_BARRIERS: u8 = 0x4c;
 const REMARK_OF_SPILL: u32 = 1;
 const UNKNOWN_SIZE: u32 = u32::MAX;
 
@@ -28,10 +30,25 @@ pub fn most_registers(cubin: &[u8]) -> Option<u32> {
 
 /// The offset of a function's first instruction that spills or refills a register.
 pub fn first_spill(cubin: &[u8], symbol: &str) -> Option<u32> {
-    let attributes = section_of(cubin, &format!("{ATTRIBUTES}.{symbol}"));
-    let pairs = values_in(attributes, KIND_ANNOTATIONS).into_iter().flat_map(|value| value.as_chunks().0);
-    let spill = pairs.map(|&pair| u64::from_le_bytes(pair)).find(|&pair| pair as u32 == REMARK_OF_SPILL)?;
-    Some((spill >> 32) as u32)
+    spills(section_of(cubin, &format!("{ATTRIBUTES}.{symbol}"))).next()
+}
+
+/// The offsets of all such instructions. `own` is a function's run of attributes.
+pub(super) fn spills(own: &[u8]) -> impl Iterator<Item = u32> {
+    let pairs = values_in(own, KIND_ANNOTATIONS).into_iter().flat_map(|value| value.as_chunks().0);
+    let remarks = pairs.map(|&pair| u64::from_le_bytes(pair));
+    remarks.filter(|&pair| pair as u32 == REMARK_OF_SPILL).map(|pair| (pair >> 32) as u32)
+}
+
+pub(super) fn barriers(own: &[u8]) -> u32 {
+    let attribute = list_in(own).into_iter().find(|attribute| attribute.kind == KIND_BARRIERS);
+    attribute.map_or(0, |attribute| attribute.whole[2].into())
+}
+
+/// Each function's index among the symbols, and its registers. `attributes` is the cubin's own run.
+pub(super) fn registers_by_symbol(attributes: &[u8]) -> impl Iterator<Item = (u32, u32)> {
+    let pairs = values_in(attributes, KIND_REGISTERS).into_iter().filter_map(<[u8]>::first_chunk);
+    pairs.map(|&pair| u64::from_le_bytes(pair)).map(|pair| (pair as u32, (pair >> 32) as u32))
 }
 
 /// Takes out the attribute that marks the spills of each function that is wanted. Returns whether any had one.

@@ -6,6 +6,7 @@ pub mod dwarf;
 pub mod embedded;
 pub mod fatbin;
 pub mod instructions;
+pub mod resources;
 pub mod substitute;
 pub mod units;
 

@@ -149,6 +149,8 @@ impl<'o, W: Writer> Emitter<'o, W> {
         let layout = Layout {
             variable: operation.linear().and_then(|linear| linear.variable.clone()),
             struct_bytes: operation.linear().and_then(|linear| linear.struct_bytes),
+            rows: operation.linear().and_then(|linear| linear.rows),
+            is_machinery: operation.access().is_some_and(|access| access.is_machinery),
             merged_size,
             follows: None,
             argument: argument.filter(|name| !name.is_empty()).map(|&name| name.to_owned()),

@@ -54,22 +54,26 @@ hooks! {
     FunctionCounters = "function_counters" (owner: Long, cells: Word) -> Long;
     NameGrid = "name_grid" (kernel: Long);
     CountExecution = "count_execution" (token: Long, cell: Word) -> Word;
+    SurveyVariable = "survey_variable" (survey: Word, variable: Long, address: Long);
     CountCost = "count_cost"
-        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long);
+        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long,
+         survey: Word, plan: Long);
     CountWideCost = "count_wide_cost"
-        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, last: Long)
-        -> Long;
+        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long,
+         survey: Word, plan: Long, last: Long) -> Long;
     MayDeviate = "may_deviate"
         (token: Long, cell: Word, space: Word, op: Word, size: Word, address: Long, is_made: Word, has_mask: Word, bit: Word)
         -> Word;
     InAnyLane = "in_any_lane" (bits: Word) -> Word;
     CountDeviation = "count_deviation"
-        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long, is_made: Word);
+        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long,
+         survey: Word, plan: Long, is_made: Word);
     CountBulk = "count_bulk"
-        (token: Long, first_cell: Word, cells: Word, form: Word, to: Long, from: Long, extent: Word, multicast: Word, barrier: Word,
-         first_two: Long, next_two: Long, last: Word);
+        (token: Long, first_cell: Word, cells: Word, survey: Word, form: Word, to: Long, from: Long, extent: Word,
+         multicast: Word, barrier: Word, first_two: Long, next_two: Long, last: Word);
     CountEach = "count_each"
-        (token: Long, cell: Word, cells: Word, op: Word, size: Word, spaces: Word, address: Pointer, length: Long);
+        (token: Long, cell: Word, cells: Word, op: Word, size: Word, spaces: Word, address: Pointer, length: Long,
+         survey: Word, plan: Long);
 
     // `check`: a block's state.
     EnterCheckedKernel = "enter_checked_kernel" (kernel: Long);

@@ -87,7 +87,10 @@ impl<V: Copy> Reader<'_, V> {
     }
 
     fn accesses(&self) -> Option<Vec<Effect<V>>> {
-        self.sides()?.into_iter().map(|side| Some(Effect::Access(self.access(side)?.into()))).collect()
+        let is_machinery =
+            matches!(self.instruction.memory(), Memory::BarrierObject(_) | Memory::MapEdit | Memory::MapCopy);
+        let effect_of = |side| Some(Effect::Access(Access { is_machinery, ..self.access(side)? }.into()));
+        self.sides()?.into_iter().map(effect_of).collect()
     }
 
     fn sides(&self) -> Option<Vec<Side<V>>> {

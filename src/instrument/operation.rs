@@ -93,6 +93,8 @@ pub struct Access<V> {
     pub is_whole: bool,
     /// The writer can give what it moves as a number.
     pub has_value: bool,
+    /// It is to a barrier object or a tensor map.
+    pub is_machinery: bool,
     pub uses: Uses,
     pub linear: Option<Linear<V>>,
     pub origin: Option<Origin<V>>,
@@ -159,6 +161,7 @@ pub struct Linear<V> {
     pub variable: Option<String>,
     /// The size of the structs, if it indexes an array of them.
     pub struct_bytes: Option<u64>,
+    pub rows: Option<model::DeclaredRows>,
     /// In shared memory: what ptxas knows of the base's address.
     pub known_bits: Option<KnownBits>,
 }
@@ -284,6 +287,7 @@ impl<V> Access<V> {
             semantics: Semantics::default(),
             is_whole: false,
             has_value: false,
+            is_machinery: false,
             uses: Uses::default(),
             linear: None,
             origin: None,

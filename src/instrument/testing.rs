@@ -23,7 +23,8 @@ pub fn options(mode: Mode) -> Options<'static> {
 fn word_in(space: Space, op: Op, root: Name, offset: i64) -> Access<Name> {
     let mut access = Access::new(op, Address::Pointer { pointer: root, offset }, Target::Known(space), 4);
     let base = Base { root, indices: Vec::new() };
-    access.linear = Some(Linear { base, offset, variable: None, struct_bytes: None, known_bits: None });
+    access.linear =
+        Some(Linear { base, offset, variable: None, struct_bytes: None, rows: None, known_bits: None });
     access.origin = Some(Origin { pointer: root, fixed_root: Some(root), variable_in_own_space: None });
     access.is_whole = true;
     access.has_value = true;

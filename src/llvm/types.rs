@@ -99,6 +99,13 @@ impl<'c> Type<'c> {
         ty
     }
 
+    /// The last dimension of an array that has two or more.
+    pub fn innermost_row(self) -> Option<Type<'c>> {
+        let element_of =
+            |ty: &Type<'c>| ty.is_array().then(|| Type::wrap(unsafe { LLVMGetElementType(ty.raw) }));
+        std::iter::successors(element_of(&self), element_of).filter(|ty| ty.is_array()).last()
+    }
+
     /// Whether it is an array, or a struct with one inside.
     pub fn holds_array(self) -> bool {
         let field = |index| Type::wrap(unsafe { LLVMStructGetTypeAtIndex(self.raw, index) });

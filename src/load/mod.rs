@@ -6,6 +6,7 @@
 mod assembling;
 mod choice;
 mod inputs;
+mod originals;
 mod restoring;
 mod spills;
 
@@ -20,7 +21,8 @@ use crate::ptx::{Linkage, Module, Statement};
 use crate::support::cache;
 use crate::toolchain::{Architecture, Assembler, Workshop};
 use anyhow::{Context, Result};
-use citrace::model::{Checks, Mode};
+use citrace::model::{Checks, Mode, Resources};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -64,7 +66,10 @@ impl Loader {
             (self.device, self.mode, self.checks, self.values, self.with_stops, &self.library_directories);
         let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image, hints), |out| {
             let sources = inputs::modules_of(&self.workshop.cache, image, self.device)?;
-            self.make_substitute(&sources, hints, attributes::most_registers(image), out)?;
+            let wants_resources = self.mode != Mode::Check;
+            let resources =
+                if wants_resources { self.resources_in(image, &sources) } else { BTreeMap::new() };
+            self.make_substitute(&sources, hints, attributes::most_registers(image), &resources, out)?;
             Ok(Vec::new())
         })?;
         Ok(directory.join(SUBSTITUTE))
@@ -75,6 +80,7 @@ impl Loader {
         sources: &[choice::Ptx],
         hints: &[&str],
         own_registers: Option<u32>,
+        resources: &BTreeMap<String, Resources>,
         out: &Path,
     ) -> Result<()> {
         let bytes: usize = sources.iter().map(|source| source.text.len()).sum();
@@ -108,6 +114,7 @@ impl Loader {
             embedded::attach_source_text(&mut instrumented.unit, |path| {
                 (path == PTX_FILE).then(|| text.clone())
             });
+            instrumented.unit.keep_resources(resources);
             modules.push(instrumented);
         }
         let for_debugger = modules.iter().any(|module| module.is_debug);

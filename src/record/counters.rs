@@ -3,11 +3,14 @@
 //! Sites that always run together share a cell for their executions, and those that must cost the same share one for
 //! their cost. Shared cells hold only the difference from whole warps that waste nothing, which is added back here.
 
-use crate::abi::counters::{Cell, CellSample, CopyHead};
+use crate::abi::counters::*;
 use crate::abi::framing::list_in;
 use crate::abi::message::Counts;
 use citrace::analysis::costs;
-use citrace::model::{Cells, FunctionCounts, Sample, SiteCounts, SiteKind, Space, Totals, Unit, lanes};
+use citrace::model::{
+    Cells, Footprint, FunctionCounts, Route, Sample, SiteCounts, SiteKind, Space, Totals, Unit, lanes,
+};
+use std::sync::atomic::{AtomicU64, Ordering};
 use zerocopy::FromBytes;
 
 const WARP_LANES: u64 = 32;
@@ -57,7 +60,44 @@ pub fn decode(unit: &Unit, counts: Counts, text: &[u8], spaces: u32) -> Option<F
         }
     }
     sites.retain(|site| site.totals.requests > 0);
-    Some(FunctionCounts { kernel: counts.kernel, launches: head.launches, sites })
+    // The callbacks for machine code take no part in surveys.
+    let is_known = head.footprint & FOOTPRINT_IS_KNOWN != 0 && unit.route != Route::MachineCode;
+    let footprint = is_known.then_some(Footprint {
+        sectors: head.footprint >> FOOTPRINT_SHIFT,
+        is_estimate: head.footprint & FOOTPRINT_IS_ESTIMATE != 0,
+    });
+    Some(FunctionCounts { kernel: counts.kernel, launches: head.launches, footprint, sites })
+}
+
+/// The messages that the shim would have sent after the last launch that finished. None if it sent the final ones.
+pub fn kept_in(kept: &Kept) -> Vec<(Counts, Vec<u8>)> {
+    if kept.is_superseded.load(Ordering::Acquire) != 0 {
+        return Vec::new();
+    }
+    kept.blocks.iter().filter_map(|block| read_kept(kept, block)).collect()
+}
+
+/// A killed program's kernels may run on for a moment, so a set of cells counts only if no newer one came meanwhile.
+fn read_kept(kept: &Kept, block: &KeptBlock) -> Option<(Counts, Vec<u8>)> {
+    let read = |word: &AtomicU64| word.load(Ordering::Acquire);
+    loop {
+        let generation = Some(read(&block.generation)).filter(|&generation| generation > 0)?;
+        let counts = Counts {
+            kernel: read(&block.kernel),
+            function: read(&block.function),
+            cells: read(&block.cells),
+        };
+        let words_of = |bytes: usize| (counts.cells as usize).saturating_mul(bytes) / size_of::<u64>();
+        let words = kept.words.get(read(&block.first_word) as usize..)?;
+        let (even, words) = words.split_at_checked(words_of(size_of::<Cell>()))?;
+        let (odd, words) = words.split_at_checked(even.len())?;
+        let cells = if generation % 2 == 0 { even } else { odd };
+        let samples = words.get(..words_of(size_of::<CellSample>()))?;
+        let text = cells.iter().chain(samples).flat_map(|word| read(word).to_le_bytes()).collect();
+        if read(&block.generation) == generation {
+            return Some((counts, text));
+        }
+    }
 }
 
 fn add_cost(totals: &mut Totals, cell: &Cell, space: Space, size: u32) {

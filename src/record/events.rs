@@ -53,6 +53,10 @@ pub fn event_of(message: &Message, at: Option<HostLine>) -> io::Result<Event> {
             let failure = Failure::from_message(verdict as u64, &message.text()).ok_or_else(malformed)?;
             Event::Failure { failure, at }
         }
+        message::Timed::KIND => {
+            let message::Timed { launches, nanoseconds } = message.body()?;
+            Event::Time(KernelTime { symbol: message.text(), launches, nanoseconds })
+        }
         message::Gap::KIND => Event::Gap { reason: message.text() },
         message::Notice::KIND => Event::Notice { text: message.text() },
         _ => return Err(malformed()),

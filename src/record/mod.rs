@@ -70,6 +70,8 @@ pub struct Settings {
     /// Kernels are patched even if they have PTX.
     pub prefers_machine_code: bool,
     pub deadline: Deadline,
+    /// What was found before the run, each for the recording of a rank. The first recording takes what has none.
+    pub earlier_events: Vec<(Option<u64>, Event)>,
 }
 
 /// Instruments the images that processes load.
@@ -216,6 +218,12 @@ fn record_process(
     }
     let path = settings.output.as_deref().map(|output| with_label(output, label.as_deref()));
     let (file, writer) = start_recording(path, info, settings)?;
+    let is_first = label.is_none() || rank == Some(0);
+    let is_own =
+        |(wanted, _): &&(Option<u64>, Event)| if wanted.is_some() { *wanted == rank } else { is_first };
+    writer.write_events(&Vec::from_iter(
+        settings.earlier_events.iter().filter(is_own).map(|(_, event)| event.clone()),
+    ));
     if let Some(stops) = &settings.stops {
         stops.add_recording(process, file.path_of_descriptor());
     }

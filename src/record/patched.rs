@@ -4,7 +4,7 @@ use super::Settings;
 use super::modules::LoadedUnits;
 use crate::abi::framing::Message;
 use crate::abi::message::{Described, Unchanged};
-use crate::image::embedded;
+use crate::image::{embedded, resources};
 use crate::instrument::{Options, machine_code};
 use anyhow::{Context, Result, ensure};
 use citrace::model::{Checks, Event, LEFT_OUT_BY_NAME, Mode};
@@ -49,6 +49,9 @@ fn table_for(
             format!("patched machine code is not instrumented for {}", left_unseen(options.mode, is_named));
         writer.write_events(&[Event::Gap { reason }]);
         embedded::attach_source_text(&mut unit, |_| None);
+        if options.mode != Mode::Check {
+            unit.keep_resources(&resources::of(&cubin, settings.architecture));
+        }
         units.add(unit, writer);
     }
     Ok(table)

@@ -5,6 +5,7 @@
 //! those of the stopped warps are lost. Damage that looks like a record is taken for one.
 
 use crate::abi::channel::*;
+use crate::abi::counters::Kept;
 use citrace::model::{Addresses, Event, GridStart, Origin, Request, Shape, Space, VariablePlace, lanes};
 use memmap2::MmapRaw;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -44,10 +45,12 @@ pub struct Ring<'c> {
 }
 
 impl Channel {
-    pub fn new(context: u32, rings: usize, ring_slots: u32) -> io::Result<Channel> {
+    /// The channel of a profile also has room for its sums.
+    pub fn new(context: u32, rings: usize, ring_slots: u32, keeps_sums: bool) -> io::Result<Channel> {
         let rings = rings.clamp(1, MAX_RINGS);
         let file = File::from(memfd_create(c"cudainstr-rings", MFdFlags::MFD_CLOEXEC)?);
-        file.set_len((RINGS_OFFSET + rings * ring_slots as usize * SLOT_BYTES) as u64)?;
+        let kept_bytes = if keeps_sums { size_of::<Kept>() } else { 0 };
+        file.set_len((RINGS_OFFSET + rings * ring_slots as usize * SLOT_BYTES + kept_bytes) as u64)?;
         Ok(Channel { memory: MmapRaw::map_raw(&file)?, file, context, rings, ring_slots })
     }
 
@@ -76,6 +79,12 @@ impl Channel {
             tail_a_second_ago: 0,
             tail: 0,
         }
+    }
+
+    pub fn kept(&self) -> Option<&Kept> {
+        let offset = RINGS_OFFSET + self.rings * self.ring_slots as usize * SLOT_BYTES;
+        // SAFETY: a mapping that goes on after the rings has room for it there, and its fields are all atomics.
+        (self.memory.len() > offset).then(|| unsafe { &*self.memory.as_ptr().add(offset).cast() })
     }
 
     pub fn control(&self) -> &Control {
@@ -325,7 +334,7 @@ mod tests {
 
     #[test]
     fn a_record_waits_for_its_payload_and_one_behind_a_hole_is_salvaged() {
-        let channel = Channel::new(0, 1, 16).unwrap();
+        let channel = Channel::new(0, 1, 16, false).unwrap();
         let mut ring = channel.ring(0);
         let mut found = Vec::new();
         write(&ring, 0, header(Form::Offsets, 0b11, 1000));

@@ -73,6 +73,9 @@ impl<'s> Session<'s> {
         };
         let outcome = session.reply(welcome(settings)).and_then(|()| session.read_messages());
         session.note_ending(outcome);
+        for context in Vec::from_iter(session.drains.keys().copied()) {
+            session.add_kept_counts(context);
+        }
         session.flush();
         session.fatal
     }
@@ -87,7 +90,7 @@ impl<'s> Session<'s> {
             self.add_gap(format!("recording stopped, because the link to the program failed: {error}"));
         } else if !self.said_goodbye && !self.drains.is_empty() {
             let loss = match self.settings.info.mode {
-                Mode::Profile => "its counters were not read",
+                Mode::Profile => "only its launches that finished are counted",
                 _ => "its last kernels may be cut short",
             };
             self.add_gap(format!("the program was killed or left without its exit handlers, so {loss}"));
@@ -198,7 +201,8 @@ impl<'s> Session<'s> {
     }
 
     fn open_context(&mut self, Open { context, rings }: Open) -> io::Result<()> {
-        let channel = Channel::new(context, rings as usize, self.settings.ring_slots)?;
+        let keeps_sums = self.settings.info.mode == Mode::Profile;
+        let channel = Channel::new(context, rings as usize, self.settings.ring_slots, keeps_sums)?;
         let stops = self.settings.stops.as_ref();
         let checkpoint = stops.map_or(&self.checkpoint, |stops| &stops.checkpoint);
         let drain = Drain::start(channel, &self.writer, checkpoint, stops.is_some());
@@ -211,6 +215,7 @@ impl<'s> Session<'s> {
     }
 
     fn close_context(&mut self, Close { context, device }: Close) {
+        self.add_kept_counts(context);
         // Dropping it empties its rings, so their records come before the reset.
         self.drains.remove(&context);
         self.events.push(Event::Reset { device });
@@ -222,6 +227,16 @@ impl<'s> Session<'s> {
             counters::decode(unit, counts, text, self.settings.filters.spaces).ok_or_else(malformed)?;
         self.events.push(Event::Counts(decoded));
         Ok(())
+    }
+
+    /// These stand in where a fault or a kill took the final ones.
+    fn add_kept_counts(&mut self, context: u32) {
+        let kept = self.drains.get(&context).and_then(|drain| drain.channel.kept());
+        for (counts, text) in kept.map(counters::kept_in).unwrap_or_default() {
+            if self.add_counts(counts, &text).is_err() {
+                self.add_gap("some sums are lost, because a stray store by the program hit them".into());
+            }
+        }
     }
 
     fn note_fatal(&mut self, cause: &str, at: Option<HostLine>) {

@@ -1,6 +1,6 @@
 //! Whether figures stand for a program's costs. A budget must not pass because too little was measured.
 
-use citrace::model::Space;
+use citrace::model::{Mode, Space};
 use citrace::trace::{Launch, Recording};
 use std::collections::BTreeSet;
 
@@ -17,9 +17,19 @@ pub fn selects_no_block(recordings: &[Recording]) -> bool {
     let first_block =
         |filter: &String| filter.strip_prefix("--block=")?.split('-').next()?.parse::<u64>().ok();
     let Some(first) = recordings[0].info().filters.iter().find_map(first_block) else { return false };
+    // A profile lists only some launches.
+    if recordings[0].info().mode == Mode::Profile {
+        return false;
+    }
     let blocks = |launch: &Launch| launch.grid.map(u64::from).into_iter().fold(1, u64::saturating_mul);
     let launches = recordings.iter().flat_map(Recording::launches).filter(|launch| launch.recorded);
     launches.map(blocks).max().is_some_and(|most| most <= first)
+}
+
+pub fn filter_without(filters: &[String], space: Space) -> Option<&String> {
+    filters.iter().find(|filter| {
+        filter.strip_prefix("--spaces=").is_some_and(|list| list.split(',').all(|name| name != space.name()))
+    })
 }
 
 impl Coverage {
@@ -31,11 +41,7 @@ impl Coverage {
 
     /// The filter that leaves out all accesses to this space.
     pub fn filter_without(&self, space: Space) -> Option<&String> {
-        self.filters.iter().find(|filter| {
-            filter
-                .strip_prefix("--spaces=")
-                .is_some_and(|list| list.split(',').all(|name| name != space.name()))
-        })
+        filter_without(&self.filters, space)
     }
 
     pub fn is_filtered_like(&self, other: &Coverage) -> bool {

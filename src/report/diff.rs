@@ -4,7 +4,8 @@
 //! another file, and last those that were edited in place. Only lines with accesses are known, so two lines with the
 //! same text can be mistaken for each other, and a line that both moved and changed shows as gone and new.
 
-use super::{Coverage, Report};
+use super::summary::wasted_bytes;
+use super::{Amount, Coverage, Report, Spending};
 use anyhow::{Context, Result, bail};
 use citrace::model::{Op, Space, Totals};
 use citrace::words::{counted, place, printable, table_text, with_commas};
@@ -23,6 +24,14 @@ pub struct Side {
     #[serde(default)]
     filters: Vec<String>,
     lines: Vec<Row>,
+    kernels: Option<Vec<Kernel>>,
+}
+
+#[derive(Deserialize)]
+struct Kernel {
+    name: String,
+    reason: Option<String>,
+    spill_bytes: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -59,9 +68,11 @@ pub struct Diff<'s> {
     schema: &'static str,
     complete: bool,
     missing: Vec<String>,
-    /// The largest change of excess first.
+    /// The largest change of waste first.
     changes: Vec<Change<'s>>,
     unchanged: u64,
+    spills: Vec<Spills<'s>>,
+    totals: BTreeMap<String, Sums>,
     /// Why the two sides did not measure the same thing. These are in `missing` too.
     #[serde(skip)]
     pub mismatches: Vec<String>,
@@ -69,6 +80,31 @@ pub struct Diff<'s> {
     #[serde(skip)]
     pub sides: [&'s Side; 2],
 }
+
+/// Of a kernel whose spill bytes changed.
+#[derive(Serialize)]
+struct Spills<'s> {
+    kernel: &'s str,
+    old: u64,
+    new: u64,
+}
+
+/// None where it is not known.
+#[derive(Serialize)]
+struct Sums {
+    old: Option<u64>,
+    new: Option<u64>,
+}
+
+const AMOUNTS: [Amount; 7] = [
+    Amount::ExcessSectors,
+    Amount::BankConflicts,
+    Amount::Sectors,
+    Amount::Wavefronts,
+    Amount::LocalSectors,
+    Amount::SpillBytes,
+    Amount::WastedBytes,
+];
 
 #[derive(Serialize)]
 struct Change<'s> {
@@ -108,7 +144,23 @@ impl Side {
         Coverage { launches, has_rows, filters: self.filters.clone() }
     }
 
-    pub fn totals(&self, space: Space) -> Totals {
+    pub fn spending(&self) -> Spending {
+        let Some(kernels) = &self.kernels else {
+            return Spending::of(|space| self.totals(space), [None].into_iter());
+        };
+        let measured = kernels.iter().filter(|kernel| kernel.reason.is_none());
+        Spending::of(|space| self.totals(space), measured.map(|kernel| kernel.spill_bytes))
+    }
+
+    fn spills(&self) -> BTreeMap<&str, u64> {
+        self.kernels
+            .iter()
+            .flatten()
+            .filter_map(|kernel| Some((&*kernel.name, kernel.spill_bytes?)))
+            .collect()
+    }
+
+    fn totals(&self, space: Space) -> Totals {
         let rows = self.lines.iter().filter(|row| row.space == space).map(|row| row.figures);
         rows.map(|Figures { requests, accesses, cost, ideal, .. }| Totals {
             requests,
@@ -222,8 +274,25 @@ fn figures(version: &Option<Version>) -> Figures {
     version.as_ref().map_or(Figures::default(), |version| version.figures)
 }
 
-fn excess(figures: Figures) -> u64 {
-    figures.cost.saturating_sub(figures.ideal)
+/// All of local memory's cost is excess.
+fn excess(space: Space, figures: Figures) -> u64 {
+    if space == Space::Local { figures.cost } else { figures.cost.saturating_sub(figures.ideal) }
+}
+
+impl Change<'_> {
+    /// In bytes, so that sectors and wavefronts can be compared.
+    fn change_of_waste(&self) -> u64 {
+        let [old, new] = [&self.old, &self.new].map(figures).map(|Figures { cost, ideal, .. }| {
+            wasted_bytes(self.space, &Totals { actual: cost, ideal, ..Totals::default() })
+        });
+        old.abs_diff(new)
+    }
+}
+
+fn changed_spills<'s>(old: &'s Side, new: &'s Side) -> Vec<Spills<'s>> {
+    let before = old.spills();
+    let pair = |(kernel, new)| Some(Spills { kernel, old: *before.get(kernel)?, new });
+    new.spills().into_iter().filter_map(pair).filter(|spills| spills.old != spills.new).collect()
 }
 
 /// Each row of either side, with its counterpart if it has one.
@@ -253,8 +322,13 @@ impl<'s> Diff<'s> {
         let (mut changes, same): (Vec<_>, Vec<_>) =
             pair_rows(old, new).into_iter().partition(|change| figures(&change.old) != figures(&change.new));
         changes.sort_by_key(|change| {
-            std::cmp::Reverse(excess(figures(&change.old)).abs_diff(excess(figures(&change.new))))
+            let change_of_cost = figures(&change.old).cost.abs_diff(figures(&change.new).cost);
+            std::cmp::Reverse((change.change_of_waste(), change_of_cost))
         });
+        let [before, after] = [old, new].map(Side::spending);
+        let sums_of = |amount: Amount| {
+            (amount.words().replace(' ', "_"), Sums { old: before.get(amount), new: after.get(amount) })
+        };
         let mut missing = Vec::new();
         for (name, side) in [("old", old), ("new", new)] {
             missing.extend(side.missing.iter().map(|gap| format!("{name}: {gap}")));
@@ -267,6 +341,8 @@ impl<'s> Diff<'s> {
             missing,
             changes,
             unchanged: same.len() as u64,
+            spills: changed_spills(old, new),
+            totals: AMOUNTS.map(sums_of).into(),
             mismatches,
             sides: [old, new],
         }
@@ -297,7 +373,7 @@ impl Change<'_> {
             self.op.name().into(),
             shift(old.requests, new.requests),
             shift(old.cost, new.cost),
-            shift(excess(old), excess(new)),
+            shift(excess(self.space, old), excess(self.space, new)),
             printable(shown.text.unwrap_or_default(), 60),
         ])
     }
@@ -307,17 +383,28 @@ impl fmt::Display for Diff<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let headings = ["line", "kernel", "space", "op", ">requests", ">cost", ">excess", "source"];
         let table = table_text(&headings, self.changes.iter().filter_map(Change::row));
-        let [sectors, conflicts] = [Space::Global, Space::Shared]
-            .map(|space| shift(self.sides[0].totals(space).excess(), self.sides[1].totals(space).excess()));
         if !table.is_empty() {
             writeln!(out, "{table}")?;
         }
-        writeln!(
+        for Spills { kernel, old, new } in &self.spills {
+            writeln!(out, "{} spills {} bytes", printable(kernel, 60), shift(*old, *new))?;
+        }
+        write!(
             out,
-            "{} changed, {} did not; excess sectors {sectors}; bank conflicts {conflicts}",
+            "{} changed, {} did not",
             counted(self.changes.len() as u64, "row", "rows"),
             self.unchanged
         )?;
+        let [before, after] = self.sides.map(Side::spending);
+        for amount in AMOUNTS {
+            let is_always_shown = matches!(amount, Amount::ExcessSectors | Amount::BankConflicts);
+            if let Some((old, new)) = before.get(amount).zip(after.get(amount))
+                && (is_always_shown || old != new)
+            {
+                write!(out, "; {} {}", amount.words(), shift(old, new))?;
+            }
+        }
+        writeln!(out)?;
         self.missing.iter().try_for_each(|gap| writeln!(out, "incomplete: {}", printable(gap, 400)))
     }
 }

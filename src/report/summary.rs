@@ -1,15 +1,17 @@
 //! Sums a recording by source line. Serialised, this is the JSON report.
 
-use super::Coverage;
 use super::findings::{Finding, Findings};
+use super::footprints::Footprints;
 use super::kernels::{self, Kernel};
 use super::processes::Process;
 use super::tally::Entry;
+use super::{Coverage, Spending};
 use crate::instrument::{UNFOLLOWED, machine_code::UNDESCRIBED};
 use citrace::analysis::advice::{self, Advice};
 use citrace::analysis::costs;
 use citrace::model::{DeviceInfo, Language, Mode, Op, Sample, Space, Totals};
 use citrace::trace::{Recording, SiteInfo, SourceLocation, is_ptx_file};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -59,6 +61,9 @@ pub struct Line<'r> {
     /// The excess, in bytes. All traffic to local memory counts as waste.
     pub wasted_bytes: u64,
     pub advice: Option<Advice>,
+    /// With `--caches`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated: Option<super::caches::Estimate>,
     pub text: Option<&'r str>,
     pub approximate: bool,
     chains: BTreeSet<&'r [SourceLocation]>,
@@ -66,6 +71,10 @@ pub struct Line<'r> {
     pub column: u32,
     pub sample: Option<Sample>,
     pub size: u32,
+    #[serde(skip)]
+    pub site: &'r SiteInfo,
+    #[serde(skip)]
+    pub recording: &'r Recording,
     #[serde(skip)]
     pub source: Option<&'r str>,
     /// A request, even if it wastes nothing.
@@ -104,19 +113,26 @@ pub fn wasted_bytes(space: Space, totals: &Totals) -> u64 {
 }
 
 /// What one site did in one kernel and space of one recording.
-struct Part<'r> {
-    recording: &'r Recording,
-    kernel: &'r str,
-    site: &'r SiteInfo,
-    space: Space,
-    entry: Entry,
+pub struct Part<'r> {
+    pub recording: &'r Recording,
+    pub kernel: &'r str,
+    pub site: &'r SiteInfo,
+    pub space: Space,
+    pub entry: Entry,
 }
 
-/// The most wasteful first.
-fn parts_of(recordings: &[Recording]) -> Vec<Part<'_>> {
+/// The most wasteful first. Returns the footprints of the traces' kernels too.
+fn parts_of(recordings: &[Recording]) -> (Vec<Part<'_>>, FxHashMap<&str, u64>) {
     let mut parts = Vec::new();
+    let mut largest = FxHashMap::default();
     for recording in recordings {
-        for ((kernel, site, space), entry) in super::tally::of(recording) {
+        let footprints = Footprints::new(recording);
+        let tally = super::tally::of(recording, &footprints);
+        for (kernel, sectors) in footprints.largest() {
+            let known = largest.entry(kernel).or_default();
+            *known = sectors.max(*known);
+        }
+        for ((kernel, site, space), entry) in tally {
             let site = &recording.sites()[site];
             recording.note_if_partial(site);
             parts.push(Part { recording, kernel, site, space, entry });
@@ -126,7 +142,7 @@ fn parts_of(recordings: &[Recording]) -> Vec<Part<'_>> {
         let totals = &part.entry.totals;
         (Reverse(wasted_bytes(part.space, totals)), Reverse(totals.actual), part.site.id)
     });
-    parts
+    (parts, largest)
 }
 
 impl<'r> Line<'r> {
@@ -150,6 +166,9 @@ impl<'r> Line<'r> {
             bytes: 0,
             wasted_bytes: 0,
             advice,
+            estimated: None,
+            site,
+            recording,
             text: source.map(str::trim),
             approximate: false,
             chains: BTreeSet::new(),
@@ -265,9 +284,34 @@ impl<'r> Report<'r> {
         self.lines.iter().filter(|line| line.space == space).map(|line| *line.totals).sum()
     }
 
+    pub fn spending(&self) -> Spending {
+        let spills = self.kernels.iter().filter(|kernel| kernel.reason.is_none());
+        Spending::of(|space| self.totals(space), spills.map(|kernel| kernel.spill_bytes))
+    }
+
+    /// `recordings` are those that it is of.
+    pub fn estimate_caches(&mut self, recordings: &[Recording]) -> anyhow::Result<()> {
+        for recording in recordings {
+            let (name, info) = (recording.name(), recording.info());
+            anyhow::ensure!(
+                info.mode == Mode::Trace,
+                "--caches needs addresses, and {name} has none; record with `cudainstr run`"
+            );
+            anyhow::ensure!(
+                info.hardware.is_some(),
+                "--caches needs the sizes of the caches, which {name} is too old to have; record it again"
+            );
+        }
+        super::caches::estimate(recordings, &mut self.lines);
+        Ok(())
+    }
+
     /// Of one recording or more.
     pub fn of(recordings: &'r [Recording]) -> Self {
-        let parts = parts_of(recordings);
+        let (parts, footprints) = parts_of(recordings);
+        let mut lines = lines_of(&parts);
+        let mut kernels = kernels::of(recordings, &lines, &footprints);
+        super::cures::add(recordings, &parts, &mut lines, &mut kernels);
         let Findings { errors, warnings, suppressed, unused_rules, unchecked, notices } =
             Findings::of(recordings);
         // Reading the requests and the findings can add gaps, so this comes after both.
@@ -283,8 +327,8 @@ impl<'r> Report<'r> {
             mode: info.mode,
             recordings: recordings.len(),
             launches: recordings.iter().map(Recording::recorded_launches).fold(0, u64::saturating_add),
-            kernels: kernels::of(recordings),
-            lines: lines_of(&parts),
+            kernels,
+            lines,
             checks: info.checks.names(),
             findings: errors,
             warnings,

@@ -3,6 +3,7 @@
 //! Threads take frames, sum each on its own, and merge at the end. The cost model is slow beside decoding, so the cost
 //! of a regular request is remembered for the next one like it.
 
+use super::footprints::{Footprints, FrameSectors};
 use citrace::analysis::costs::{self, Cost, SECTOR_BYTES};
 use citrace::model::{Addresses, Sample, Shape, Space, Totals};
 use citrace::trace::{Access, Launch, Recording};
@@ -36,14 +37,14 @@ impl Entry {
     }
 }
 
-/// By kernel.
-pub fn of(recording: &Recording) -> Tally<&str> {
-    let mut tally = by(recording, |launch| Some(&*launch.kernel));
+/// By kernel. The same pass over a trace finds its footprints.
+pub fn of<'r>(recording: &'r Recording, footprints: &Footprints) -> Tally<&'r str> {
+    let mut tally = of_requests(recording, |launch| Some(&*launch.kernel), Some(footprints));
     for (kernel, site, counts) in recording.counts() {
         let entry = Entry { totals: counts.totals, sample: counts.sample.clone(), sample_excess: 0 };
         tally.entry((kernel, site.id, counts.space)).or_default().merge(entry);
     }
-    tally
+    excuse_machinery(recording, tally)
 }
 
 /// Of the requests alone. Launches that are in no group are left out.
@@ -51,8 +52,26 @@ pub fn by<'r, Group: Copy + Eq + Hash + Send>(
     recording: &'r Recording,
     group_of: impl Fn(&'r Launch) -> Option<Group> + Sync,
 ) -> Tally<Group> {
+    excuse_machinery(recording, of_requests(recording, group_of, None))
+}
+
+/// A program has no say in how a barrier object or a tensor map is laid out, so their cost is their ideal.
+fn excuse_machinery<Group>(recording: &Recording, mut tally: Tally<Group>) -> Tally<Group> {
+    for (&(_, site, _), entry) in &mut tally {
+        if recording.sites()[site].layout.is_machinery {
+            entry.totals.ideal = entry.totals.actual;
+        }
+    }
+    tally
+}
+
+fn of_requests<'r, Group: Copy + Eq + Hash + Send>(
+    recording: &'r Recording,
+    group_of: impl Fn(&'r Launch) -> Option<Group> + Sync,
+    footprints: Option<&Footprints>,
+) -> Tally<Group> {
     let parts: Vec<Tally<Group>> = citrace::parallel::fold(recording.access_frames(), |tally, frame| {
-        add_frame(recording, frame, &group_of, tally)
+        add_frame(recording, frame, &group_of, footprints, tally)
     });
     let mut tally = Tally::default();
     for (key, entry) in parts.into_iter().flatten() {
@@ -112,8 +131,10 @@ fn add_frame<'r, Group: Eq + Hash>(
     recording: &'r Recording,
     frame: usize,
     group_of: impl Fn(&'r Launch) -> Option<Group>,
+    footprints: Option<&Footprints>,
     tally: &mut Tally<Group>,
 ) {
+    let mut sectors = FrameSectors::default();
     // Counting by the frame's own numbers keeps hashing out of the loop, but for each origin's first request.
     let mut meter_of_origin = Vec::new();
     let mut numbers = FxHashMap::default();
@@ -133,7 +154,13 @@ fn add_frame<'r, Group: Eq + Hash>(
         if let Some(number) = number {
             meters[number].add(&access)
         }
+        if footprints.is_some() {
+            sectors.add(&access);
+        }
     });
+    if let Some(footprints) = footprints {
+        footprints.add(frame, sectors);
+    }
     for (key, number) in numbers {
         tally.entry(key).or_default().merge(std::mem::take(&mut meters[number].entry));
     }

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 const HEADINGS: [&str; 10] =
     ["line", "kernel", "space", "op", ">requests", ">accesses", ">bytes", ">cost", ">ideal", "source"];
-const KERNEL_WIDTH: usize = 32;
+pub(super) const KERNEL_WIDTH: usize = 32;
 const FEW_KERNELS: usize = 5;
 const LONG_NAME: usize = 120;
 const SOURCE_WIDTH: usize = 72;
@@ -18,12 +18,14 @@ const SOURCE_WIDTH: usize = 72;
 pub struct Extent {
     /// Of the table: the busiest, in source order.
     pub rows: usize,
+    pub kernels: usize,
     pub wasteful_lines: usize,
     pub findings: usize,
 }
 
 impl Extent {
-    pub const WHOLE: Extent = Extent { rows: usize::MAX, wasteful_lines: usize::MAX, findings: usize::MAX };
+    pub const WHOLE: Extent =
+        Extent { rows: usize::MAX, kernels: usize::MAX, wasteful_lines: usize::MAX, findings: usize::MAX };
 }
 
 fn write_heading(report: &Report, out: &mut dyn Write) -> io::Result<()> {
@@ -56,6 +58,8 @@ pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result
     if extent.rows > 0 && report.lines.iter().any(|line| line.approximate) {
         writeln!(out, "\n~ includes an access whose line the optimiser dropped; -G gives exact lines")?;
     }
+    super::kernel_table::write(report, extent.kernels, out)?;
+    super::caches::write(report, extent.rows, out)?;
     super::waste::write(report, extent.wasteful_lines, out)?;
     for finding in report.findings.iter().chain(&report.warnings).take(extent.findings) {
         super::findings::write(finding, out)?;

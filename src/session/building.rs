@@ -11,6 +11,7 @@ use citrace::model::{Check, Checks, Mode};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+#[derive(Clone)]
 pub struct Recipe {
     /// Files and compiler flags.
     pub words: Vec<OsString>,

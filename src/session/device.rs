@@ -8,7 +8,7 @@ use crate::simulator::{self, Audit};
 use crate::toolchain::gpu::{self, Gpu};
 use crate::toolchain::{Architecture, Toolkit, Workshop};
 use anyhow::{Result, bail};
-use citrace::model::{DeviceInfo, Mode};
+use citrace::model::{DeviceInfo, Hardware, Mode};
 use std::process::Command;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +47,13 @@ impl Device {
         match self {
             Device::Gpu(gpu) => DeviceInfo::new(gpu.name.clone(), false),
             Device::Cpu(_) => DeviceInfo::new(simulator::NAME.into(), true),
+        }
+    }
+
+    pub fn hardware(&self) -> Hardware {
+        match self {
+            Device::Gpu(gpu) => gpu.hardware,
+            Device::Cpu(architecture) => simulator::hardware(*architecture),
         }
     }
 

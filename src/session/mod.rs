@@ -13,6 +13,7 @@ mod patching;
 mod program;
 mod python;
 mod request;
+mod timing;
 mod watcher;
 
 pub use building::{Recipe, build, compile_like_nvcc};
@@ -22,10 +23,10 @@ pub use export::Export;
 pub use request::{Debugging, MachineCode, Outputs, Regions, Request};
 
 use crate::record::{self, Deadline, Recorded, Stops};
-use crate::report::{Coverage, Report};
+use crate::report::{Coverage, Report, Spending};
 use crate::simulator::Audit;
 use anyhow::{Result, bail, ensure};
-use citrace::model::{Mode, RunInfo, Space, Totals};
+use citrace::model::{Mode, RunInfo};
 use delivery::Delivery;
 use device::Device;
 use program::{Origin, Program};
@@ -36,6 +37,7 @@ use watcher::Watcher;
 
 /// Only a trace sends much through the rings, and pinning large ones takes time.
 const FEW_RING_SLOTS: u32 = 256;
+const SPECIMEN_RING_SLOTS: u32 = 1024;
 
 /// Whoever is told how a session goes. It may be called from any thread, also while the program runs.
 pub trait Audience: Sync {
@@ -57,8 +59,7 @@ pub struct Outcome {
 pub struct Summary {
     pub coverage: Coverage,
     pub findings: usize,
-    pub global: Totals,
-    pub shared: Totals,
+    pub spending: Spending,
     pub missing: Vec<String>,
 }
 
@@ -67,8 +68,7 @@ impl Summary {
         Summary {
             coverage: report.coverage(),
             findings: report.findings.len(),
-            global: report.totals(Space::Global),
-            shared: report.totals(Space::Shared),
+            spending: report.spending(),
             missing: report.missing.clone(),
         }
     }
@@ -79,7 +79,11 @@ pub fn run(request: &Request, audience: &dyn Audience) -> Result<Outcome> {
     let job = Job::prepare(request, audience)?;
     let mut command = job.program.command(request)?;
     patching::prepare_environment(&mut command, request, &job.program, &job.device)?;
-    let ran = job.record(command, &job.settings(None)?)?;
+    let mut settings = job.settings(None)?;
+    if request.times_launches {
+        settings.earlier_events = timing::time_launches(&job)?;
+    }
+    let ran = job.record(command, &settings)?;
     let summary = job.deliver(&ran, true)?;
     for (audit, recorded) in ran.audits.into_iter().zip(&ran.recordings) {
         let differences = audit.compare(&recorded.open("the recording")?, job.program.is_optimised);
@@ -110,6 +114,7 @@ struct Job<'r> {
     request: &'r Request,
     audience: &'r dyn Audience,
     delivery: Delivery,
+    origin: Origin,
     device: Device,
     program: Program,
 }
@@ -131,13 +136,14 @@ impl<'r> Job<'r> {
         delivery.vet(&inputs)?;
         let device = Device::choose(request.device, audience)?;
         let program = Program::prepare(&origin, &flags, &request.recipe, &device, audience)?;
-        Ok(Job { request, audience, delivery, device, program })
+        Ok(Job { request, audience, delivery, origin, device, program })
     }
 
     fn settings(&self, stops: Option<Stops>) -> Result<record::Settings> {
         let ring_slots = match self.program.mode {
             Mode::Trace => 1 << (self.request.ring_bytes / record::SLOT_BYTES as u64).ilog2(),
-            Mode::Profile | Mode::Check => FEW_RING_SLOTS,
+            Mode::Profile => SPECIMEN_RING_SLOTS,
+            Mode::Check => FEW_RING_SLOTS,
         };
         Ok(record::Settings {
             output: self.delivery.recording_path(),
@@ -156,6 +162,7 @@ impl<'r> Job<'r> {
             stops,
             architecture: self.device.architecture().number,
             prefers_machine_code: self.request.prefers_machine_code(),
+            earlier_events: Vec::new(),
             deadline: Deadline::after(self.request.timeout),
         })
     }
@@ -166,6 +173,7 @@ impl<'r> Job<'r> {
         let text = |words: &[OsString]| Vec::from_iter(words.iter().map(|word| word.display().to_string()));
         let mut info = RunInfo::default();
         info.device = self.device.info();
+        info.hardware = Some(self.device.hardware());
         info.directory = std::env::current_dir()?.display().to_string();
         info.filters = request.filters_as_typed.clone();
         // Under a launcher, each process says for itself what it is.
@@ -201,7 +209,10 @@ impl<'r> Job<'r> {
     /// There must be a recording.
     fn deliver(&self, ran: &Ran, with_summary: bool) -> Result<Summary> {
         let recordings = self.delivery.open(&ran.recordings)?;
-        let report = Report::of(&recordings);
+        let mut report = Report::of(&recordings);
+        if self.request.estimates_caches {
+            report.estimate_caches(&recordings)?;
+        }
         if with_summary {
             let mode = self.request.recipe.mode;
             self.audience.summary(&report, mode, ran.status.unwrap_or(0), self.delivery.keeps_recording())?;

@@ -75,6 +75,7 @@ pub struct Program {
     pub is_optimised: bool,
     /// Its code has stops for a debugger, or gets them when it is loaded.
     pub can_stop: bool,
+    pub has_hooks_built_in: bool,
     /// Code below these is not the user's own.
     pub library_directories: Vec<PathBuf>,
     executable: PathBuf,
@@ -104,17 +105,19 @@ impl Program {
         let mut name = origin.path().to_owned();
         let mut script = None;
         let entry = if let Origin::Built(path) = origin { first_entry(path, device)? } else { None };
+        let mut has_hooks_built_in = entry.is_some();
 
         let (executable, libraries, library_directories) = match (origin, entry) {
             (Origin::Sources(_), _) => {
                 let (built, libraries) = std::thread::scope(|scope| {
                     let libraries = scope.spawn(|| device.libraries(&workshop));
                     let built = recipe.with_builder(&workshop, flags, target, audience, |builder| {
-                        Ok((builder.program()?, builder.library_directories()))
+                        Ok((builder.program()?, builder.library_directories(), builder.instruments()))
                     });
                     (built, citrace::parallel::join(libraries))
                 });
-                let (executable, library_directories) = built?;
+                let (executable, library_directories, instruments) = built?;
+                has_hooks_built_in = instruments;
                 device.check_runs("the program", target.machine)?;
                 name = Path::new(".").join(origin.stem());
                 (executable, libraries?, library_directories)
@@ -158,6 +161,7 @@ impl Program {
             checks,
             is_optimised,
             can_stop,
+            has_hooks_built_in,
             library_directories,
             executable,
             name,

@@ -22,6 +22,10 @@ pub struct Request {
     /// For the CPU device: compare the recording with what was executed.
     pub audit: bool,
 
+    /// Also run the program without hooks, and time its launches.
+    pub times_launches: bool,
+    pub estimates_caches: bool,
+
     pub timeout: Option<Duration>,
     pub machine_code: MachineCode,
     pub filters: Filters,

@@ -46,6 +46,21 @@ pub fn architecture() -> Result<Architecture> {
     Ok(Architecture::plain(asked.number))
 }
 
+/// What occupancy and estimates of caches go by: an H100's, whatever the architecture.
+pub fn hardware(architecture: Architecture) -> citrace::model::Hardware {
+    citrace::model::Hardware {
+        architecture: architecture.number,
+        multiprocessors: 132,
+        threads: 2048,
+        blocks: 32,
+        registers: 65536,
+        shared_bytes: 228 << 10,
+        reserved_shared_bytes: 1024,
+        l2_bytes: 50 << 20,
+        bytes_per_second: None,
+    }
+}
+
 /// What the system keeps at the start of each block's shared memory.
 fn reserved_shared_bytes(architecture: Architecture) -> u64 {
     if architecture.number >= 80 { 1024 } else { 0 }

@@ -2,6 +2,7 @@
 
 use super::{Architecture, Version};
 use crate::support::{cache, output};
+use citrace::model::Hardware;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use cudarc::driver::{DriverError, result};
 use std::ffi::{CStr, OsStr};
@@ -14,6 +15,7 @@ pub struct Gpu {
     pub architecture: Architecture,
     /// The newest CUDA that the driver supports.
     pub driver: Version,
+    pub hardware: Hardware,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,17 +54,15 @@ impl Gpu {
         result::init()?;
         let device = result::device::get(0)?;
         let mut driver = 0;
-        // SAFETY: the driver is initialised, `device` is its own, and `driver` outlives the call.
-        let (major, minor) = unsafe {
-            sys::cuDriverGetVersion(&mut driver).result()?;
-            let attribute = |which| result::device::get_attribute(device, which);
-            (
-                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            )
-        };
-        let architecture = Architecture::plain((major * 10 + minor) as u32);
-        Ok(Gpu { name: result::device::get_name(device)?, architecture, driver: Version(driver as u32) })
+        // SAFETY: the driver is initialised, and `driver` outlives the call.
+        unsafe { sys::cuDriverGetVersion(&mut driver).result()? };
+        let hardware = hardware_of(device)?;
+        Ok(Gpu {
+            name: result::device::get_name(device)?,
+            architecture: Architecture::plain(hardware.architecture),
+            driver: Version(driver as u32),
+            hardware,
+        })
     }
 
     /// The same without starting the driver, which takes a fifth of a second, if nothing has changed since it last did.
@@ -92,6 +92,27 @@ impl Gpu {
         );
         Ok(())
     }
+}
+
+fn hardware_of(device: sys::CUdevice) -> Result<Hardware, DriverError> {
+    // SAFETY: the driver is initialised, and `device` is its own.
+    let attribute = |which| unsafe { result::device::get_attribute(device, which) }.map(|value| value as u32);
+    let kilohertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE).unwrap_or(0);
+    let bus_bytes = attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH).unwrap_or(0) / 8;
+    // Memory moves data on both edges of its clock.
+    let peak = 2 * 1000 * u64::from(kilohertz) * u64::from(bus_bytes);
+    Ok(Hardware {
+        architecture: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
+            + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        blocks: attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+        registers: attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+        shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+        reserved_shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)?,
+        l2_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+        bytes_per_second: (peak > 0).then_some(peak),
+    })
 }
 
 /// The file that the loader takes for the driver. This does not start the driver.

@@ -1,4 +1,4 @@
-// A product of matrices whose 8 by 8 sums belong in registers, which takes unrolling as full as nvcc's.
+// A product with a register tile. Padding the rows of `b` raises its cost, and padding those of `a` by 4 removes a conflict.
 constexpr int kTile = 128, kDepth = 8, kOwn = 8;
 __global__ void __launch_bounds__(256) product(int n, const float *A, const float *B, float *C) {
   __shared__ __align__(16) float a[kDepth][kTile], b[kDepth][kTile];

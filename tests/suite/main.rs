@@ -29,6 +29,8 @@ mod recording;
 mod running;
 mod streams;
 mod stress;
+mod summaries;
+mod tuning;
 mod unrebuilt;
 mod verdicts;
 mod without_llvm;
@@ -59,6 +61,8 @@ fn main() {
         unrebuilt::add,
         page::add,
         profiling::add,
+        summaries::add,
+        tuning::add,
         projects::add,
         python::add,
         frameworks::add,

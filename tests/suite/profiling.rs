@@ -155,7 +155,7 @@ fn each_cure_removes_its_waste(sandbox: &Sandbox) {
     let cured = Outcome::of(&mut sandbox.recording("profile", &format!("{CURES} -q -- cured")))
         .exits(0)
         .says("no wasted traffic");
-    assert!(cured.stderr.lines().count() <= 5, "{}", cured.stderr);
+    assert!(!cured.stderr.contains("cure:"), "{}", cured.stderr);
 }
 
 fn filters_apply(sandbox: &Sandbox) {

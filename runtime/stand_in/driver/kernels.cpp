@@ -182,6 +182,21 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
   return result();
 }
 
+#if CUDA_VERSION >= 12040
+CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, size_t *bytes) {
+  CUfunction kernel = function_of(handle);
+  if (!kernel) return CUDA_ERROR_INVALID_HANDLE;
+  if (index >= kernel->parameters.size()) return CUDA_ERROR_INVALID_VALUE;
+  *offset = kernel->parameters[index].offset;
+  if (bytes) *bytes = kernel->parameters[index].bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *bytes) {
+  return cuFuncGetParamInfo(CUfunction(kernel), index, offset, bytes);
+}
+#endif
+
 CUresult cuFuncSetCacheConfig(CUfunction, CUfunc_cache) { return result(); }
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction handle, int threads,

@@ -14,7 +14,8 @@ const MAX_DEPTH: u32 = 12;
 /// Of the address `offset` bytes past `pointer`.
 pub fn of<'c>(module: &Module<'c>, pointer: Value<'c>, offset: i64) -> Linear<Value<'c>> {
     let base = Base { root: pointer, indices: Vec::new() };
-    let mut linear = Linear { base, offset, variable: None, struct_bytes: None, known_bits: None };
+    let mut linear =
+        Linear { base, offset, variable: None, struct_bytes: None, rows: None, known_bits: None };
     for _ in 0..MAX_DEPTH {
         let step = linear.base.root;
         match step.opcode() {

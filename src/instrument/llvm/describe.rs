@@ -160,6 +160,7 @@ fn add_linear_form<'c>(
     let mut linear = address::of(module, pointer, offset);
     if linear.base.root.is_variable() {
         linear.variable = Some(variables::name_of(linear.base.root));
+        linear.rows = variables::rows_of(module, linear.base.root);
     }
     if let Some(&KnownBits { count, value }) = shared_addresses.get(&linear.base.root) {
         linear.known_bits = Some(KnownBits { count: count.min(address::zero_bits(&linear.base)), value });

@@ -46,6 +46,14 @@ pub fn name_of(variable: Value) -> String {
     qualified.rsplit(")::").next().unwrap_or(&qualified).to_owned()
 }
 
+pub fn rows_of<'c>(module: &Module<'c>, variable: Value<'c>) -> Option<model::DeclaredRows> {
+    let row = variable.value_type().innermost_row()?;
+    Some(model::DeclaredRows {
+        row_bytes: module.stride_of(row),
+        element_bytes: module.stride_of(row.innermost_element()),
+    })
+}
+
 pub fn describe<'c>(module: &Module<'c>, variable: Value<'c>) -> Variable<Value<'c>> {
     let size = Some(module.size_of(variable.value_type())).filter(|&size| size != 0);
     Variable {

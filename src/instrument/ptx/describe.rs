@@ -306,6 +306,7 @@ impl<'p> Walk<'_, 'p> {
                 offset,
                 variable: name.map(|symbol| symbol.description().name),
                 struct_bytes: None,
+                rows: None,
                 known_bits,
             });
         }

@@ -80,9 +80,10 @@ pub fn write(
         origin += &format!(r#""rank":{rank},"#);
     }
     let head = format!(
-        r#"{origin}"schema":"{SCHEMA}","device":{},"filters":{}"#,
+        r#"{origin}"schema":"{SCHEMA}","device":{},"filters":{},"hardware":{}"#,
         json!(info.device),
-        json!(info.filters)
+        json!(info.filters),
+        json!(info.hardware)
     );
     if is_document {
         writeln!(out, "{{{head},")?;

@@ -15,7 +15,9 @@ pub struct Allowance {
     kilobytes: usize,
 }
 
-pub const ROWS: Allowance = Allowance { items: "rows", kilobytes: 2500 };
+pub const ROWS: Allowance = Allowance { items: "rows", kilobytes: 2300 };
+pub const KERNELS: Allowance = Allowance { items: "kernels' summaries", kilobytes: 150 };
+pub const REMARKS: Allowance = Allowance { items: "remarks on waste and reuse", kilobytes: 50 };
 pub const SOURCES: Allowance = Allowance { items: "source files", kilobytes: 2300 };
 pub const LAUNCHES: Allowance = Allowance { items: "launches one by one", kilobytes: 1500 };
 pub const ALLOCATIONS: Allowance = Allowance { items: "allocations", kilobytes: 1000 };

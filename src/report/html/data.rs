@@ -5,7 +5,11 @@ use super::labels::Labels;
 use super::{launches, memory, warp};
 use crate::report::Report;
 use crate::report::findings::{self, Finding};
+use crate::report::kernel_table;
+use crate::report::kernels::Kernel;
 use crate::report::summary::Line;
+use crate::report::waste::{self, Ranked, Remark};
+use citrace::analysis::advice::Advice;
 use citrace::model::Space;
 use citrace::query::{MOST_STRAY_LINES, Stray};
 use citrace::trace::Recording;
@@ -18,6 +22,7 @@ const LONGEST_SOURCE_LINE: usize = 400;
 /// A library's file is shown only this far around its accesses, and so is a very long one.
 const CONTEXT_LINES: u32 = 4;
 const LONGEST_WHOLE_FILE: usize = 3000;
+const MOST_REMARKS: usize = 5;
 
 pub fn of(recordings: &[Recording], report: &Report) -> Value {
     let labels = Labels::of(kernel_names(recordings, report));
@@ -34,6 +39,9 @@ pub fn of(recordings: &[Recording], report: &Report) -> Value {
     let faults = report.faults.iter().map(|stray| fault(recordings, stray, &labels));
     let whole_names =
         labels.shortened().into_iter().map(|(label, name)| json!([label, printable(name, usize::MAX)]));
+    let (kernels, columns) = kernel_table::contents(report);
+    let summary_of = |kernel: &&Kernel| json!({"kernel": labels.get(kernel.name), "cells": Vec::from_iter(columns.iter().map(|column| (column.cell)(kernel)))});
+    let remarks = waste::remarks(report);
     let mut cuts = Cuts::default();
     json!({
         "title": name(&Vec::from_iter(recordings.iter().map(Recording::name)).join(", ")),
@@ -50,7 +58,10 @@ pub fn of(recordings: &[Recording], report: &Report) -> Value {
         "suppressed": report.suppressed,
         "requests": lines.iter().map(|line| line.totals.requests).fold(0, u64::saturating_add),
         "rowCount": lines.len(),
-        "wastefulRowCount": lines.iter().filter(|line| line.wasted_bytes > 0).count(),
+        "remarkCount": remarks.len(),
+        "remarks": cuts.fit(allowance::REMARKS, remarks.iter().take(MOST_REMARKS).map(|ranked| remark(ranked, &labels))),
+        "kernelColumns": Vec::from_iter(columns.iter().map(|column| column.heading)),
+        "kernels": cuts.fit(allowance::KERNELS, kernels.iter().map(summary_of)),
         "notes": cuts.fit(allowance::NOTES, notes_of(report).iter().map(|note| json!(sentence(note)))),
         "missing": cuts.fit(allowance::GAPS, missing.iter().map(|gap| json!(sentence(gap)))),
         "faults": cuts.fit(allowance::FAULTS, faults),
@@ -69,6 +80,7 @@ pub fn of(recordings: &[Recording], report: &Report) -> Value {
 fn kernel_names<'r>(recordings: &'r [Recording], report: &Report<'r>) -> BTreeSet<&'r str> {
     let mut names = BTreeSet::from_iter(report.lines.iter().map(|line| line.kernel));
     names.extend(report.findings.iter().chain(&report.warnings).filter_map(|finding| finding.kernel));
+    names.extend(report.kernels.iter().map(|kernel| kernel.name));
     names.extend(recordings.iter().flat_map(Recording::launches).map(|launch| &*launch.kernel));
     names
 }
@@ -129,6 +141,32 @@ fn fault(recordings: &[Recording], stray: &Stray, labels: &Labels) -> Value {
     })
 }
 
+pub fn advice(advice: &Advice) -> Value {
+    let predicted = advice.predicted.as_ref().map(ToString::to_string);
+    json!({"pattern": advice.pattern, "cure": advice.cure, "predicted": predicted})
+}
+
+/// It has the fields of a row, as far as a link to it needs them.
+fn remark(ranked: &Ranked, labels: &Labels) -> Value {
+    let mut remark = match ranked.remark {
+        Remark::Waste(line) => row(line, labels),
+        Remark::Reuse(repeat) => {
+            let reuse = &repeat.reuse;
+            let predicted = reuse.predicted.as_ref().map(ToString::to_string);
+            json!({
+                "file": repeat.file,
+                "line": repeat.line,
+                "kernel": ranked.kernel.map(|kernel| labels.get(kernel.name)),
+                "space": reuse.space,
+                "op": repeat.op,
+                "advice": {"pattern": reuse.pattern, "cure": reuse.cure, "predicted": predicted},
+            })
+        }
+    };
+    remark["doubt"] = ranked.doubt().into();
+    remark
+}
+
 fn row(line: &Line, labels: &Labels) -> Value {
     json!({
         "file": line.file,
@@ -142,7 +180,8 @@ fn row(line: &Line, labels: &Labels) -> Value {
         "ideal": line.totals.ideal,
         "wasted": line.wasted_bytes,
         "approximate": line.approximate,
-        "advice": line.advice,
+        "advice": line.advice.as_ref().map(advice),
+        "estimated": line.estimated,
         "warp": line.example.as_ref().map(|sample| warp::of(line.space, line.op, line.size, sample)),
     })
 }

@@ -17,7 +17,14 @@ function drawRowDetail(row) {
     drawWarp(row),
     row.advice && html("p", {}, html("b", {}, "Pattern: "), row.advice.pattern),
     row.advice && html("p", {}, html("b", {}, "Cure: "), row.advice.cure),
+    row.advice?.predicted && html("p", {}, html("b", {}, "Predicted: "), row.advice.predicted),
+    row.estimated && drawEstimate(row.estimated),
   ];
+}
+
+function drawEstimate({l1_hit_rate, l2_hit_rate, dram_bytes}) {
+  const hits = (rate, cache) => rate !== null && `${Math.round(100 * rate)}% hits in ${cache}, `;
+  return aside("Estimated, not measured: ", hits(l1_hit_rate, "L1"), hits(l2_hit_rate, "L2"), `${bytes(dram_bytes)} of DRAM.`);
 }
 
 function drawOtherKernelsLink(others) {

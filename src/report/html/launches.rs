@@ -5,7 +5,8 @@ use super::labels::Labels;
 use super::warp;
 use crate::report::summary::wasted_bytes;
 use crate::report::tally::{self, Entry};
-use citrace::analysis::advice;
+use citrace::analysis::advice::{self, Advice};
+use citrace::analysis::trials::{self, Adviser};
 use citrace::model::{Mode, Op, Space, Totals};
 use citrace::trace::{Launch, Recording, SiteInfo};
 use serde_json::{Value, json};
@@ -14,6 +15,8 @@ use std::collections::BTreeMap;
 
 const MOST_LAUNCHES: usize = 1000;
 const MOST_LAUNCHES_OF_A_KERNEL: usize = 100;
+/// Later ones get only the advice that one request can give.
+const MOST_LAUNCHES_WITH_TRIALS: usize = 100;
 
 pub fn of(recordings: &[Recording], labels: &Labels, cuts: &mut Cuts) -> Value {
     let mut by_kernel = BTreeMap::<_, usize>::new();
@@ -67,6 +70,7 @@ struct Row<'r> {
     bytes: u64,
     /// The site that wastes most, and what it did. As in the whole report, it gives the warp and the advice.
     leader: (&'r SiteInfo, Entry),
+    advice: Option<Advice>,
 }
 
 fn rows_by_launch<'r>(
@@ -79,15 +83,33 @@ fn rows_by_launch<'r>(
         (Reverse(wasted_bytes(space, &entry.totals)), Reverse(entry.totals.actual), site)
     });
     let mut by_launch = BTreeMap::<_, Rows>::new();
+    let mut totals_by_launch = BTreeMap::<_, Vec<_>>::new();
     for ((launch, site, space), entry) in parts {
         let site = &recording.sites()[site];
         let Some(op) = site.op else { continue };
         let totals = entry.totals;
         let rows = by_launch.entry(launch).or_default();
-        let empty = Row { totals: Totals::default(), bytes: 0, leader: (site, entry) };
+        totals_by_launch.entry(launch).or_default().push((site, space, totals));
+        let sample = entry.sample.as_ref();
+        let advice =
+            sample.and_then(|sample| advice::explain(space, op, site.cost_size(), &site.layout, sample));
+        let empty = Row { totals: Totals::default(), bytes: 0, leader: (site, entry), advice };
         let row = rows.entry((&site.location.file, site.location.line, space, op)).or_insert(empty);
         row.totals += totals;
         row.bytes = row.bytes.saturating_add(totals.accesses.saturating_mul(site.size.into()));
+    }
+    let advised = by_launch.iter().filter(|(_, rows)| rows.values().any(|row| row.advice.is_some()));
+    for specimen in
+        recording.specimens_of(&advised.map(|(&id, _)| id).take(MOST_LAUNCHES_WITH_TRIALS).collect())
+    {
+        let id = specimen.launch.id;
+        let kernel = trials::Kernel { specimens: vec![specimen.unpack()], totals: &totals_by_launch[&id] };
+        let mut adviser = Adviser::new(&kernel);
+        for row in by_launch.entry(id).or_default().values_mut() {
+            if let Some(advice) = &mut row.advice {
+                adviser.improve(advice, row.leader.0);
+            }
+        }
     }
     by_launch
 }
@@ -95,21 +117,20 @@ fn rows_by_launch<'r>(
 /// Lists take less room than objects. `rowsOfLaunch` in `selection.js` names their fields.
 fn as_lists(rows: Rows, examples: &mut Examples) -> Vec<Value> {
     let mut lists = Vec::new();
-    for ((file, line, space, op), Row { totals, bytes, leader: (site, entry) }) in rows {
+    for ((file, line, space, op), Row { totals, bytes, leader: (site, entry), advice }) in rows {
         let wasted = wasted_bytes(space, &totals);
-        let example = examples.number_of(example(site, space, op, &entry));
+        let example = examples.number_of(example(site, space, op, &entry, advice.as_ref()));
         let Totals { requests, actual, ideal, .. } = totals;
         lists.push(json!([file, line, space, op, requests, bytes, actual, ideal, wasted, example]));
     }
     lists
 }
 
-fn example(site: &SiteInfo, space: Space, op: Op, entry: &Entry) -> Value {
+fn example(site: &SiteInfo, space: Space, op: Op, entry: &Entry, advice: Option<&Advice>) -> Value {
     let Some(sample) = &entry.sample else { return json!({}) };
-    let size = site.cost_size();
     json!({
-        "warp": warp::of(space, op, size, sample),
-        "advice": advice::explain(space, op, size, &site.layout, sample),
+        "warp": warp::of(space, op, site.cost_size(), sample),
+        "advice": advice.map(super::data::advice),
     })
 }
 

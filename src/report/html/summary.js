@@ -69,7 +69,7 @@ function drawVerdict() {
     const cause = data.filters ? "No recorded launch passes the filters" : "No kernel was recorded";
     return notice(`${cause}, so no access was ${isCheck ? "checked" : "measured"}.`);
   }
-  if (isCheck || data.wastefulRowCount > 0) return null;
+  if (isCheck || data.remarkCount > 0) return null;
   if (data.rowCount === 0) return notice(data.filters ? "No access passes the filters." : "No access was recorded.");
   if (isPartial) return paragraph("What was measured wastes no traffic, but it is not the whole run.");
   return paragraph("No line wastes traffic.");
@@ -77,31 +77,50 @@ function drawVerdict() {
 
 const unitOf = (space) => (space === "shared" ? "wavefront" : "sector");
 
-function drawWaste(row) {
-  const {file, line, kernel, space, cost, ideal, wasted, advice} = row;
-  const excess = space !== "local" && ` where ${count(ideal)} would do (${(cost / ideal).toFixed(2)}×)`;
+function drawRemark(row) {
+  const {file, line, kernel, space, cost, ideal, wasted, advice, doubt} = row;
+  const drawWaste = () => [
+    html("b", {}, ` ${bytes(wasted)} wasted: `),
+    [`${accessOf(row)}s in `, kernelName(kernel), ` take ${counted(cost, unitOf(space))}`],
+    space !== "local" && ` where ${count(ideal)} would do (${(cost / ideal).toFixed(2)}×)`,
+  ];
+  const drawReuse = () => [html("b", {}, " Reuse: "), "in ", kernelName(kernel), `, ${advice.pattern}`];
+  const sentences = [
+    wasted && advice && `${advice.pattern}.`,
+    advice && `Cure: ${advice.cure}.`,
+    advice?.predicted && `Predicted: ${advice.predicted}.`,
+    doubt && `Note: ${doubt}.`,
+  ];
   return html(
     "li",
     {},
     lineLink(file, line, rowChoices(row)),
-    html("b", {}, ` ${bytes(wasted)} wasted: `),
-    [`${accessOf(row)}s in `, kernelName(kernel), ` take ${counted(cost, unitOf(space))}`, excess],
-    advice && html("div", {class: "faint"}, `${advice.pattern}. Cure: ${advice.cure}.`),
+    wasted ? drawWaste() : drawReuse(),
+    html("div", {class: "faint"}, sentences.filter(Boolean).join(" ")),
   );
 }
 
 function drawWorstLines() {
-  const MOST_LINES = 5;
-  const worst = data.rows.filter((row) => row.wasted > 0).slice(0, MOST_LINES);
-  const others = data.wastefulRowCount - worst.length;
+  const others = data.remarkCount - data.remarks.length;
   return [
-    worst.length > 0 && html("ol", {"aria-label": "The most wasteful lines"}, worst.map(drawWaste)),
+    data.remarks.length > 0 && html("ol", {"aria-label": "The most wasteful lines"}, data.remarks.map(drawRemark)),
     others > 0 && aside(`${counted(others, "more row wastes", "more rows waste")} traffic: see the table under Source.`),
   ];
 }
 
+// The figures are the terminal's, in its order.
+function drawKernels() {
+  if (data.kernels.length === 0) return null;
+  const heads = data.kernelColumns.map((heading) => html("th", {class: "count", scope: "col"}, heading));
+  const drawRow = ({kernel, cells}) =>
+    html("tr", {}, html("td", {}, kernelName(kernel)), cells.map((cell) => html("td", {class: "count"}, cell ?? "–")));
+  const head = html("thead", {}, html("tr", {}, html("th", {scope: "col"}, "kernel"), heads));
+  const table = html("table", {"aria-label": "Kernels"}, head, html("tbody", {}, data.kernels.map(drawRow)));
+  return html("div", {class: "scroll", tabindex: 0}, table);
+}
+
 // From top to bottom. Each gives its elements, or nothing.
-const SUMMARY_PARTS = [drawLimits, drawFaults, drawCards, drawVerdict, drawFindings, drawWorstLines];
+const SUMMARY_PARTS = [drawLimits, drawFaults, drawCards, drawKernels, drawVerdict, drawFindings, drawWorstLines];
 
 document.title = `${data.title} · cudainstr`;
 add(section("title"), `${data.title} on ${data.device}${data.simulated ? " (simulated)" : ""}`);

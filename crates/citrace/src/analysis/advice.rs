@@ -2,9 +2,10 @@
 //!
 //! It finds the distance that most neighbouring lanes keep, and tries cures on the addresses themselves: it shifts
 //! them to a sector's start or pads their rows, and asks the cost model again. It sees one request, so a line whose
-//! requests waste in different ways gets advice for one of them.
+//! requests waste in different ways gets advice for one of them. A cure that could harm other lines is left to `trials`.
 
 use super::costs::{self, Cost, SECTOR_BYTES, WAVEFRONT_BYTES};
+use super::trials::Prediction;
 use crate::model::{Language, Layout, Op, Sample, Space, lanes};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -15,10 +16,13 @@ pub struct Advice {
     pub kind: &'static str,
     pub pattern: String,
     pub cure: String,
+    /// If the cure was tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub predicted: Option<Prediction>,
 }
 
 fn advice(kind: &'static str, pattern: String, cure: impl Into<String>) -> Advice {
-    Advice { kind, pattern, cure: cure.into() }
+    Advice { kind, pattern, cure: cure.into(), predicted: None }
 }
 
 struct Case<'s> {
@@ -33,6 +37,9 @@ struct Case<'s> {
 
 /// None if the request wastes nothing.
 pub fn explain(space: Space, op: Op, size: u32, layout: &Layout, sample: &Sample) -> Option<Advice> {
+    if layout.is_machinery {
+        return None;
+    }
     let found = explain_for_threads(space, op, size, layout, sample)?;
     Some(match layout.language {
         Language::Cuda => found,
@@ -138,7 +145,7 @@ impl Case<'_> {
             Some(step) if step > size.into() => self.one_field().unwrap_or(advice(
                 "stride",
                 format!("neighbouring lanes are {step} bytes apart, and take {size} bytes each"),
-                "let neighbouring threads take neighbouring elements: put threadIdx.x in the last index, or transpose through shared memory",
+                "let neighbouring threads take neighbouring elements: put threadIdx.x in the last index",
             )),
             Some(_) => self.idle_lanes().unwrap_or(advice(
                 "short-rows",
@@ -158,6 +165,7 @@ impl Case<'_> {
             return advice;
         }
         let ways = self.cost.actual.div_ceil(self.cost.ideal);
+        let article = if matches!(ways, 8 | 11 | 18) { "an" } else { "a" };
         let size = u64::from(self.size);
         let array = self.layout.variable.as_ref().map_or("the array".into(), |name| format!("`{name}`"));
         let lowest = self.lowest();
@@ -176,22 +184,14 @@ impl Case<'_> {
                 format!("up to {ways} lanes update one address, and take turns"),
                 "combine the values within the warp first, or give each lane its own copy",
             ),
-            Some(step) if is_cured_by_padding(step) => advice(
-                "bank-conflict",
-                format!("a {ways}-way bank conflict: neighbouring lanes are {step} bytes apart"),
-                format!(
-                    "pad each {step}-byte row of {array} by {}",
-                    if padding == size { "one element".into() } else { format!("{padding} bytes") }
-                ),
-            ),
             Some(step) if step > size => advice(
-                "bank-stride",
-                format!("a {ways}-way bank conflict: neighbouring lanes are {step} bytes apart"),
+                if is_cured_by_padding(step) { "bank-conflict" } else { "bank-stride" },
+                format!("{article} {ways}-way bank conflict: neighbouring lanes are {step} bytes apart"),
                 format!("let neighbouring threads take neighbouring elements of {array}"),
             ),
             _ => self.idle_lanes().unwrap_or(advice(
                 "bank-scatter",
-                format!("a {ways}-way bank conflict among irregular addresses"),
+                format!("{article} {ways}-way bank conflict among irregular addresses"),
                 format!("reorder {array} or its indices, so that a warp's lanes fall in different banks"),
             )),
         }

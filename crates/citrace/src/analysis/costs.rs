@@ -60,6 +60,22 @@ pub fn of(space: Space, op: Op, size: u32, mask: u32, addresses: &[u64]) -> Cost
     Cost { actual, ideal: actual.min(packed(space, size, mask.count_ones())) }
 }
 
+/// Calls `visit` with each sector of global memory that a lane touches, but for repeats of the one before.
+#[inline(always)]
+pub fn for_each_sector(size: u32, addresses: &[u64], mut visit: impl FnMut(u64)) {
+    // No instruction moves more, so a larger size is damage.
+    const LONGEST_ACCESS: u32 = 1 << 10;
+    let Some(last_byte) = size.min(LONGEST_ACCESS).checked_sub(1) else { return };
+    let mut previous = None;
+    for address in addresses {
+        for sector in address / SECTOR_BYTES..=address.saturating_add(last_byte.into()) / SECTOR_BYTES {
+            if previous.replace(sector) != Some(sector) {
+                visit(sector);
+            }
+        }
+    }
+}
+
 /// Counts up to 32 keys. They mostly rise, and a new highest needs no search.
 fn distinct(keys: impl Iterator<Item = u64>) -> u64 {
     let mut seen = [0; 32];

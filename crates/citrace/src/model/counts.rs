@@ -51,6 +51,9 @@ pub struct FunctionCounts {
     pub kernel: u64,
     /// Zero unless the function is the kernel itself.
     pub launches: u64,
+    /// The largest among the launches that were surveyed, if the function is the kernel itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<super::Footprint>,
     pub sites: Vec<SiteCounts>,
 }
 

@@ -26,6 +26,7 @@ pub enum Event {
     Transition(super::Transition),
     HostAccess(super::HostAccess),
     Counts(super::FunctionCounts),
+    Time(super::KernelTime),
     /// A host line, or a variable's symbol, that findings name by its number.
     Note {
         number: u64,
@@ -93,6 +94,9 @@ pub struct RunInfo {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[doc(hidden)]
     pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
+    pub hardware: Option<super::Hardware>,
 }
 
 impl RunInfo {

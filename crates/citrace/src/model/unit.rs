@@ -1,6 +1,7 @@
 //! What the pass learns about one translation unit.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// Sites, kernels and variables are numbered from their unit's `id`, within this many bits.
 pub const ID_BITS: u32 = 44;
@@ -114,6 +115,9 @@ pub struct Unit {
     pub sites: Vec<Site>,
     /// The kernels' symbols.
     pub kernels: Vec<String>,
+    /// By a kernel's symbol, where they are known.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: BTreeMap<String, super::Resources>,
     pub variables: Vec<Variable>,
     /// The symbols of the device functions that it defines.
     #[serde(default)]
@@ -202,6 +206,12 @@ pub struct Layout {
     /// The size of the structs, if it indexes an array of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub struct_bytes: Option<u64>,
+    /// The variable's rows, if it is declared with two dimensions or more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<DeclaredRows>,
+    /// It works on a barrier object or a tensor map, whose layout is the hardware's. None of its cost is waste.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_machinery: bool,
     /// If ptxas merges it with its neighbours: the merged width for the first of them, and zero for the others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged_size: Option<u32>,
@@ -215,6 +225,12 @@ pub struct Layout {
     pub language: Language,
     #[serde(default, skip_serializing_if = "super::Sharing::is_usual")]
     pub sharing: super::Sharing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeclaredRows {
+    pub row_bytes: u64,
+    pub element_bytes: u64,
 }
 
 /// What a kernel is written in, which decides what its author can change.
@@ -255,6 +271,12 @@ impl Unit {
     pub fn reported_frame(&self, site: &Site) -> Frame {
         let in_users_code = |frame: &&Frame| self.files[frame.file as usize].is_users;
         *site.frames.iter().find(in_users_code).unwrap_or(&site.frames[0])
+    }
+
+    /// Takes those of its own kernels from a list by symbol.
+    pub fn keep_resources(&mut self, known: &BTreeMap<String, super::Resources>) {
+        let own = self.kernels.iter().filter_map(|symbol| Some((symbol.clone(), *known.get(symbol)?)));
+        self.resources = own.collect();
     }
 
     /// Whether every index points at something. Units from a file are checked before use.

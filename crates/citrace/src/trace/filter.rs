@@ -56,6 +56,12 @@ impl Filter {
         self.threads.is_some() || self.object.is_some() || self.addresses.is_some()
     }
 
+    /// Whether it may leave out some of a launch's accesses to global memory.
+    pub fn narrows_global_accesses(&self) -> bool {
+        let takes_space = self.spaces.is_empty() || self.spaces.contains(&Space::Global);
+        !takes_space || self.lines.is_some() || !self.ops.is_empty() || self.picks_requests()
+    }
+
     pub fn picks_requests(&self) -> bool {
         self.blocks.is_some() || self.picks_lanes()
     }

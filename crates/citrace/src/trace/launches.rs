@@ -6,7 +6,7 @@
 //! go to its nodes of their kernel in order. A grid that fits no call, as one that a kernel launched, becomes a launch at the end.
 
 use super::sites::Catalog;
-use crate::model::{GridStart, HostLaunch, HostLine, Route, short_name};
+use crate::model::{GridStart, HostLaunch, HostLine, Resources, Route, short_name};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
@@ -36,6 +36,10 @@ pub struct Launch {
     /// Why it is not instrumented, if the recording says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Arc<str>>,
+    /// Those of its kernel without hooks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
+    pub resources: Option<Resources>,
     /// False if a filter left it out, or it never started.
     pub recorded: bool,
     #[serde(skip)]
@@ -88,6 +92,7 @@ impl Launch {
             instrumented: true,
             route: Route::default(),
             reason: None,
+            resources: None,
             recorded: false,
             context: 0,
             started: false,
@@ -260,6 +265,7 @@ pub(super) fn pair(
     for start in starts {
         let id = pairing.add_grid(&start, symbol_of(&start));
         pairing.launches[id].route = catalog.route_of(start.kernel);
+        pairing.launches[id].resources = catalog.resources.get(&start.kernel).copied();
         by_grid.insert((start.context, start.key), id);
     }
     pairing.doubt_where_grids_lack(&calls);

@@ -14,6 +14,7 @@ mod reader;
 mod requests;
 mod scan;
 mod sites;
+mod specimen;
 pub mod writer;
 
 pub use items::{Access, Allocation, HostCopy, Object};
@@ -26,6 +27,7 @@ pub use {
     items::{Call, HostOrdering, Step},
     launches::Place,
     scan::uninstrumented_kernel_gap,
+    specimen::{PackedSpecimen, SPECIMEN_TURNS, Specimen, Taken},
 };
 
 /// Why a file cannot be read as a recording. Damage past the header is no error: see [`Recording::gaps`].

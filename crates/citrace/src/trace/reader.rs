@@ -29,9 +29,13 @@ pub struct Recording {
     /// By launch.
     pub(super) variables: FxHashMap<usize, Vec<VariablePlace>>,
     pub(super) frames: Vec<Frame>,
+    /// Those in which the filter takes nothing.
+    pub(super) other_frames: Vec<Frame>,
     pub(super) checking: Checking,
     /// By `profile`, with the name of each one's kernel.
     pub(super) counts: Vec<(String, FunctionCounts)>,
+    /// By `profile --time`, likewise.
+    pub(super) times: Vec<(String, KernelTime)>,
     pub(super) gaps: Mutex<BTreeSet<String>>,
     pub(super) notices: Vec<String>,
     pub(super) name: String,
@@ -103,6 +107,8 @@ impl Recording {
             graphs: Vec::new(),
             variables: FxHashMap::default(),
             frames: Vec::new(),
+            other_frames: Vec::new(),
+            times: Vec::new(),
             filter: Filter::default(),
             checking: Checking::default(),
             counts: Vec::new(),
@@ -139,7 +145,7 @@ impl Recording {
         &self.catalog.sites
     }
 
-    /// In the order of their ids.
+    /// In the order of their ids. A recording by `profile` lists only the few of which it has a specimen.
     pub fn launches(&self) -> &[Launch] {
         &self.launches
     }
@@ -230,7 +236,7 @@ impl Recording {
     pub fn recorded_launches(&self) -> u64 {
         let traced =
             self.launches.iter().filter(|launch| launch.recorded && self.filter.takes_launch(launch));
-        let mut sum = traced.count() as u64;
+        let mut sum = if self.info.mode == Mode::Profile { 0 } else { traced.count() as u64 };
         for (kernel, counts) in &self.counts {
             if self.filter.takes_kernel(kernel) {
                 sum = sum.saturating_add(counts.launches);

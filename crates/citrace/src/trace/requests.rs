@@ -63,11 +63,12 @@ impl Recording {
     #[doc(hidden)]
     pub fn restrict(&mut self, filter: Filter, typed: &[String]) {
         let grids = self.grids_of(|launch| filter.takes_launch(launch));
-        let mut frames = std::mem::take(&mut self.frames);
-        frames.retain(|frame| {
-            self.index_of(frame)
-                .is_none_or(|index| has_any(&grids, &index) && filter.may_take_from(self, &index))
-        });
+        let (frames, others): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.frames).into_iter().partition(|frame| {
+                self.index_of(frame)
+                    .is_none_or(|index| has_any(&grids, &index) && filter.may_take_from(self, &index))
+            });
+        self.other_frames.extend(others);
         self.info.filters.extend_from_slice(typed);
         self.frames = frames;
         self.filter = filter;
@@ -87,14 +88,15 @@ impl Recording {
     }
 
     /// None if it is missing or damaged. The frame must then be read to learn what it holds.
-    fn index_of(&self, frame: &Frame) -> Option<FrameIndex> {
+    pub(super) fn index_of(&self, frame: &Frame) -> Option<FrameIndex> {
         let text = frame.index?.unpack(&self.file)?;
         let index: FrameIndex = serde_json::from_slice(&text).ok()?;
         index.keys.is_sorted().then_some(index)
     }
 
     /// By launch: a frame after which it has no request.
-    pub(crate) fn last_frames(&self) -> FxHashMap<usize, usize> {
+    #[doc(hidden)]
+    pub fn last_frames(&self) -> FxHashMap<usize, usize> {
         let mut unseen = BTreeMap::from_iter(self.launch_of_grid.clone());
         let mut last = FxHashMap::default();
         for frame in (0..self.access_frames()).rev() {

@@ -7,8 +7,8 @@ use super::frame::{self, Header, Kind};
 use super::requests::Frame;
 use super::{Allocation, HostCopy, HostOrdering, Recording, launches};
 use crate::model::{
-    Event, GridStart, HostAccess, HostLaunch, HostLine, LEFT_OUT_BY_NAME, NewAllocation, Ordering, Transfer,
-    VariablePlace, demangle, short_name, shown_path,
+    Event, GridStart, HostAccess, HostLaunch, HostLine, LEFT_OUT_BY_NAME, Mode, NewAllocation, Ordering,
+    Transfer, VariablePlace, demangle, short_name, shown_path,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -132,6 +132,7 @@ impl Recording {
                 let kernel = symbol.map_or("<unknown kernel>".into(), |symbol| short_name(symbol));
                 self.counts.push((kernel, counts));
             }
+            Event::Time(time) => self.times.push((short_name(&time.symbol), time)),
             Event::Note { number, at, symbol } => {
                 self.checking.notes.insert(number, (self.shown(at), symbol));
             }
@@ -246,7 +247,8 @@ impl Recording {
             });
         }
         let unstarted = self.launches.iter().filter(|launch| launch.instrumented && !launch.started).count();
-        if unstarted > 0 && !pending.is_live {
+        // A profile lists only the launches that it surveys, and counts all of them on the device.
+        if unstarted > 0 && !pending.is_live && self.info.mode != Mode::Profile {
             self.add_gap(format!("{unstarted} of {end} launches did not start while recording was on"));
         }
     }

@@ -1,6 +1,6 @@
 //! The sites, kernels and variables of all the units in a recording, under one numbering.
 
-use crate::model::{Frame, Op, PTX_FILE, Route, Site, SiteKind, Unit, Variable, shown_path};
+use crate::model::{Frame, Op, PTX_FILE, Resources, Route, Site, SiteKind, Unit, Variable, shown_path};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -58,6 +58,7 @@ pub(super) struct Catalog {
     pub site_indices: FxHashMap<u64, usize>,
     pub kernels: FxHashMap<u64, String>,
     routes: FxHashMap<u64, Route>,
+    pub resources: FxHashMap<u64, Resources>,
     /// How many units have a `<PTX>`.
     ptx_files: usize,
     pub variables: FxHashMap<u64, Variable>,
@@ -135,6 +136,11 @@ impl Catalog {
         }
         self.definitions.extend(unit.definitions);
         self.routes.extend((unit.id..).take(unit.kernels.len()).map(|kernel| (kernel, unit.route)));
+        for (kernel, symbol) in (unit.id..).zip(&unit.kernels) {
+            if let Some(&resources) = unit.resources.get(symbol) {
+                self.resources.insert(kernel, resources);
+            }
+        }
         self.kernels.extend((unit.id..).zip(unit.kernels));
         self.variables.extend((unit.id..).zip(unit.variables));
         distinct

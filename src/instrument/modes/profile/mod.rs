@@ -5,6 +5,7 @@
 //! space is not known, stands alone and has a cell for each space.
 
 mod runs;
+mod survey;
 
 use crate::instrument::emitter::{Described, Emitter, MOST_INLINED_HOOKS};
 use crate::instrument::grouping::Grouping;
@@ -16,6 +17,7 @@ use citrace::analysis::costs::{self, SECTOR_BYTES};
 use citrace::model::{Cells, Language, Op, Space};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
+use survey::Survey;
 
 /// The first cell counts launches.
 const FIRST_CELL: u32 = 1;
@@ -56,6 +58,8 @@ struct Counter {
 struct Plan {
     /// For each operation.
     cells: Vec<Cells>,
+    /// For each operation, the one whose hook surveys it.
+    surveyors: Vec<usize>,
     counters: Vec<Counter>,
     cell_count: u32,
 }
@@ -72,7 +76,12 @@ struct CostClass {
 impl Plan {
     fn of<V: Handle>(function: &Function<V>, grouping: &Grouping) -> Plan {
         let operations = &function.operations;
-        let mut plan = Plan { cells: Vec::new(), counters: Vec::new(), cell_count: FIRST_CELL };
+        let mut plan = Plan {
+            cells: Vec::new(),
+            surveyors: grouping.leaders.clone(),
+            counters: Vec::new(),
+            cell_count: FIRST_CELL,
+        };
         if function.language == Language::Triton {
             plan.add_runs(function, grouping);
         } else {
@@ -178,12 +187,15 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     let most_inlined =
         if function.language == Language::Triton { MOST_INLINED_TESTS } else { MOST_INLINED_HOOKS };
     emitter.inlines = plan.counters.len() <= most_inlined;
-    let token = find_counters(emitter, function, plan.cell_count);
+    // A debugger's stops and the user's hook are written as sites are added, and must come after this.
+    let first = find_counters(emitter, function, plan.cell_count);
 
     let mut sites = Vec::new();
+    let mut first_sites = Vec::new();
     for (index, operation) in operations.iter().enumerate() {
         let site = emitter.add_site(operation, grouping.merged_sizes[index]);
         sites.push((site, plan.cells[index]));
+        first_sites.push(site);
         if let (Some(bulk), Cells::Own(first_cell)) = (operation.bulk(), plan.cells[index]) {
             let cells = (first_cell..).step_by(Space::ALL.len()).map(Cells::Own);
             sites.extend((site..).zip(cells).take(bulk.site_kinds().len()).skip(1));
@@ -191,8 +203,11 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     }
     emitter.tables.sites.unit.counters.push(sites);
 
+    emitter.move_to_start(function);
+    let (token, survey) = Survey::begin(emitter, function, &plan, &first_sites, first);
     let lanes = emitter.code.constant(Type::Word, 0);
-    let mut writing = Writing { emitter, token, cell_count: plan.cell_count, lanes, batch: Vec::new() };
+    let mut writing =
+        Writing { emitter, token, survey, cell_count: plan.cell_count, lanes, batch: Vec::new() };
     let mut current_spot = None;
     for (number, counter) in plan.counters.iter().enumerate() {
         let (counted, last) = (&operations[counter.operation], &operations[counter.position]);
@@ -214,7 +229,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     }
 }
 
-/// Returns the token that the other hooks take.
+/// Returns the token that the other hooks take, together with the word of a survey.
 fn find_counters<W: Writer>(
     emitter: &mut Emitter<W>,
     function: &Function<W::Value>,
@@ -238,6 +253,7 @@ fn find_counters<W: Writer>(
 struct Writing<'e, 'o, W: Writer> {
     emitter: &'e mut Emitter<'o, W>,
     token: W::Value,
+    survey: Survey<W::Value>,
     cell_count: u32,
     /// Those that execute the current stretch.
     lanes: W::Value,
@@ -248,18 +264,17 @@ struct Writing<'e, 'o, W: Writer> {
 impl<W: Writer> Writing<'_, '_, W> {
     fn count(&mut self, counter: &Counter, operation: &Operation<W::Value>) {
         if let Some(bulk) = operation.bulk() {
-            let own = [Value(self.token), counter.cell.into(), self.cell_count.into()];
+            let own =
+                [Value(self.token), counter.cell.into(), self.cell_count.into(), Value(self.survey.word)];
             self.emitter.call_for_bulk(Hook::CountBulk, &own, operation.instruction, bulk);
             return;
         }
         match (counter.counting, operation.access()) {
-            (Counting::Cost { space, size }, Some(access)) => {
-                self.count_cost(counter.cell, access, space, size)
-            }
+            (Counting::Cost { space, size }, Some(access)) => self.count_cost(counter, access, space, size),
             (Counting::Deviation { space, size }, Some(access)) => {
-                self.add_to_batch(counter.cell, access, space, size)
+                self.add_to_batch(counter, access, space, size)
             }
-            (Counting::Each, Some(access)) => self.count_each(counter.cell, access),
+            (Counting::Each, Some(access)) => self.count_each(counter, access),
             _ => {
                 self.lanes =
                     self.emitter.call(Hook::CountExecution, &[Value(self.token), counter.cell.into()])
@@ -270,26 +285,29 @@ impl<W: Writer> Writing<'_, '_, W> {
     /// What the hooks that find a cost all start with.
     fn cost_arguments(
         &mut self,
-        cell: u32,
+        counter: &Counter,
         access: &Access<W::Value>,
         space: Space,
         size: u32,
     ) -> Vec<Term<W::Value>> {
         let address = self.emitter.address_in(access, space);
+        let [word, plan] = self.survey.arguments(counter.operation);
         vec![
             Value(self.token),
-            cell.into(),
+            counter.cell.into(),
             self.cell_count.into(),
             Number(space as u64),
             Number(access.op as u64),
             size.into(),
             Value(self.lanes),
             Value(address),
+            word,
+            plan,
         ]
     }
 
-    fn count_cost(&mut self, cell: u32, access: &Access<W::Value>, space: Space, size: u32) {
-        let mut arguments = self.cost_arguments(cell, access, space, size);
+    fn count_cost(&mut self, counter: &Counter, access: &Access<W::Value>, space: Space, size: u32) {
+        let mut arguments = self.cost_arguments(counter, access, space, size);
         if space != Space::Shared || size <= BANK_BYTES || !self.emitter.options.optimised {
             self.emitter.call(Hook::CountCost, &arguments);
             return;
@@ -301,12 +319,24 @@ impl<W: Writer> Writing<'_, '_, W> {
         self.emitter.code.set(last, answer);
     }
 
-    fn count_each(&mut self, cell: u32, access: &Access<W::Value>) {
+    fn count_each(&mut self, counter: &Counter, access: &Access<W::Value>) {
         let Described { spaces, generic_address, bytes } = self.emitter.describe(access);
         let (token, cells, op) = (Value(self.token), self.cell_count.into(), Number(access.op as u64));
+        let [word, plan] = self.survey.arguments(counter.operation);
         self.emitter.call(
             Hook::CountEach,
-            &[token, cell.into(), cells, op, access.size.into(), spaces, generic_address, bytes],
+            &[
+                token,
+                counter.cell.into(),
+                cells,
+                op,
+                access.size.into(),
+                spaces,
+                generic_address,
+                bytes,
+                word,
+                plan,
+            ],
         );
     }
 }

@@ -4,7 +4,7 @@
 //! the least cost. A short test confirms that, and only where it fails does the access count how it deviates.
 //! The tests have no branch, and several share the one that follows them.
 
-use super::{Counting, Plan, Writing, cost_class};
+use super::{Counter, Counting, Plan, Writing, cost_class};
 use crate::instrument::grouping::Grouping;
 use crate::instrument::hooks::Hook;
 use crate::instrument::operation::{Access, Function, Handle, Operation};
@@ -16,6 +16,8 @@ use std::ops::Range;
 
 /// Each access of a batch keeps its address in registers.
 const LARGEST_BATCH: usize = 9;
+/// Its place among the `cost_arguments`.
+const ADDRESS_ARGUMENT: usize = 7;
 
 /// The space, if a short test exists for the operation.
 fn tested_space<V>(operation: &Operation<V>) -> Option<Space> {
@@ -60,17 +62,18 @@ impl Plan {
             // Masks differ, but accesses without one deviate alike if they are of one base and class.
             let key = class.zip(operation.linear()).filter(|_| !is_masked);
             let key = key.map(|(class, linear)| (&linear.base, class.op, class.size, class.phase, space));
-            let own = match key.and_then(|key| classes.get(&key)) {
-                Some(&cell) => cell,
+            let (own, surveyor) = match key.and_then(|key| classes.get(&key)) {
+                Some(&known) => known,
                 None => {
                     let cell = self.new_cell();
                     self.add_counter(Counting::Deviation { space, size }, cell, index);
-                    cell
+                    (cell, index)
                 }
             };
             if let Some(key) = key {
-                classes.insert(key, own);
+                classes.insert(key, (own, surveyor));
             }
+            self.surveyors[index] = surveyor;
             self.cells.push(Cells::Deviating { space, executions, own });
         }
         self.batch_tests(operations, grouping, first_counter, run.end);
@@ -117,14 +120,20 @@ pub(super) struct Waiting<V> {
 }
 
 impl<W: Writer> Writing<'_, '_, W> {
-    pub(super) fn add_to_batch(&mut self, cell: u32, access: &Access<W::Value>, space: Space, size: u32) {
+    pub(super) fn add_to_batch(
+        &mut self,
+        counter: &Counter,
+        access: &Access<W::Value>,
+        space: Space,
+        size: u32,
+    ) {
         let is_made = access.only_if.clone().unwrap_or(Number(1));
-        let mut count_arguments = self.cost_arguments(cell, access, space, size);
-        let address = count_arguments.last().expect("the address is the last").clone();
+        let mut count_arguments = self.cost_arguments(counter, access, space, size);
+        let address = count_arguments[ADDRESS_ARGUMENT].clone();
         count_arguments.push(is_made.clone());
         let test_arguments = vec![
             Value(self.token),
-            cell.into(),
+            counter.cell.into(),
             Number(space as u64),
             Number(access.op as u64),
             size.into(),
@@ -154,14 +163,17 @@ impl<W: Writer> Writing<'_, '_, W> {
     }
 
     /// Returns a bit for each access that may deviate. The tests take a whole warp: with a mask that is not constant,
-    /// ptxas would check it before each shuffle.
+    /// ptxas would check it before each shuffle. A survey wants to see every access.
     fn test_batch(&mut self) -> W::Value {
         let code = &mut self.emitter.code;
         let deviating = code.new_variable(Type::Word);
         let [mut in_this_lane, all] = [0, u32::MAX.into()].map(|number| code.constant(Type::Word, number));
         code.set(deviating, all);
-        let is_whole = code.compare(Comparison::Equal, self.lanes, all);
-        code.begin_if(is_whole);
+        let is_whole = Value(self.lanes).is(Comparison::Equal, Value(all));
+        let is_usual =
+            is_whole.with(Arithmetic::And, Value(self.survey.word).is(Comparison::Equal, Number(0)));
+        let is_usual = is_usual.is(Comparison::Different, Number(0)).write(code, Type::Flag);
+        code.begin_if(is_usual);
         for waiting in &self.batch {
             let answer = self.emitter.call(Hook::MayDeviate, &waiting.test_arguments);
             in_this_lane = self.emitter.code.arithmetic(Arithmetic::Or, in_this_lane, answer);

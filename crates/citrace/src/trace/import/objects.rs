@@ -215,6 +215,7 @@ impl Import {
             self.has_start = true;
             self.recording.info.device = Deserialize::deserialize(&object["device"]).ok()?;
             self.recording.info.filters = Deserialize::deserialize(&object["filters"]).ok()?;
+            self.recording.info.hardware = Deserialize::deserialize(&object["hardware"]).ok()?;
         }
         match r#type {
             "document" | "end" => {
