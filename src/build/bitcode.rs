@@ -7,7 +7,8 @@ use crate::llvm::{Context, Module};
 use crate::support::Usage;
 use crate::toolchain::{self, Clang, Toolkit};
 use anyhow::{Context as _, Result, bail};
-use citrace::model::{Mode, Unit};
+use citrace::model::{Mode, Resources, Unit};
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -85,7 +86,12 @@ pub fn prepare(input: &Path, mode: Mode, output: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn instrument_unit(compilation: &Compilation, input: &Path, output: &Path) -> Result<Instrumented> {
+pub fn instrument_unit(
+    compilation: &Compilation,
+    input: &Path,
+    resources: &BTreeMap<String, Resources>,
+    output: &Path,
+) -> Result<Instrumented> {
     let flags = compilation.flags;
     let context = Context::create()?;
     let module = Module::read(&context, input)?;
@@ -98,7 +104,7 @@ pub fn instrument_unit(compilation: &Compilation, input: &Path, output: &Path) -
     let directory = std::env::current_dir()?.to_string_lossy().into_owned();
     let options = Options {
         arguments: &[],
-        own_registers: None,
+        resources: Some(resources),
         optimised: !flags.device_debug,
         stack_slots: flags.stack_slots,
         library_directories: &compilation.compiler.library_directories(),
@@ -126,6 +132,7 @@ pub fn instrument_unit(compilation: &Compilation, input: &Path, output: &Path) -
     };
     fs_err::write(output, module.bitcode())?;
     crate::image::embedded::attach_source_text(&mut unit, |_| None);
+    unit.keep_resources(resources);
     let register_limit = if compilation.is_users_hook() {
         USER_HOOK_REGISTERS
     } else {

@@ -46,13 +46,16 @@ pub fn compile(
         None => steps.make_bitcode()?,
     };
 
-    let (hooked, resources) = std::thread::scope(|scope| {
-        let resources = scope.spawn(|| steps.resources_without_hooks(&plain));
-        (steps.add_hooks(&plain, show_phase), citrace::parallel::join(resources))
-    });
-    let (mut instrumented, ptx, cubin) = hooked?;
-    // Failing to find them costs only those figures.
-    instrumented.unit.keep_resources(&resources.unwrap_or_default());
+    // Without them, kernels only get fewer registers and no summary.
+    let resources = steps.resources_without_hooks(&plain).unwrap_or_default();
+
+    show_phase("instrumenting");
+    let hooked = scratch.join("hooked.bc");
+    let instrumented = bitcode::instrument_unit(compilation, &plain, &resources, &hooked)?;
+    let ptx = steps.make_ptx(&hooked, &instrumented)?;
+
+    show_phase("assembling");
+    let cubin = steps.make_cubin(&ptx, &instrumented)?;
     let directories = compiler.library_directories();
     let entry = embedded::Entry {
         unit: instrumented.unit,
@@ -99,25 +102,11 @@ impl Steps<'_> {
         Ok(plain)
     }
 
-    /// Returns the PTX and the cubin too.
-    fn add_hooks(&self, plain: &Path, show_phase: &dyn Fn(&str)) -> Result<(Instrumented, String, PathBuf)> {
-        show_phase("instrumenting");
-        let hooked = self.scratch.join("hooked.bc");
-        let instrumented = bitcode::instrument_unit(self.compilation, plain, &hooked)?;
-        let ptx = self.make_ptx(&hooked, &instrumented)?;
-        show_phase("assembling");
-        let cubin = self.make_cubin(&ptx, &instrumented)?;
-        Ok((instrumented, ptx, cubin))
-    }
-
     /// Finishes the build as clang alone would, to see what each kernel then needs. The tools' messages would only
     /// repeat those of the real build.
     fn resources_without_hooks(&self, plain: &Path) -> Result<BTreeMap<String, Resources>> {
         let Compilation { compiler, flags, .. } = *self.compilation;
-        if flags.mode == Mode::Check
-            || self.compilation.is_users_hook()
-            || bitcode::has_hooks(self.compilation)?
-        {
+        if self.compilation.is_users_hook() || bitcode::has_hooks(self.compilation)? {
             return Ok(BTreeMap::new());
         }
         let [file, cubin] = ["plain.ptx", "plain.cubin"].map(|name| self.scratch.join(name));

@@ -23,11 +23,6 @@ pub fn has_unsized_stack(cubin: &[u8]) -> bool {
     names_unsized_stack(attributes_of(cubin))
 }
 
-/// The most that any of its functions uses. None if the image is no cubin.
-pub fn most_registers(cubin: &[u8]) -> Option<u32> {
-    numbers_in(attributes_of(cubin), KIND_REGISTERS).into_iter().max()
-}
-
 /// The offset of a function's first instruction that spills or refills a register.
 pub fn first_spill(cubin: &[u8], symbol: &str) -> Option<u32> {
     spills(section_of(cubin, &format!("{ATTRIBUTES}.{symbol}"))).next()

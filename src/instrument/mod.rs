@@ -36,7 +36,8 @@ pub use llvm::{
     stored_unit,
 };
 
-use citrace::model::{Checks, ID_BITS, Mode};
+use citrace::model::{Checks, ID_BITS, Mode, Resources};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 #[derive(Default)]
@@ -59,13 +60,17 @@ pub struct Options<'a> {
     pub library_directories: &'a [PathBuf],
     /// The names of the kernel's parameters, as far as a framework gave them. Empty for one that has none.
     pub arguments: &'a [&'a str],
-    /// What the kernel used before, if it came as machine code.
-    pub own_registers: Option<u32>,
+    /// What the kernels need without hooks, by symbol.
+    pub resources: Option<&'a BTreeMap<String, Resources>>,
     /// Whether kernels without launch bounds are given a limit of registers.
     pub limit_registers: bool,
 }
 
 impl Options<'_> {
+    fn own_registers(&self, kernel: &str) -> Option<u32> {
+        Some(self.resources?.get(kernel)?.registers)
+    }
+
     fn is_users(&self, path: &Path) -> bool {
         !self.library_directories.iter().any(|directory| path.starts_with(directory))
     }

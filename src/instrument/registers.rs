@@ -21,11 +21,19 @@ const PER_MULTIPROCESSOR: u32 = 65536;
 const GRANULE: u32 = 8;
 pub const FEWEST_THAT_PTXAS_TAKES: u32 = 24;
 
-/// For a kernel that has no launch bounds and no limit of its own.
+/// For a kernel that has no launch bounds and no limit of its own. Any block that could launch it before still can.
 pub fn limit<V>(kernel: &Function<V>, options: &Options) -> u32 {
-    let is_small = kernel.instruction_count <= SMALL_KERNEL && !kernel.calls_out;
+    let own = options.own_registers(&kernel.symbol).unwrap_or(0);
+    let is_small = kernel.instruction_count <= SMALL_KERNEL && !kernel.calls_out && own <= FOR_FULL_OCCUPANCY;
     let has_light_hooks = options.optimised && options.mode != Mode::Trace && !options.user_hook;
-    if is_small && has_light_hooks { FOR_FULL_OCCUPANCY } else { MOST }
+    if is_small && has_light_hooks { FOR_FULL_OCCUPANCY } else { for_the_same_blocks(own) }
+}
+
+/// Each quarter of a multiprocessor holds a whole number of warps, and the largest block is four times that.
+fn for_the_same_blocks(own: u32) -> u32 {
+    let per_lane_of_a_quarter = PER_MULTIPROCESSOR / 4 / 32;
+    let warps = per_lane_of_a_quarter / own.clamp(MOST, MOST_OF_A_THREAD).next_multiple_of(GRANULE);
+    (per_lane_of_a_quarter / warps / GRANULE * GRANULE).min(MOST_OF_A_THREAD)
 }
 
 /// For a kernel that used `own` before it got hooks which are short and call nothing on their usual path. Left
@@ -57,6 +65,12 @@ mod tests {
         assert_eq!(limit(&function, &options(Mode::Trace)), 64);
         function.calls_out = true;
         assert_eq!(limit(&function, &options(Mode::Profile)), 64);
+    }
+
+    #[test]
+    fn a_kernel_keeps_its_own_registers_and_its_largest_block() {
+        // The largest blocks are of 1024, 896, 640, 512, 384 and 256 threads.
+        assert_eq!([40, 65, 81, 97, 129, 169].map(for_the_same_blocks), [64, 72, 96, 128, 168, 255]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ mod spills;
 pub use choice::ptx_for;
 pub use inputs::keep_inputs;
 
-use crate::image::{attributes, embedded, substitute};
+use crate::image::{embedded, substitute};
 use crate::instrument::ptx::{InlineHooks, Instrumented, PTX_FILE};
 use crate::instrument::{self, Options};
 use crate::ptx::{Linkage, Module, Statement};
@@ -66,10 +66,7 @@ impl Loader {
             (self.device, self.mode, self.checks, self.values, self.with_stops, &self.library_directories);
         let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image, hints), |out| {
             let sources = inputs::modules_of(&self.workshop.cache, image, self.device)?;
-            let wants_resources = self.mode != Mode::Check;
-            let resources =
-                if wants_resources { self.resources_in(image, &sources) } else { BTreeMap::new() };
-            self.make_substitute(&sources, hints, attributes::most_registers(image), &resources, out)?;
+            self.make_substitute(&sources, hints, &self.resources_in(image, &sources), out)?;
             Ok(Vec::new())
         })?;
         Ok(directory.join(SUBSTITUTE))
@@ -79,7 +76,6 @@ impl Loader {
         &self,
         sources: &[choice::Ptx],
         hints: &[&str],
-        own_registers: Option<u32>,
         resources: &BTreeMap<String, Resources>,
         out: &Path,
     ) -> Result<()> {
@@ -92,7 +88,7 @@ impl Loader {
         let inline_hooks = InlineHooks::read(&hooks.inlined)?;
         let (&own_file, arguments) = hints.split_first().unwrap_or((&"", &[]));
         let options = Options {
-            own_registers,
+            resources: Some(resources),
             mode: self.mode,
             checks: self.checks,
             values: self.values,

@@ -49,9 +49,7 @@ fn table_for(
             format!("patched machine code is not instrumented for {}", left_unseen(options.mode, is_named));
         writer.write_events(&[Event::Gap { reason }]);
         embedded::attach_source_text(&mut unit, |_| None);
-        if options.mode != Mode::Check {
-            unit.keep_resources(&resources::of(&cubin, settings.architecture));
-        }
+        unit.keep_resources(&resources::of(&cubin, settings.architecture));
         units.add(unit, writer);
     }
     Ok(table)

@@ -36,8 +36,19 @@ fn plain_nvcc(sandbox: &Sandbox, flags: &str) {
 }
 
 fn kernel(route: &str, launches: u64) -> Value {
-    json!({"name": "k", "route": route, "launches": launches,
-        "registers": null, "spill_bytes": null, "occupancy": null, "footprint_bytes": null})
+    json!({"name": "k", "route": route, "launches": launches})
+}
+
+/// The report's kernels, less their figures.
+fn kernels_in(report: &Value) -> Value {
+    let mut kernels = list(&report["kernels"]).to_vec();
+    for kernel in &mut kernels {
+        kernel
+            .as_object_mut()
+            .unwrap()
+            .retain(|field, _| ["name", "route", "launches", "reason"].contains(&&**field));
+    }
+    kernels.into()
 }
 
 #[track_caller]
@@ -53,12 +64,12 @@ fn one_program_serves_every_mode(sandbox: &Sandbox) {
         assert!(!outcome.stderr.contains("-lineinfo"), "{outcome:?}");
         let report = sandbox.report();
         assert_eq!(rows(&report), [ROW]);
-        assert_eq!((&report["kernels"], &report["complete"]), (&json!([kernel("ptx", 2)]), &json!(true)));
+        assert_eq!((&kernels_in(&report), &report["complete"]), (&json!([kernel("ptx", 2)]), &json!(true)));
     }
     check_schemas(sandbox);
     sandbox.cudainstr("export t.citrace -o t.jsonl").exits(0);
     sandbox.cudainstr("report t.jsonl -o again.json").exits(0);
-    assert_eq!(sandbox.json("again.json")["kernels"], json!([kernel("ptx", 2)]));
+    assert_eq!(kernels_in(&sandbox.json("again.json")), json!([kernel("ptx", 2)]));
 
     let unseen = read(sandbox.path("t.jsonl"))
         .replace(r#""instrumented":true"#, r#""instrumented":false,"reason":"no PTX""#);
@@ -73,7 +84,7 @@ fn one_program_serves_every_mode(sandbox: &Sandbox) {
     sandbox.cudainstr("check ./app").exits(0);
     sandbox.cudainstr("check ./app --json report.json -- short").exits(1);
     assert_finds_the_overrun(&sandbox.report());
-    assert_eq!(sandbox.report()["kernels"], json!([kernel("ptx", 2)]));
+    assert_eq!(kernels_in(&sandbox.report()), json!([kernel("ptx", 2)]));
 }
 
 fn neither_clang_nor_llvm_is_needed(sandbox: &Sandbox) {
@@ -120,7 +131,7 @@ fn one_build_tree_serves_two_modes(sandbox: &Sandbox) {
 
     sandbox.cudainstr("profile --json report.json --exec ./tests").exits(0);
     assert_eq!(rows(&sandbox.report()), ["a.cu:2 k global store 4 128 512"]);
-    assert_eq!(sandbox.report()["kernels"], json!([kernel("ptx", 4)]));
+    assert_eq!(kernels_in(&sandbox.report()), json!([kernel("ptx", 4)]));
     sandbox.cudainstr("check --json report.json --exec ./tests short").exits(1);
     assert_finds_the_overrun(&sandbox.report());
 }
@@ -134,7 +145,7 @@ fn what_clang_rejects_just_runs(sandbox: &Sandbox) {
         let outcome = run().says("building with nvcc, because clang rejects testdata/programs/");
         assert_eq!(outcome.stdout, "6\n");
         assert_eq!(outcome.stderr.matches("clang").count(), 1, "{outcome:?}");
-        assert_eq!(sandbox.report()["kernels"], json!([kernel("ptx", 1)]));
+        assert_eq!(kernels_in(&sandbox.report()), json!([kernel("ptx", 1)]));
         let again = run().says("building with nvcc");
         assert!(!again.stderr.contains("compiling"), "{again:?}");
     }
@@ -159,7 +170,7 @@ fn a_kernel_without_ptx_is_listed_with_its_reason(sandbox: &Sandbox) {
     outcome.says(&format!("the kernel k ran, but is not instrumented: {reason}"));
     let mut expected = kernel("none", 2);
     expected["reason"] = reason.into();
-    assert_eq!((&report["kernels"], &report["complete"]), (&json!([expected]), &json!(false)));
+    assert_eq!((&kernels_in(&report), &report["complete"]), (&json!([expected]), &json!(false)));
     sandbox.cudainstr("check --machine-code off ./app").exits(125).says("no kernel was checked");
 }
 
@@ -175,7 +186,7 @@ fn nvcc_steps_in_only_for_a_missing_clang(sandbox: &Sandbox) {
     for (target, route) in [("./app", "ptx"), ("a.cu --compiler auto", "bitcode")] {
         sandbox.cudainstr(&format!("run {target} --json report.json")).exits(0);
         assert_eq!(rows(&sandbox.report()), [ROW]);
-        assert_eq!(sandbox.report()["kernels"], json!([kernel(route, 2)]));
+        assert_eq!(kernels_in(&sandbox.report()), json!([kernel(route, 2)]));
     }
 }
 

@@ -51,7 +51,9 @@ fn equals_run(sandbox: &Sandbox, program: &str) {
         // CUB's sort polls other blocks with these loads, as often as timing has it.
         let rows = list(&report["lines"])
             .iter()
-            .filter(|row| !row["file"].as_str().unwrap().ends_with("thread_load.cuh"))
+            .filter(|row| {
+                !["thread_load.cuh", "strong_load.cuh"].iter().any(|name| text(&row["file"]).ends_with(name))
+            })
             .map(|row| fields.clone().map(|field| row[field].to_string() + " ").collect::<String>());
         rows.chain(["launches", "complete", "uninstrumented"].map(|field| report[field].to_string()))
             .collect::<Vec<_>>()
@@ -180,7 +182,8 @@ fn launches_leave_no_trace(sandbox: &Sandbox) {
         assert_eq!([&sandbox.report()["launches"], &sandbox.report()["lines"][0]["requests"]], [launches; 2]);
         sandbox.path("a.citrace").metadata().unwrap().len()
     });
-    assert!(large < small + 64, "{small} grew to {large}");
+    // A long run writes the same few events in more frames.
+    assert!(large < small + 256, "{small} grew to {large}");
 }
 
 fn modes_are_not_mixed_up(sandbox: &Sandbox) {

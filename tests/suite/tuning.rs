@@ -95,7 +95,8 @@ fn each_step_is_faster(sandbox: &Sandbox, program: &str) {
         report["kernels"][0]["time"]["seconds"].as_f64().unwrap()
     }));
     println!("{program}: {seconds:?}");
-    assert!(seconds.is_sorted_by(|before, after| *after < 0.95 * before), "{seconds:?}");
+    assert!(seconds.is_sorted_by(|before, after| after < before), "{seconds:?}");
+    assert!(seconds[0] > 4.0 * seconds[seconds.len() - 1], "{seconds:?}");
 }
 
 fn only_layouts_that_help_are_offered(sandbox: &Sandbox) {

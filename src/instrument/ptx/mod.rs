@@ -104,7 +104,7 @@ fn add_hooks(
         // The calls of relocatable code save registers on the stack.
         is_better_whole |= has_short_hooks && options.mode == Mode::Profile;
         let may_limit = function.is_kernel && options.limit_registers && function.max_registers.is_none();
-        let limit = match (function.max_threads, options.own_registers) {
+        let limit = match (function.max_threads, options.own_registers(&function.name)) {
             (None, _) => Some(registers::limit(&description, options)),
             (Some(threads), Some(own)) if has_short_hooks => {
                 Some(registers::near_own(own, narrow(threads), options.mode))

@@ -81,6 +81,10 @@ pub(super) fn most_helped<'r>(kernel: &Kernel<'_, 'r>, outcomes: &Outcomes) -> O
     savings.reduce(|best, next| if next.1 > best.1 { next } else { best }).map(|(site, _)| site)
 }
 
+fn line_and_op(site: &SiteInfo) -> (u32, Option<Op>) {
+    (site.location.line, site.op)
+}
+
 /// `16.5`, or `128`.
 fn shown(times: f64) -> String {
     if times >= 100.0 || times.fract() == 0.0 { format!("{times:.0}") } else { format!("{times:.1}") }
@@ -106,8 +110,8 @@ impl<'r> Kernel<'_, 'r> {
         let specimen = self.largest();
         let mut outcomes = Outcomes::default();
         let mut times = FxHashMap::<_, u32>::default();
-        // By site: the most times that a warp repeated itself.
-        let mut most_times = FxHashMap::<usize, u32>::default();
+        // The most times that a warp repeated itself. Unrolling spreads one access over several sites, so it is by line.
+        let mut most_times = FxHashMap::<_, u32>::default();
         for request in
             specimen.of_block(specimen.usual_block()).filter(|request| request.space == Space::Global)
         {
@@ -117,7 +121,7 @@ impl<'r> Kernel<'_, 'r> {
                 *count += 1;
                 least = least.min(*count);
             }
-            let most = most_times.entry(request.site.id).or_default();
+            let most = most_times.entry(line_and_op(request.site)).or_default();
             *most = least.max(*most);
             let cost = cost_of(request);
             outcomes.add(request, cost, if least > 1 && is_plain(request) { 0 } else { cost });
@@ -125,7 +129,7 @@ impl<'r> Kernel<'_, 'r> {
         let mut scaled = self.scale_costs(&outcomes, Space::Global);
         scaled.exact &= !specimen.is_cut;
         let site = most_helped(self, &outcomes).filter(|_| scaled.ratio() >= THREAD_GAIN)?;
-        let times = Some(f64::from(most_times[&site.id])).filter(|&times| times >= THREAD_TIMES)?;
+        let times = Some(f64::from(most_times[&line_and_op(site)])).filter(|&times| times >= THREAD_TIMES)?;
         let (verb, cure) = match site.op {
             Some(Op::Load) => ("loads", "load them once, before the loop"),
             _ => ("stores", "store them once, after the loop"),
