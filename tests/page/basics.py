@@ -4,9 +4,10 @@ Usage: basics.py PAGE.html TEXT
 TEXT must be shown as it is.
 """
 
+import re
 import sys
 
-from browsing import chromium_page, menu, visit
+from browsing import assert_nothing_is_clipped, chromium_page, menu, visit
 from playwright.sync_api import Page, expect
 
 
@@ -26,6 +27,32 @@ def check_contents(page: Page, text: str) -> None:
     expect(page.locator("#memory")).to_contain_text("Kernels never touch 16,384 of its 32,768 bytes.")
     menu(page, "Launch").select_option(label="launch 2: fold")
     expect(page.locator("#source tbody tr")).to_have_count(2)
+
+
+def check_kernels_and_remarks(page: Page) -> None:
+    table = page.get_by_role("table", name="Kernels")
+    # Nothing was timed, so there is no column for it.
+    headings = "kernel launches registers spills shared occupancy lanes traffic/launch footprint"
+    expect(table.locator("th")).to_have_text(headings.split())
+    expect(table.locator("td:first-child")).to_have_text(["weigh", "transpose", "fold"])
+    registers = re.compile(r"^[1-9]\d*$")
+    transpose: list[str | re.Pattern[str]] = ["transpose", "1", registers, "0 B", "4.00 KiB", "100%", "32.0"]
+    expect(table.locator("tr", has_text="transpose").locator("td")).to_have_text(transpose + ["32.00 KiB"] * 2)
+    expect(table.locator("tr", has_text="fold").locator("td").last).to_have_text("16.00 KiB (1.5x)")
+
+    remarks = page.locator("#summary li")
+    expect(remarks).to_have_count(3)
+    tried, untried, reuse = remarks.all()
+    prediction = "Predicted: all accesses to `tile` then take 256 wavefronts in place of 4,224"
+    expect(tried).to_contain_text(prediction)
+    expect(untried).not_to_contain_text("Predicted")
+    expect(reuse).to_contain_text("Reuse: in fold, its blocks load bytes that those of transpose have just moved")
+    expect(reuse).to_contain_text("Cure: a fused kernel")
+    reuse.get_by_role("button").click()
+    expect(page.locator(".listing :focus")).to_contain_text("grid[i] += turned[i];")
+    tried.get_by_role("button").click()
+    expect(page.locator(".detail")).to_contain_text(prediction)
+    assert_nothing_is_clipped(page)
 
 
 def tab_to(page: Page, text: str) -> None:
@@ -53,6 +80,8 @@ def main(path: str, text: str) -> None:
         visit(page, path)
         light_paper = paper_colour(page)
         check_contents(page, text)
+        visit(page, path)
+        check_kernels_and_remarks(page)
         page.emulate_media(color_scheme="dark")
         visit(page, path)
         assert paper_colour(page) != light_paper, "the dark page looks like the light one"
