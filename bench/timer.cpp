@@ -2,7 +2,8 @@
 //
 // It appends a line of milliseconds and the kernel's symbol to the file that BENCH_TIMES names. A kernel's launches
 // after its BENCH_LAUNCHES-th are not made at all, so that a program which repeats itself ends soon under a slow tool.
-// Its results may then be wrong. Programs that run side by side take turns on the GPU, by a lock on BENCH_LOCK.
+// Its results may then be wrong. With BENCH_REPEAT, a kernel's first launch is made that many times, for a program that
+// has only one: it alone pays for what is set up once. Programs that run side by side take turns on the GPU, by a lock on BENCH_LOCK.
 #include <cstdio>
 #include <cstdlib>
 #include <cuda_runtime_api.h>
@@ -21,7 +22,7 @@ static std::map<const void *, std::pair<const void *, std::string>> &kernels() {
   return *known;
 }
 
-template <class Launch> static cudaError_t timed(const void *kernel, cudaStream_t stream, Launch launch) {
+template <class Launch> static cudaError_t timed_once(const void *kernel, cudaStream_t stream, Launch launch) {
   static std::map<const void *, int> launches;
   static int most = atoi(getenv("BENCH_LAUNCHES")), lock = open(getenv("BENCH_LOCK"), O_CREAT | O_RDWR, 0600);
   static FILE *times = fopen(getenv("BENCH_TIMES"), "a");
@@ -49,6 +50,13 @@ template <class Launch> static cudaError_t timed(const void *kernel, cudaStream_
   fflush(times);
   NEXT(cudaEventDestroy)(start);
   NEXT(cudaEventDestroy)(stop);
+  return status;
+}
+
+template <class Launch> static cudaError_t timed(const void *kernel, cudaStream_t stream, Launch launch) {
+  static int turns = getenv("BENCH_REPEAT") ? atoi(getenv("BENCH_LAUNCHES")) : 1;
+  cudaError_t status = timed_once(kernel, stream, launch);
+  for (int turn = 1; turn < turns && kernels()[kernel].first; turn++) timed_once(kernel, stream, launch);
   return status;
 }
 

@@ -6,12 +6,9 @@
 #pragma once
 #include "../common/bulk.h"
 #include "accesses.cu"
+#include "fast.cu"
 #include "gates.h"
 #include "streams.cu"
-
-CUDAINSTR_INLINE u64 generic_of_shared(u32 address) {
-  return u64((char *)(__attribute__((address_space(3))) char *)u64(address));
-}
 
 // An asynchronous read does not see what a thread stored until a proxy fence has come between. `cp.async` is excused.
 CUDAINSTR_COLD u32 check_proxy_fence(const Touch &touch, u64 writer) {

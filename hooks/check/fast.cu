@@ -11,6 +11,7 @@ typedef u64 Extent __attribute__((vector_size(16)));
 extern "C" {
 CUDAINSTR_DEVICE Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised);
 CUDAINSTR_DEVICE Extent __cudainstr_search_tensor(u64 pointer, u32 if_initialised);
+CUDAINSTR_DEVICE u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 base, u64 extent, u64 origin, u64 operand);
 CUDAINSTR_DEVICE void __cudainstr_begin_checking(u64 kernel);
 CUDAINSTR_DEVICE u32 __cudainstr_claim_shared_word(u64 cell, u64 own);
 }
@@ -35,6 +36,18 @@ extern "C" CUDAINSTR_DEVICE Extent __cudainstr_tensor_extent(u64 pointer, Extent
   return __builtin_expect(holds_for_any(__nvvm_activemask(), shortcut[0] != pointer), 0)
              ? __cudainstr_search_tensor(pointer, if_initialised)
              : shortcut;
+}
+
+// It is volatile, so that it stays where it is needed.
+CUDAINSTR_INLINE u64 generic_of_shared(u32 address) {
+  u64 generic;
+  asm volatile("cvta.shared.u64 %0, %1;" : "=l"(generic) : "l"(u64(address)));
+  return generic;
+}
+
+// The general hook for addresses within shared memory. Generic ones are slow to make, and so are made only here.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_check_shared(u64 token, u64 sites, u32 count, u32 address, u32 start, u32 size, u64 origin, u64 operand) {
+  return __cudainstr_check(token, sites, count, generic_of_shared(address), generic_of_shared(start), size, origin, operand);
 }
 
 extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {

@@ -46,6 +46,15 @@ CUDAINSTR_INLINE u32 union_of(u32 mask, u32 bits) {
 #endif
 }
 
+// The least of the lanes' values where the machine finds that quickly, and else the first lane's.
+CUDAINSTR_INLINE u32 low_among(u32 mask, u32 value) {
+#if __CUDA_ARCH__ >= 800
+  return __nvvm_redux_sync_umin(value, mask);
+#else
+  return from_lane(mask, value, first_lane(mask));
+#endif
+}
+
 CUDAINSTR_INLINE u32 thread_in_block() {
   return (__nvvm_read_ptx_sreg_tid_z() * __nvvm_read_ptx_sreg_ntid_y() + __nvvm_read_ptx_sreg_tid_y()) *
              __nvvm_read_ptx_sreg_ntid_x() +

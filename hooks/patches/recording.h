@@ -33,8 +33,12 @@ struct Profiling {
     __cudainstr_count_execution(token, index + 1);
     __nvvm_bar_warp_sync(lanes);
     Site *site = sites_of(kernel) + index;
-    if (site->size)
-      count_cost(token, index + 1, cells, space, site->op, site->size, lanes, address, {});
+    u32 cell = index + 1, op = site->op, size = site->size;
+    if (!size) return;
+    if (space == kGlobal && size <= 16)
+      __cudainstr_count_global(token, cell, cells, op, size, lanes, address, 0, 0, 0);
+    else
+      __cudainstr_count_cost(token, cell, cells, space, op, size, lanes, address, 0, 0);
   }
 };
 

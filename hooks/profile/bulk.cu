@@ -1,4 +1,4 @@
-// Counts a bulk operation. Each of its sites has a cell for each space.
+// Counts a bulk copy. Each of its sites has a cell for each space.
 #pragma once
 #include "../common/bulk.h"
 #include "library.cu"
@@ -14,20 +14,12 @@ static CUDAINSTR_DEVICE __attribute__((noinline)) void count_burst(u64 token, u3
   if (space == kGlobal && sectors != ideal) add(FIELD(token, cell, excess), sectors - ideal);
 }
 
-static CUDAINSTR_DEVICE __attribute__((noinline)) void survey_range(u32 word, u64 start, u32 bytes) {
-  note_bytes(1u << lane_id(), word, start, bytes);
-}
-
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
-__cudainstr_count_bulk(u64 token, u32 first_cell, u32 cells, u32 word, BULK_PARAMETERS) {
+__cudainstr_count_bulk(u64 token, u32 first_cell, u32 word, BULK_PARAMETERS) {
   constexpr u32 kSpaces = kTexture + 1;
   if (!token) return;
   Bulk bulk = BULK_OF_PARAMETERS;
   u32 lanes = __nvvm_activemask();
-  if (bulk.has(kOfMatrix))
-    return for_each_piece(bulk, lanes, [&](u32 having, u32 address) {
-      count_request(token, first_cell + kShared, cells, having, kLoad, kPieceBytes, {kShared, address});
-    });
   auto count = [&](Burst burst) {
     count_burst(token, first_cell + burst.site * kSpaces + burst.space, burst.space, burst.start, burst.count,
                 burst.size);
@@ -35,7 +27,7 @@ __cudainstr_count_bulk(u64 token, u32 first_cell, u32 cells, u32 word, BULK_PARA
   for_each_copy(lanes, bulk, [&] {
     auto count_range = [&](u32 site, u32 space, u64 start, u32 bytes) {
       for_each_burst(site, space, start, bytes, count);
-      if (word && space == kGlobal) survey_range(word, start, bytes);
+      if (word && space == kGlobal) note_bytes(1u << lane_id(), word, start, bytes);
     };
     if (!for_each_range(bulk, count_range)) count({kUnfollowed, kGlobal, 0, 1, 0});
   });

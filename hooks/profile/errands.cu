@@ -45,20 +45,23 @@ CUDAINSTR_INLINE void close_survey(CUDAINSTR_GLOBAL Recorder *state, u32 key) {
   fetch_add(state->open_surveys, -1u);
 }
 
-// All the block's threads call this. A warp's lanes take neighbouring words, and the warps share out the copies.
+// All the block's threads call this. Neighbours take neighbouring words, and teams of them share out the copies, so
+// that all the loads are in flight at once.
 CUDAINSTR_INLINE void write_sums(u64 first_copy, u32 copies, u32 cells, CUDAINSTR_GLOBAL u64 *sums) {
   static __attribute__((shared)) u64 parts[kMostErrandThreads];
-  u32 words = cells * kCellWords, warps = thread_count() / 32, stride = copy_bytes(cells);
+  u32 words = cells * kCellWords, stride = copy_bytes(cells), width = 16;
+  while (width < words && width < thread_count()) width *= 2;
+  u32 teams = thread_count() / width, place = own_thread() % width;
 #pragma nounroll
-  for (u32 word = lane_id(); word - lane_id() < words; word += 32) {
+  for (u32 word = place; word - place < words; word += width) {
     u64 sum = 0;
-#pragma unroll 4
-    for (u32 copy = own_thread() / 32; word < words && copy < copies; copy += warps)
+#pragma unroll 16
+    for (u32 copy = word < words ? own_thread() / width : copies; copy < copies; copy += teams)
       sum += in_global((const u64 *)(first_copy + copy * stride))[word];
     parts[own_thread()] = sum;
     __syncthreads();
-    if (own_thread() < 32 && word < words) {
-      for (u32 warp = 1; warp < warps; warp++) sum += parts[32 * warp + lane_id()];
+    if (own_thread() < width && word < words) {
+      for (u32 team = 1; team < teams; team++) sum += parts[width * team + place];
       sums[word] = sum;
     }
     __syncthreads();

@@ -1,11 +1,12 @@
 // The hooks of `profile` that are always called.
 #pragma once
 #include "../common/generic.h"
+#include "costing.cu"
 #include "runs.cu"
 #include "survey.h"
 
 // Summing a block's copies after each launch takes time, so one with many cells gets fewer, down to this.
-constexpr u32 kFewestWantedCopies = 128, kMostCellsInCopies = 8192;
+constexpr u32 kFewestWantedCopies = 128, kMostCellsInCopies = 2048;
 
 // Gives a block its place among those that are kept on the host. Returns null if there is none left.
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Changes *add_to_kept(u32 block, u32 cells) {
@@ -110,6 +111,7 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_find_count
   if (place == kNoPlace) return 0;
   u64 token = own_copy(place, cells);
   u32 word = from_lane(lanes, survey_word(), first_lane(lanes));
+  if (word && !thread_in_block()) refresh_hint(survey_of(word));
   if (is_first_in_grid()) start_counting(kernel, token, place, word);
   __nvvm_bar_warp_sync(lanes);
   if (recorder()->selects_all && *in_global(remembered) != place) *in_global(remembered) = place;
@@ -156,6 +158,55 @@ __cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank, u6
 }
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
+__cudainstr_look_closer(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank_and_space, u64 address, u32 word, u64 plan) {
+  if (u32 rank = rank_and_space >> kRankShift) __cudainstr_offer_sample(token, cell, cells, lanes, rank, address);
+  if (word) __cudainstr_survey(word, plan, rank_and_space % (1 << kRankShift), lanes, address);
+}
+
+#define ALWAYS_INLINE __attribute__((always_inline))
+
+// Calls `work` with the mask, as a constant if it is whole.
+template <class Work> CUDAINSTR_INLINE auto with_mask(u32 lanes, Work work) { return ~lanes ? work(lanes) : work(~0u); }
+
+CUDAINSTR_INLINE u32 size_in(u32 packed) { return packed % (1 << kOpShift); }
+CUDAINSTR_INLINE u32 op_in(u32 packed) { return packed % (1 << kCellsShift) >> kOpShift; }
+
+// These three take what the hooks of costing.cu do not settle.
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
+__cudainstr_cost_global(u64 token, u32 cell, u32 packed, u32 lanes, u64 address, u32 word, u64 plan) {
+  u32 actual = with_mask(lanes, [&](u32 mask) ALWAYS_INLINE { return first_holders(mask, address / 32); });
+  add_cost({token, cell, packed >> kCellsShift, kGlobal, size_in(packed), lanes, address, {word, plan}}, __builtin_popcount(actual));
+}
+
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64
+__cudainstr_cost_shared_word(u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns) {
+  u32 op = op_in(packed), slot = address / 4, actual;
+  if (~lanes) {
+    bool has_own_banks = __builtin_popcount(union_of(lanes, 1u << slot % 32)) == __builtin_popcount(lanes);
+    actual = has_own_banks ? 1 : word_wavefronts(lanes, op, slot);
+  } else {
+    actual = word_wavefronts(~0u, op, slot);
+    patterns = with_pattern(patterns, ~0u, pattern_of(~0u, op, 4, slot - low_among(~0u, slot)), actual);
+  }
+  add_cost({token, cell, packed >> kCellsShift, kShared, 4, lanes, address, {word, plan}}, actual);
+  return patterns;
+}
+
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64
+__cudainstr_cost_shared_wide(u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns) {
+  u32 op = op_in(packed), size = size_in(packed), slot = address >> slot_shift(size);
+  __builtin_assume(size > 4);
+  u32 pattern = pattern_of(lanes, op, size, slot - low_among(lanes, slot));
+  u32 actual = recalled_cost(patterns, lanes, pattern);
+  if (!actual) {
+    actual = with_mask(lanes, [&](u32 mask) ALWAYS_INLINE { return wavefronts(mask, op, size, address); });
+    patterns = with_pattern(patterns, lanes, pattern, actual);
+  }
+  add_cost({token, cell, packed >> kCellsShift, kShared, size, lanes, address, {word, plan}}, actual);
+  return patterns;
+}
+
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
 __cudainstr_count_deviation(u64 token, u32 cell, u32 cells, u32 space, u32 op, u32 size, u32 lanes,
                             u64 address, u32 word, u64 plan, u32 is_made) {
   __builtin_assume(space == kGlobal || space == kShared);
@@ -163,7 +214,7 @@ __cudainstr_count_deviation(u64 token, u32 cell, u32 cells, u32 space, u32 op, u
   bool are_lanes_counted = !~lanes && !word && counts_lanes_in_line(size);
   if (!are_lanes_counted) count_missing_lanes(token, cell, lanes, made);
   if (is_made && size)
-    add_cost(token, cell, cells, space, size, made, address, actual_cost(made, space, op, size, address),
+    add_cost({token, cell, cells, space, size, made, address, {}}, actual_cost(made, space, op, size, address),
              are_lanes_counted ? __builtin_popcount(made) : 32);
   __nvvm_bar_warp_sync(lanes);
   if (is_made) survey_if_asked({word, plan}, space, made, address);
@@ -178,10 +229,11 @@ CUDAINSTR_INLINE void count_request(u64 token, u32 cell, u32 cells, u32 lanes, u
   if (is_first_of(lanes)) {
     add(FIELD(token, cell, requests), 1);
     add(FIELD(token, cell, lanes), __builtin_popcount(lanes));
-    add(FIELD(token, cell, excess), actual - ideal);
+    add_if(actual != ideal, FIELD(token, cell, excess), actual - ideal);
     add(FIELD(token, cell, ideal), ideal);
   }
-  sample_if_worse(token, cell, cells, lanes, at.space, actual - ideal, at.address);
+  if (u32 rank = rank_if_worse(token, cell, cells, at.space, actual - ideal))
+    __cudainstr_offer_sample(token, cell, cells, lanes, rank, at.address);
 }
 
 // For an access that only some lanes make, whose space is not known, or that is a loop over `length` bytes. One of

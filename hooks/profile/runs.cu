@@ -6,13 +6,6 @@
 // with the least cost of that many.
 CUDAINSTR_INLINE bool counts_lanes_in_line(u32 size) { return size <= 8 && !(size & (size - 1)); }
 
-// It has no branch.
-CUDAINSTR_INLINE void add_if(u32 is_due, u64 counter, u64 amount) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p red.global.add.u64 [%0], %1; }"
-               :
-               : "l"(counter), "l"(amount), "r"(is_due));
-}
-
 // `made` are the lanes that made the request, which may be none.
 CUDAINSTR_INLINE void count_missing_lanes(u64 token, u32 cell, u32 lanes, u32 made) {
   u64 counter = made ? FIELD(token, cell, lanes) : FIELD(token, cell, requests);

@@ -61,10 +61,18 @@ CUDAINSTR_INLINE u32 level_of(u64 granule) {
 }
 
 // All multiprocessors reading the survey's level would wait for one another, so each keeps what it saw last.
-CUDAINSTR_INLINE bool is_sampled(CUDAINSTR_GLOBAL Survey &survey, u32 level) {
-  auto &hint = counters()->level_hints[__nvvm_read_ptx_sreg_smid() % kMostProcessors].key_and_level;
-  u64 seen = hint;
-  return seen >> 32 != survey.key || level >= u32(seen);
+CUDAINSTR_INLINE CUDAINSTR_GLOBAL u64 &own_hint() {
+  return counters()->level_hints[__nvvm_read_ptx_sreg_smid() % kMostProcessors].key_and_level;
+}
+
+CUDAINSTR_INLINE u32 hinted_level(CUDAINSTR_GLOBAL Survey &survey) {
+  u64 seen = own_hint();
+  return seen >> 32 == survey.key ? u32(seen) : 0;
+}
+
+CUDAINSTR_INLINE void refresh_hint(CUDAINSTR_GLOBAL Survey &survey) {
+  u32 level = read_fresh(survey.level);
+  if (level > hinted_level(survey)) own_hint() = u64(survey.key) << 32 | level;
 }
 
 // Returns how many of a granule's sectors from `start` to `end` are new.
@@ -85,17 +93,16 @@ CUDAINSTR_INLINE void count_new_sectors(CUDAINSTR_GLOBAL Survey &survey, u32 lev
   // Only the exact count of level 0 shows that the whole is past 1 MiB.
   if (level && read_fresh(survey.sectors[0]) <= kMostExactSectors) return;
   raise_to(survey.level, level + 1);
-  counters()->level_hints[__nvvm_read_ptx_sreg_smid() % kMostProcessors].key_and_level =
-      u64(survey.key) << 32 | (level + 1);
+  refresh_hint(survey);
 }
 
 // All of `lanes` call this together, each with its own range.
-CUDAINSTR_INLINE void note_bytes(u32 lanes, u32 word, u64 start, u32 bytes) {
+static CUDAINSTR_DEVICE __attribute__((noinline)) void note_bytes(u32 lanes, u32 word, u64 start, u32 bytes) {
   auto &survey = survey_of(word);
 #pragma nounroll
   for (u64 end = start + bytes; ballot(lanes, start < end); start = (start | (kGranuleBytes - 1)) + 1) {
     u32 level = level_of(start / kGranuleBytes), added = 0;
-    if (start < end && is_sampled(survey, level)) added = mark_sectors(survey, start, end);
+    if (start < end && level >= hinted_level(survey)) added = mark_sectors(survey, start, end);
     __nvvm_bar_warp_sync(lanes);
 #pragma nounroll
     while (u32 pending = ballot(lanes, added)) {
@@ -111,11 +118,17 @@ CUDAINSTR_INLINE void note_bytes(u32 lanes, u32 word, u64 start, u32 bytes) {
   }
 }
 
+CUDAINSTR_INLINE bool has_reached(u64 entry, u32 key, u32 count) {
+  return !((entry ^ u64(key) << kEntryKeyShift) >> kEntryKeyShift) && (entry & kEntryValue) >= count;
+}
+
 // Whether this is one of the first `most` times that `name` comes up. Called by one lane alone.
 CUDAINSTR_INLINE bool take_turn(u32 word, u64 name, u32 most) {
   // No granule has this bit.
   auto *entry = in_global((u64 *)find_entry(survey_of(word).key, name | 1ull << 63));
-  return entry && (read_fresh(*entry) & kEntryValue) < most && (fetch_add(*entry, 1ull) & kEntryValue) < most;
+  // The cached word spares most late turns a trip to memory.
+  if (!entry || has_reached(*entry, survey_of(word).key, most)) return false;
+  return (read_fresh(*entry) & kEntryValue) < most && (fetch_add(*entry, 1ull) & kEntryValue) < most;
 }
 
 // The first block, the middle one, and those before the middle one in x and in y. citrace's `specimen.rs` has the same.
@@ -136,20 +149,29 @@ CUDAINSTR_INLINE u32 survey_word() {
   return slot << kSurveySlotShift | kWantsFootprint | (is_specimen ? kWantsSpecimen : 0);
 }
 
+static CUDAINSTR_DEVICE __attribute__((noinline)) void add_to_specimen(u32 word, u64 site, u32 space, u32 lanes, u64 address) {
+  u64 name = (site * 0x9e3779b97f4a7c15 + block_in_grid()) * 32 + thread_in_block() / 32;
+  u32 is_wanted = is_first_of(lanes) && take_turn(word, name, kSpecimenTurns);
+  if (from_lane(lanes, is_wanted, first_lane(lanes)))
+    record_request(lanes, survey_of(word).key, make_tag(site, space), address);
+  __nvvm_bar_warp_sync(lanes);
+}
+
 // `plan` has the site, the number of ranges that its group touches in global memory, and then each one's distance from
 // `address` and its length.
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_survey(u32 word, u64 plan, u32 space,
                                                                               u32 lanes, u64 address) {
   auto *words = in_global((const u64 *)plan);
 #pragma nounroll
-  for (u32 range = 1; space == kGlobal && range <= u32(words[1]); range++)
-    note_bytes(lanes, word, address + words[2 * range], words[2 * range + 1]);
-  if (!(word & kWantsSpecimen) || space > kShared || !(recorder()->spaces >> space & 1)) return;
-  u64 name = (words[0] * 0x9e3779b97f4a7c15 + block_in_grid()) * 32 + thread_in_block() / 32;
-  u32 is_wanted = is_first_of(lanes) && take_turn(word, name, kSpecimenTurns);
-  if (from_lane(lanes, is_wanted, first_lane(lanes)))
-    record_request(lanes, survey_of(word).key, make_tag(words[0], space), address);
-  __nvvm_bar_warp_sync(lanes);
+  for (u32 range = space == kGlobal ? u32(words[1]) : 0; range; range--) {
+    u64 start = address + words[2 * range];
+    u32 bytes = words[2 * range + 1], least = hinted_level(survey_of(word));
+    bool may_be_sampled = (bytes > kGranuleBytes) | (level_of(start / kGranuleBytes) >= least) |
+                          (level_of((start + bytes - 1) / kGranuleBytes) >= least);
+    if (holds_for_any(lanes, may_be_sampled)) note_bytes(lanes, word, start, bytes);
+  }
+  if (word & kWantsSpecimen && space <= kShared && recorder()->spaces >> space & 1)
+    add_to_specimen(word, words[0], space, lanes, address);
 }
 
 // Tells the collector where a shared variable lies, once for each specimen.

@@ -58,9 +58,17 @@ hooks! {
     CountCost = "count_cost"
         (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long,
          survey: Word, plan: Long);
-    CountWideCost = "count_wide_cost"
-        (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long,
-         survey: Word, plan: Long, last: Long) -> Long;
+    CountGlobal = "count_global"
+        (token: Long, cell: Word, cells: Word, op: Word, size: Word, lanes: Word, address: Long, survey: Word,
+         plans: Long, plan: Word);
+    CountSharedWord = "count_shared_word"
+        (token: Long, cell: Word, cells: Word, op: Word, size: Word, lanes: Word, address: Long, survey: Word,
+         plans: Long, plan: Word, patterns: Long) -> Long;
+    CountSharedWide = "count_shared_wide"
+        (token: Long, cell: Word, cells: Word, op: Word, size: Word, lanes: Word, address: Long, survey: Word,
+         plans: Long, plan: Word, patterns: Long) -> Long;
+    CountMasked = "count_masked" (token: Long, cell: Word, is_made: Word) -> Word;
+    CountMatrix = "count_matrix" (token: Long, cell: Word, rows: Word);
     MayDeviate = "may_deviate"
         (token: Long, cell: Word, space: Word, op: Word, size: Word, address: Long, is_made: Word, has_mask: Word, bit: Word)
         -> Word;
@@ -69,7 +77,7 @@ hooks! {
         (token: Long, cell: Word, cells: Word, space: Word, op: Word, size: Word, lanes: Word, address: Long,
          survey: Word, plan: Long, is_made: Word);
     CountBulk = "count_bulk"
-        (token: Long, first_cell: Word, cells: Word, survey: Word, form: Word, to: Long, from: Long, extent: Word,
+        (token: Long, first_cell: Word, survey: Word, form: Word, to: Long, from: Long, extent: Word,
          multicast: Word, barrier: Word, first_two: Long, next_two: Long, last: Word);
     CountEach = "count_each"
         (token: Long, cell: Word, cells: Word, op: Word, size: Word, spaces: Word, address: Pointer, length: Long,
@@ -90,6 +98,9 @@ hooks! {
     ReportDeferred = "report_deferred" (sites: Long, slots: Pointer, marks: Word, origin: Long);
     Check = "check"
         (token: Long, sites: Long, count: Word, address: Long, start: Long, size: Long, origin: Long, operand: Long)
+        -> Word;
+    CheckShared = "check_shared"
+        (token: Long, sites: Long, count: Word, address: Word, start: Word, size: Word, origin: Long, operand: Long)
         -> Word;
     CheckBulk = "check_bulk"
         (token: Long, sites: Long, form: Word, to: Long, from: Long, extent: Word, multicast: Word, barrier: Word,

@@ -196,6 +196,8 @@ pub struct Origin<V> {
     pub fixed_root: Option<V>,
     /// The variable that it is an offset from, if both count from the start of the same space.
     pub variable_in_own_space: Option<V>,
+    /// The address is in shared memory, and has only 32 bits.
+    pub is_narrow: bool,
 }
 
 /// It is known by its offset, since taking an argument's address would make the back end copy it to the stack.

@@ -41,6 +41,8 @@ struct Walk<'a, 'p> {
     distances: FxHashMap<RegisterId, (Handle, i64)>,
     /// The last operation was ordinary, and nothing since can part or order lanes.
     is_in_step: bool,
+    /// The last access was an `ldmatrix`.
+    has_loaded_matrices: bool,
 }
 
 pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &Options) -> Function<Handle> {
@@ -77,6 +79,7 @@ pub fn function<'p>(code: &mut PtxWriter<'p>, sources: &Sources<'p>, options: &O
         function,
         distances: FxHashMap::default(),
         is_in_step: false,
+        has_loaded_matrices: false,
     };
     for (index, statement) in syntax.body.iter().enumerate() {
         match statement {
@@ -114,7 +117,9 @@ impl<'p> Walk<'_, 'p> {
             && semantics.order == Order::Nothing
             && !semantics.is_collective
             && !CHANGES_OF_COURSE.contains(&instruction.opcode());
-        self.is_in_step &= is_ordinary;
+        // The whole warp loads matrices together, so one such load is in step with the last.
+        let loads_matrices = instruction.memory() == Memory::MatrixRows(Op::Load);
+        self.is_in_step &= is_ordinary || (loads_matrices && self.has_loaded_matrices);
         if CHANGES_OF_COURSE.contains(&instruction.opcode()) {
             self.end_run();
         }
@@ -129,8 +134,10 @@ impl<'p> Walk<'_, 'p> {
                 self.visit_parameter_load(statement, instruction)
             }
             _ if instruction.memory() != Memory::Nothing => {
+                self.is_in_step &= loads_matrices == self.has_loaded_matrices;
                 self.visit_access(statement, instruction);
-                self.is_in_step = is_ordinary;
+                self.is_in_step = is_ordinary || loads_matrices;
+                self.has_loaded_matrices = loads_matrices;
             }
             _ => {}
         }
@@ -278,7 +285,8 @@ impl<'p> Walk<'_, 'p> {
         let is_in_own_space =
             |&id: &u32| Some(self.code.symbols[id].model_space()) == access.target.known_space();
         let variable_in_own_space = variable.filter(is_in_own_space).map(Handle::Symbol);
-        access.origin = Some(Origin { pointer, fixed_root, variable_in_own_space });
+        let is_narrow = access.target == Target::Known(Space::Shared);
+        access.origin = Some(Origin { pointer, fixed_root, variable_in_own_space, is_narrow });
         if let (true, Some(Handle::Parameter(id, _))) = (self.function.is_kernel, fixed_root) {
             let name = &self.code.symbols[id].name;
             access.parameter =
@@ -294,9 +302,8 @@ impl<'p> Walk<'_, 'p> {
             access.uses.is_compared |= of_caller.is_compared;
         }
         let is_typed = matches!(instruction.memory(), Memory::Typed(_));
-        // Only Triton's runs group copies and rows of matrices.
-        let is_grouped =
-            is_typed || self.function.language == Language::Triton && self.options.mode == Mode::Profile;
+        // Only Triton's runs group copies and stores of matrices.
+        let is_grouped = is_typed || instruction.memory() == Memory::MatrixRows(Op::Load) || self.function.language == Language::Triton && self.options.mode == Mode::Profile;
         if let Some((root, offset)) = self.distance_of(statement, address).filter(|_| is_grouped) {
             let name = variable.map(|id| &self.code.symbols[id]).filter(|symbol| symbol.is_named_in_source());
             let base = Base { root, indices: Vec::new() };

@@ -113,6 +113,36 @@ impl Flow {
         }
         root
     }
+
+    /// For a sum whose operands may each be the pointer: all the parameters that it is made of, in order. None if
+    /// anything else may be its pointer.
+    pub fn parameters_in_sum(&self, names: &Names, symbols: &Symbols, sum: usize) -> Option<Vec<Handle>> {
+        let mut parameters = Vec::new();
+        let (mut pending, mut seen) = (vec![sum], FxHashSet::from_iter([sum]));
+        while let Some(statement) = pending.pop().filter(|_| seen.len() <= MOST_MERGED) {
+            let instruction = names.instruction(statement)?;
+            let operands = Operands { ratings: &self.ratings, names, symbols, statement, instruction };
+            let trails = match operands.outcome() {
+                (Rating::Either, Step::Follows(Trail::Unknown)) if instruction.opcode() == "add" => {
+                    [1, 2].map(|index| operands.source(index).1)
+                }
+                (_, Step::Follows(trail)) => [trail, Trail::NoPointer],
+                (_, Step::Chooses(trails)) => trails,
+            };
+            for trail in trails {
+                match trail {
+                    Trail::Register(id) => pending.extend(names.register(id).writers.iter().filter(|&&writer| seen.insert(writer))),
+                    Trail::Fixed(Handle::Parameter(id, offset)) => parameters.push((id, offset)),
+                    Trail::NoPointer => {}
+                    Trail::Fixed(_) | Trail::Unknown => return None,
+                }
+            }
+        }
+        parameters.sort_unstable();
+        parameters.dedup();
+        let parameters = Vec::from_iter(parameters.into_iter().map(|(id, offset)| Handle::Parameter(id, offset)));
+        Some(parameters).filter(|all| !all.is_empty() && seen.len() <= MOST_MERGED)
+    }
 }
 
 /// What is converted to a global address surely is one. An address operand may be a mere offset, in a variable's place.

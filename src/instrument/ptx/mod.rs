@@ -27,7 +27,7 @@ use super::{Options, modes, registers, unit_id};
 use crate::abi::symbols::UNIT_MARKER;
 use crate::ptx::{self, Module};
 use anyhow::{Result, bail};
-use citrace::model::{Language, Mode, Route, Unit};
+use citrace::model::{Check, Checks, Language, Mode, Route, Unit};
 use copies::Copies;
 use writer::PtxWriter;
 
@@ -106,7 +106,7 @@ fn add_hooks(
         let may_limit = function.is_kernel && options.limit_registers && function.max_registers.is_none();
         let limit = match (function.max_threads, options.own_registers(&function.name)) {
             (None, _) => Some(registers::limit(&description, options)),
-            (Some(threads), Some(own)) if has_short_hooks => {
+            (Some(threads), Some(own)) if has_short_hooks || has_rare_calls(options) => {
                 Some(registers::near_own(own, narrow(threads), options.mode))
             }
             (Some(_), _) => None,
@@ -122,6 +122,12 @@ fn add_hooks(
         is_debug: module.is_debug,
         is_better_whole,
     }
+}
+
+/// Given the room, ptxas would spend up to three times a kernel's registers on calls that it seldom makes.
+fn has_rare_calls(options: &Options) -> bool {
+    let is_bounds_alone = options.mode == Mode::Check && options.checks == Checks::from_iter([Check::Bounds]);
+    options.optimised && (options.mode == Mode::Profile || is_bounds_alone)
 }
 
 fn narrow(number: u64) -> u32 {

@@ -10,7 +10,6 @@ use citrace::model::{Check, KNOWN_ORIGIN, LOCAL_ARRAY, Language};
 /// How to look pointers up.
 #[derive(Clone, Copy)]
 struct Lookup {
-    inline: bool,
     optimised: bool,
     /// Give a size of zero unless all of the object is initialised.
     if_initialised: bool,
@@ -69,7 +68,7 @@ fn address_of<W: Writer>(code: &mut W, root: &Root<W::Value>) -> W::Value {
 impl Lookup {
     fn new<W: Writer>(emitter: &Emitter<W>, if_initialised: bool) -> Self {
         let has_tensors = emitter.language == Language::Triton;
-        Lookup { inline: emitter.inlines, optimised: emitter.options.optimised, if_initialised, has_tensors }
+        Lookup { optimised: emitter.options.optimised, if_initialised, has_tensors }
     }
 
     /// The size is zero if the object cannot vouch for accesses.
@@ -83,13 +82,13 @@ impl Lookup {
         }
         let origin = address_of(code, root);
         let shortcut =
-            call(code, Hook::Shortcut, &[Value(origin), self.if_initialised.into()], self.inline, None);
+            call(code, Hook::Shortcut, &[Value(origin), self.if_initialised.into()], true, None);
         if is_early {
             code.move_to(root.spot, root.line);
         }
         let arguments = [Value(origin), Value(shortcut), self.if_initialised.into()];
         let hook = if self.has_tensors && is_early { Hook::TensorExtent } else { Hook::Extent };
-        let pair = call(code, hook, &arguments, self.inline, None);
+        let pair = call(code, hook, &arguments, true, None);
         Extent { start: code.half_of_pair(pair, 0), size: code.half_of_pair(pair, 1), origin }
     }
 }

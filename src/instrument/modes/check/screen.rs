@@ -20,6 +20,14 @@ pub struct Screened<'a, V> {
     /// The first access's, generic.
     pub address: V,
     pub extent: Extent<V>,
+    pub narrow: Option<Narrow<V>>,
+}
+
+/// The first access's address and its variable's, as `Word`s within shared memory. Tests on these take half as long.
+#[derive(Clone, Copy)]
+pub struct Narrow<V> {
+    pub address: V,
+    pub start: V,
 }
 
 impl<V> Screened<'_, V> {
@@ -58,6 +66,17 @@ impl<W: Writer> Checking<'_, '_, W> {
             }
         }
         flag
+    }
+
+    /// None unless the accesses are to a shared variable, and so near each other that no sum of words wraps.
+    pub(super) fn narrow(&mut self, accesses: &[(&Access<W::Value>, i64)]) -> Option<Narrow<W::Value>> {
+        const FARTHEST: u64 = 1 << 24;
+        let first = accesses[0].0;
+        let are_near = accesses.iter().all(|&(_, distance)| distance.unsigned_abs() < FARTHEST);
+        let variable = first.origin.filter(|origin| origin.is_narrow && are_near)?.variable_in_own_space?;
+        let address = self.emitter.address_in(first, Space::Shared);
+        let [address, start] = [address, variable].map(|value| self.emitter.code.convert(value, Type::Word));
+        Some(Narrow { address, start })
     }
 
     fn shared_address(&mut self, group: &Screened<W::Value>) -> W::Value {
@@ -136,10 +155,6 @@ fn is_set<W: Writer>(code: &mut W, word: W::Value) -> W::Value {
     code.compare(Different, word, zero)
 }
 
-fn plus<W: Writer>(code: &mut W, address: W::Value, bytes: i64) -> W::Value {
-    Value(address).with(Add, Number(bytes as u64)).write(code, Type::Long)
-}
-
 /// Whether any of the accesses may leave the extent or be misaligned.
 fn is_suspect<W: Writer>(code: &mut W, group: &Screened<W::Value>) -> W::Value {
     let accesses = &group.accesses;
@@ -152,31 +167,41 @@ fn is_suspect<W: Writer>(code: &mut W, group: &Screened<W::Value>) -> W::Value {
     let are_in_step =
         accesses.iter().all(|&(access, distance)| distance.abs_diff(anchor) % access.alignment == 0);
 
+    let ty = if group.narrow.is_some() { Type::Word } else { Type::Long };
+    let with = |code: &mut W, value, operation, number: u64| {
+        let number = code.constant(ty, number);
+        code.arithmetic(operation, value, number)
+    };
     let (mut address, start) = address_and_start(code, group);
     let from_start = code.arithmetic(Subtract, address, start);
-    let offset = plus(code, from_start, lowest);
-    let size = group.extent.size;
+    let offset = with(code, from_start, Add, lowest as u64);
+    let size = code.convert(group.extent.size, ty);
     let leaves = if let Some(room) = code.as_number(size).and_then(|size| size.checked_sub(span)) {
-        Value(offset).is(Above, Number(room)).write(code, Type::Flag)
+        let room = code.constant(ty, room);
+        code.compare(Above, offset, room)
     } else if accesses.len() == 1 && span == alignment {
         // An aligned offset that is below the size, rounded down, leaves room for the whole access.
-        let room = Value(size).with(And, Number(span.wrapping_neg())).write(code, Type::Long);
+        let room = with(code, size, And, span.wrapping_neg());
         address = code.arithmetic(Or, address, offset);
         code.compare(AtLeast, offset, room)
     } else {
         let starts_outside = code.compare(AtLeast, offset, size);
-        let end = plus(code, offset, span as i64);
+        let end = with(code, offset, Add, span);
         let ends_outside = code.compare(Above, end, size);
         code.arithmetic(Or, starts_outside, ends_outside)
     };
     let low_bits = if are_in_step { alignment - 1 } else { u64::MAX };
-    let remainder = Value(plus(code, address, anchor)).with(And, Number(low_bits));
-    let is_misaligned = remainder.is(Different, Number(0)).write(code, Type::Flag);
+    let anchored = with(code, address, Add, anchor as u64);
+    let (remainder, zero) = (with(code, anchored, And, low_bits), code.constant(ty, 0));
+    let is_misaligned = code.compare(Different, remainder, zero);
     code.arithmetic(Or, leaves, is_misaligned)
 }
 
 /// Within its own space, an address less its variable's is just the index, which the back end can see.
 fn address_and_start<W: Writer>(code: &mut W, group: &Screened<W::Value>) -> (W::Value, W::Value) {
+    if let Some(Narrow { address, start }) = group.narrow {
+        return (address, start);
+    }
     let variable = group.first().origin.and_then(|origin| origin.variable_in_own_space);
     let (&Address::Pointer { pointer, offset }, Some(variable)) = (&group.first().address, variable) else {
         return (group.address, group.extent.start);

@@ -270,7 +270,8 @@ impl<W: Writer> Checking<'_, '_, W> {
         let described: Vec<_> = (group.members.iter().zip(&accesses))
             .map(|(&index, &(access, distance))| self.describe_site(index, access, distance))
             .collect();
-        let screened = Screened { sites: self.add_table(&described), accesses, address, extent };
+        let narrow = self.narrow(&accesses);
+        let screened = Screened { sites: self.add_table(&described), accesses, address, extent, narrow };
 
         let outcome = self.call_general_hook(group, &screened, instruction);
         self.follow(&screened, outcome);
@@ -333,14 +334,14 @@ impl<W: Writer> Checking<'_, '_, W> {
             Number(0)
         };
         let Extent { start, size, origin } = group.extent;
+        let (hook, address, start) = match group.narrow {
+            Some(narrow) => (Hook::CheckShared, narrow.address, narrow.start),
+            None => (Hook::Check, group.address, start),
+        };
         let [token, sites, address, start, size, origin] =
-            [self.token, group.sites, group.address, start, size, origin].map(Value);
+            [self.token, group.sites, address, start, size, origin].map(Value);
         let count = Number(group.accesses.len() as u64);
-        self.emitter.call_if(
-            only_if,
-            Hook::Check,
-            &[token, sites, count, address, start, size, origin, operand],
-        )
+        self.emitter.call_if(only_if, hook, &[token, sites, count, address, start, size, origin, operand])
     }
 
     fn handle_if_in_no_group(&mut self, index: usize) {

@@ -1,17 +1,18 @@
 //! The hooks of `profile`, which `hooks/profile/` defines.
 //!
 //! A function has an array of counters, called cells. A stretch counts its executions once, in one cell. Its accesses
-//! that must cost the same share one computation of that cost, and one cell. An access that some lanes skip, or whose
-//! space is not known, stands alone and has a cell for each space.
+//! that must cost the same share one computation of that cost, and one cell. An access that some lanes skip stands
+//! alone, and one whose space is not known has a cell for each space.
 
+mod costing;
 mod runs;
 mod survey;
 
-use crate::instrument::emitter::{Described, Emitter, MOST_INLINED_HOOKS};
+use crate::instrument::emitter::{Described, Emitter, MOST_INLINED_HOOKS, call};
 use crate::instrument::grouping::Grouping;
 use crate::instrument::hooks::Hook;
-use crate::instrument::operation::{Access, Address, Function, Handle, Operation};
-use crate::instrument::term::Term::{self, Number, Value};
+use crate::instrument::operation::{Access, Address, Bulk, Function, Handle, Operation};
+use crate::instrument::term::Term::{Number, Value};
 use crate::instrument::writer::{Line, Spot, Type, Writer};
 use citrace::analysis::costs::{self, SECTOR_BYTES};
 use citrace::model::{Cells, Language, Op, Space};
@@ -25,12 +26,19 @@ const FIRST_CELL: u32 = 1;
 const MOST_WAITING: usize = 6;
 /// The tests of `runs` are short.
 const MOST_INLINED_TESTS: usize = 1024;
+/// So are the hooks of `costing`.
+const MOST_INLINED_COSTS: usize = 384;
 const BANK_BYTES: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Counting {
     Executions,
     Cost {
+        space: Space,
+        size: u32,
+    },
+    /// Both of those, in the lanes that make the access.
+    Masked {
         space: Space,
         size: u32,
     },
@@ -102,6 +110,10 @@ impl Plan {
         let first = &operations[stretch.start];
         if let Some(bulk) = first.bulk() {
             self.add_lone_sites(Counting::Bulk, bulk.site_kinds().len(), stretch.start);
+        } else if let Some((space, size)) = masked_cost(first, grouping, stretch.start) {
+            let cell = self.new_cell();
+            self.cells.push(Cells::Shared { space, executions: cell, cost: Some(cell) });
+            self.add_counter(Counting::Masked { space, size }, cell, stretch.start);
         } else if first.access().is_some() && first.sure_space().is_none() {
             self.add_lone_sites(Counting::Each, 1, stretch.start);
         } else {
@@ -155,6 +167,12 @@ impl Plan {
     }
 }
 
+/// The space and the size of an access that has a cost, and that only a mask keeps out of a stretch.
+fn masked_cost<V>(operation: &Operation<V>, grouping: &Grouping, index: usize) -> Option<(Space, u32)> {
+    let space = runs::tested_space(operation).filter(|_| operation.sure_space().is_none())?;
+    Some((space, cost_class(operation, space, grouping, index)?.size))
+}
+
 /// None if it has no cost of its own.
 fn cost_class<V>(
     operation: &Operation<V>,
@@ -185,7 +203,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     }
     let plan = Plan::of(function, grouping);
     let most_inlined =
-        if function.language == Language::Triton { MOST_INLINED_TESTS } else { MOST_INLINED_HOOKS };
+        if function.language == Language::Triton { MOST_INLINED_TESTS } else { MOST_INLINED_COSTS };
     emitter.inlines = plan.counters.len() <= most_inlined;
     // A debugger's stops and the user's hook are written as sites are added, and must come after this.
     let first = find_counters(emitter, function, plan.cell_count);
@@ -206,8 +224,16 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     emitter.move_to_start(function);
     let (token, survey) = Survey::begin(emitter, function, &plan, &first_sites, first);
     let lanes = emitter.code.constant(Type::Word, 0);
-    let mut writing =
-        Writing { emitter, token, survey, cell_count: plan.cell_count, lanes, batch: Vec::new() };
+    let mut writing = Writing {
+        emitter,
+        token,
+        survey,
+        cell_count: plan.cell_count,
+        inlines_long_hooks: plan.counters.len() <= MOST_INLINED_HOOKS,
+        lanes,
+        patterns: None,
+        batch: Vec::new(),
+    };
     let mut current_spot = None;
     for (number, counter) in plan.counters.iter().enumerate() {
         let (counted, last) = (&operations[counter.operation], &operations[counter.position]);
@@ -255,8 +281,11 @@ struct Writing<'e, 'o, W: Writer> {
     token: W::Value,
     survey: Survey<W::Value>,
     cell_count: u32,
+    inlines_long_hooks: bool,
     /// Those that execute the current stretch.
     lanes: W::Value,
+    /// The variable in which the hooks remember costs in shared memory.
+    patterns: Option<W::Value>,
     /// The accesses that share a branch.
     batch: Vec<runs::Waiting<W::Value>>,
 }
@@ -264,13 +293,11 @@ struct Writing<'e, 'o, W: Writer> {
 impl<W: Writer> Writing<'_, '_, W> {
     fn count(&mut self, counter: &Counter, operation: &Operation<W::Value>) {
         if let Some(bulk) = operation.bulk() {
-            let own =
-                [Value(self.token), counter.cell.into(), self.cell_count.into(), Value(self.survey.word)];
-            self.emitter.call_for_bulk(Hook::CountBulk, &own, operation.instruction, bulk);
-            return;
+            return self.count_bulk(counter.cell, operation.instruction, bulk);
         }
         match (counter.counting, operation.access()) {
             (Counting::Cost { space, size }, Some(access)) => self.count_cost(counter, access, space, size),
+            (Counting::Masked { space, size }, Some(access)) => self.count_masked(counter, access, space, size),
             (Counting::Deviation { space, size }, Some(access)) => {
                 self.add_to_batch(counter, access, space, size)
             }
@@ -282,48 +309,23 @@ impl<W: Writer> Writing<'_, '_, W> {
         }
     }
 
-    /// What the hooks that find a cost all start with.
-    fn cost_arguments(
-        &mut self,
-        counter: &Counter,
-        access: &Access<W::Value>,
-        space: Space,
-        size: u32,
-    ) -> Vec<Term<W::Value>> {
-        let address = self.emitter.address_in(access, space);
-        let [word, plan] = self.survey.arguments(counter.operation);
-        vec![
-            Value(self.token),
-            counter.cell.into(),
-            self.cell_count.into(),
-            Number(space as u64),
-            Number(access.op as u64),
-            size.into(),
-            Value(self.lanes),
-            Value(address),
-            word,
-            plan,
-        ]
-    }
-
-    fn count_cost(&mut self, counter: &Counter, access: &Access<W::Value>, space: Space, size: u32) {
-        let mut arguments = self.cost_arguments(counter, access, space, size);
-        if space != Space::Shared || size <= BANK_BYTES || !self.emitter.options.optimised {
-            self.emitter.call(Hook::CountCost, &arguments);
-            return;
+    fn count_bulk(&mut self, first_cell: u32, instruction: W::Value, bulk: &Bulk<W::Value>) {
+        let token = Value(self.token);
+        if bulk.write.is_none() {
+            let arguments = [token, (first_cell + Space::Shared as u32).into(), bulk.extent.clone()];
+            call(&mut self.emitter.code, Hook::CountMatrix, &arguments, true, None);
+        } else {
+            let own = [token, first_cell.into(), Value(self.survey.word)];
+            self.emitter.call_for_bulk(Hook::CountBulk, &own, instruction, bulk);
         }
-        // A wide shared access takes long to cost, so the hook is reminded of its last answer.
-        let last = self.emitter.code.new_variable(Type::Long);
-        arguments.push(Value(self.emitter.code.get(last, Type::Long)));
-        let answer = self.emitter.call(Hook::CountWideCost, &arguments);
-        self.emitter.code.set(last, answer);
     }
 
     fn count_each(&mut self, counter: &Counter, access: &Access<W::Value>) {
         let Described { spaces, generic_address, bytes } = self.emitter.describe(access);
         let (token, cells, op) = (Value(self.token), self.cell_count.into(), Number(access.op as u64));
         let [word, plan] = self.survey.arguments(counter.operation);
-        self.emitter.call(
+        call(
+            &mut self.emitter.code,
             Hook::CountEach,
             &[
                 token,
@@ -337,6 +339,8 @@ impl<W: Writer> Writing<'_, '_, W> {
                 word,
                 plan,
             ],
+            self.inlines_long_hooks,
+            None,
         );
     }
 }
@@ -409,10 +413,10 @@ mod tests {
     }
 
     #[test]
-    fn a_wide_shared_access_remembers_its_cost() {
+    fn shared_accesses_have_hooks_for_their_width() {
         let mut wide = shared(Load, B, 0);
         wide.size = 16;
         let (hooks, _) = hooks_written(&kernel(vec![shared(Load, A, 0), wide]), &options(Mode::Profile));
-        assert_eq!(hooks, [Hook::KernelCounters, Hook::CountExecution, Hook::CountCost, Hook::CountWideCost]);
+        assert_eq!(hooks, [Hook::KernelCounters, Hook::CountExecution, Hook::CountSharedWord, Hook::CountSharedWide]);
     }
 }

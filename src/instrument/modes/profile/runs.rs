@@ -20,7 +20,7 @@ const LARGEST_BATCH: usize = 9;
 const ADDRESS_ARGUMENT: usize = 7;
 
 /// The space, if a short test exists for the operation.
-fn tested_space<V>(operation: &Operation<V>) -> Option<Space> {
+pub(super) fn tested_space<V>(operation: &Operation<V>) -> Option<Space> {
     let access = operation.access().filter(|access| access.length.is_none())?;
     access.target.known_space().filter(|space| matches!(space, Space::Global | Space::Shared))
 }
@@ -107,7 +107,7 @@ impl Plan {
         }
     }
 
-    fn new_cell(&mut self) -> u32 {
+    pub(super) fn new_cell(&mut self) -> u32 {
         self.cell_count += 1;
         self.cell_count - 1
     }

@@ -66,9 +66,15 @@ impl<V: Handle> Survey<V> {
 
     /// The word and the plan for the hook of an operation.
     pub fn arguments(&self, operation: usize) -> [Term<V>; 2] {
+        let [word, table, offset] = self.parts(operation);
+        [word, table.with(Arithmetic::Add, offset)]
+    }
+
+    /// The same, with the plan as the table and a distance into it.
+    pub fn parts(&self, operation: usize) -> [Term<V>; 3] {
         match self.table.zip(self.offsets.get(&operation)) {
-            Some((table, &offset)) => [Value(self.word), Value(table).with(Arithmetic::Add, Number(offset))],
-            None => [Number(0), Number(0)],
+            Some((table, &offset)) => [Value(self.word), Value(table), Number(offset)],
+            None => [Number(0), Number(0), Number(0)],
         }
     }
 }

@@ -5,6 +5,9 @@
 
 use super::*;
 
+/// Each takes four registers.
+const MOST_LIKELY_EXTENTS: usize = 24;
+
 const NO_EXTENT: Extent<Handle> = {
     let zero = Handle::Number(Type::Long, 0);
     Extent { start: zero, size: zero, origin: zero }
@@ -99,7 +102,13 @@ impl PtxWriter<'_> {
         };
         let is_generic = self.names.register(register).bits == 64;
         let parts = match self.flow.step(&self.names, &self.symbols, writer) {
-            Step::Follows(Trail::Unknown) if is_generic => parts_of(of_root(self, look_up)),
+            Step::Follows(Trail::Unknown) if is_generic => match self.likely_extent(writer, of_root) {
+                Some(likely) => {
+                    self.move_to(after, Line::Declaration);
+                    [likely.start, likely.size, look_up.pointer]
+                }
+                None => parts_of(of_root(self, look_up)),
+            },
             Step::Follows(trail) => {
                 let extent = self.extent_on(trail, of_root, unfinished);
                 self.move_to(after, Line::Declaration);
@@ -118,6 +127,28 @@ impl PtxWriter<'_> {
         for (companion, part) in parts_of(self.extents[&Handle::Register(register)]).into_iter().zip(parts) {
             emit!(self, "{guard}mov.b64 {};", self.operands(&[companion, part]));
         }
+    }
+
+    /// A pointer and a stride look alike if both are parameters. Rather than look up each of their sums, the kernel
+    /// looks up the largest of them once. That extent only vouches: an access outside it is judged by the sum itself.
+    fn likely_extent(&mut self, sum: usize, of_root: OfRoot<Self>) -> Option<Extent<Handle>> {
+        let parameters = self.flow.parameters_in_sum(&self.names, &self.symbols, sum)?;
+        if let Some(&known) = self.likely_extents.get(&parameters) {
+            return Some(known);
+        }
+        if self.likely_extents.len() == MOST_LIKELY_EXTENTS {
+            return None;
+        }
+        self.move_to(Spot::Top, Line::Declaration);
+        let mut largest = Handle::Number(Type::Long, 0);
+        for &parameter in &parameters {
+            let sources = self.operands(&[largest, parameter]);
+            largest = self.compute(Type::Long, "max.s64", &sources);
+        }
+        let spot = Spot::Before(Handle::Setup);
+        let extent = of_root(self, Root { pointer: largest, kind: RootKind::Other, spot, line: Line::Declaration });
+        self.likely_extents.insert(parameters, extent);
+        Some(extent)
     }
 
     /// A copy of the predicate of a `selp`.

@@ -52,6 +52,8 @@ pub struct PtxWriter<'p> {
     fixed_roots: FxHashMap<RegisterId, Option<Handle>>,
     /// By root, and by register for the companions that are kept beside it.
     extents: FxHashMap<Handle, Extent<Handle>>,
+    /// By the parameters that a sum is made of.
+    likely_extents: FxHashMap<Vec<Handle>, Extent<Handle>>,
     /// By statement: the flag under which it runs.
     conditions: BTreeMap<usize, Handle>,
     branched_on_guard: FxHashSet<usize>,
@@ -107,6 +109,7 @@ impl<'p> PtxWriter<'p> {
             temporaries: [0; 3],
             fixed_roots: FxHashMap::default(),
             extents: FxHashMap::default(),
+            likely_extents: FxHashMap::default(),
             conditions: BTreeMap::new(),
             branched_on_guard: FxHashSet::default(),
             end_of_if: String::new(),
@@ -121,6 +124,7 @@ impl<'p> PtxWriter<'p> {
         self.temporaries = [0; 3];
         self.fixed_roots = FxHashMap::default();
         self.extents = FxHashMap::default();
+        self.likely_extents = FxHashMap::default();
         self.branched_on_guard = FxHashSet::default();
     }
 
