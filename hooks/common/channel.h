@@ -41,6 +41,7 @@ struct Recorder {
   Counters *counters;
   bool selects_all; // of the launches and blocks
   u32 open_surveys;
+  u32 unsampled; // the share of blocks that --sample leaves out, in parts of 2^32
 };
 
 // The value of the device variable __cudainstr_module, one per linked module.

@@ -23,7 +23,9 @@ CUDAINSTR_INLINE bool grid_in_window() {
 CUDAINSTR_INLINE u64 token_if(bool recorded) {
   auto *state = recorder();
   bool block_selected = block_in_grid() >= state->first_block && block_in_grid() <= state->last_block;
-  return recorded && block_selected ? grid_key() | u64(state->spaces) << 32 : 0;
+  // Multiples of the golden ratio lie evenly and have no period, so no row or column of a grid is favoured.
+  bool is_sampled = u32(block_in_grid()) * 0x9e3779b9 <= ~state->unsampled;
+  return recorded && block_selected && is_sampled ? grid_key() | u64(state->spaces) << 32 : 0;
 }
 
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel) {

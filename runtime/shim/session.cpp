@@ -182,10 +182,11 @@ void Session::describe(Recorder &recorder, Context &context, char *rings_on_devi
   recorder.spaces = settings.spaces;
   recorder.first_block = settings.first_block;
   recorder.last_block = settings.last_block;
+  recorder.unsampled = settings.unsampled;
   recorder.stop_counts.is_debugged = settings.is_debugged;
 
   bool selects_all_launches = settings.first_launch == 0 && settings.last_launch == ULLONG_MAX;
-  bool selects_all_blocks = settings.first_block == 0 && settings.last_block == UINT_MAX;
+  bool selects_all_blocks = settings.first_block == 0 && settings.last_block == UINT_MAX && !settings.unsampled;
   recorder.selects_all = selects_all_launches && selects_all_blocks;
   context.window_opened = launches_ >= settings.first_launch;
   recorder.first_grid = context.window_opened ? 0 : LLONG_MAX;

@@ -49,7 +49,10 @@ static std::map<u64, std::vector<message::FoundUnit>> &units_by_file() {
 
 void forget_files() { units_by_file().clear(); }
 
-// The result is not instrumented unless cudainstr built the fat binary into an executable or library.
+static DeviceCode substitute_in(const Message &answer);
+
+// The result is not instrumented unless cudainstr built the fat binary into an executable or library. It is a leaner
+// form if the run needs no more.
 static DeviceCode as_built(std::string_view fatbin) {
   DeviceCode code;
   std::optional<LoadedImage> file = image_at(u64(fatbin.data()));
@@ -63,13 +66,17 @@ static DeviceCode as_built(std::string_view fatbin) {
     if (answer.as<message::Gap>())
       session.early_gaps.push_back("cannot look for instrumented code: " + answer.text);
   }
+  bool may_be_lean = false;
   for (const message::FoundUnit &unit : units->second) {
     if (file->bias + unit.fatbin != u64(fatbin.data())) continue;
+    may_be_lean = unit.may_be_lean;
     code.units.push_back(unit.id);
     code.traits = unit.traits;
     code.image = fatbin;
   }
-  return code;
+  if (!may_be_lean || code.units.size() != 1) return code;
+  DeviceCode lean = substitute_in(ask_about(message::LoadLean::kKind, {bytes_of(code.units.data(), 1), file->path()}));
+  return lean.is_instrumented() ? lean : code;
 }
 
 // `text` is that of `Unmarked`.
@@ -82,9 +89,7 @@ static DeviceCode with_unmarked_spills(const std::string &text) {
   return code;
 }
 
-static DeviceCode substitute_for(std::string_view image, std::string_view hints) {
-  if (image.size() > kLargestPart) return unchanged("its image is damaged, or larger than 1 GiB");
-  Message answer = ask_about(message::Load::kKind, {image, hints});
+static DeviceCode substitute_in(const Message &answer) {
   if (answer.as<message::Unchanged>()) return unchanged(answer.text);
   if (answer.as<message::Unmarked>()) return with_unmarked_spills(answer.text);
   auto substitute = answer.as<message::Substitute>();
@@ -97,6 +102,11 @@ static DeviceCode substitute_for(std::string_view image, std::string_view hints)
           .traits = substitute->traits,
           .image = whole_image(file.data()),
           .substitute_path = path};
+}
+
+static DeviceCode substitute_for(std::string_view image, std::string_view hints) {
+  if (image.size() > kLargestPart) return unchanged("its image is damaged, or larger than 1 GiB");
+  return substitute_in(ask_about(message::Load::kKind, {image, hints}));
 }
 
 CUmodule load_substitute(std::string_view image, std::string_view hints, std::string &failure) {

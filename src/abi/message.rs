@@ -268,6 +268,10 @@ shared! {
         pub nanoseconds: u64,
     }
 
+    /// Asks for a built unit with the hooks of fewer checks. The text has its id and the path of its file, each after
+    /// its length. Answered by `Substitute` or `Unchanged`.
+    pub message LoadLean = 32 {}
+
     pub message Welcome = 101 {
         pub first_launch: u64,
         pub last_launch: u64,
@@ -282,6 +286,8 @@ shared! {
         pub is_debugged: u32,
         /// The device cannot run code as the program gave it.
         pub is_simulated: u32,
+        /// The share of blocks that `--sample` leaves out, in parts of 2^32.
+        pub unsampled: u64,
     }
 
     /// The text lists the ids of the kernels that `--kernel` selects, sorted.
@@ -309,6 +315,8 @@ shared! {
         /// The address that the file gives to the fat binary.
         pub fatbin: u64,
         pub id: u64,
+        /// It is worth a `LoadLean`.
+        pub may_be_lean: u64,
         pub traits: CodeTraits,
     }
 

@@ -7,7 +7,7 @@ use crate::llvm::{Context, Module};
 use crate::support::Usage;
 use crate::toolchain::{self, Clang, Toolkit};
 use anyhow::{Context as _, Result, bail};
-use citrace::model::{Mode, Resources, Unit};
+use citrace::model::{Checks, Mode, Resources, Unit};
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -89,6 +89,7 @@ pub fn prepare(input: &Path, mode: Mode, output: &Path) -> Result<()> {
 pub fn instrument_unit(
     compilation: &Compilation,
     input: &Path,
+    checks: Checks,
     resources: &BTreeMap<String, Resources>,
     output: &Path,
 ) -> Result<Instrumented> {
@@ -103,7 +104,6 @@ pub fn instrument_unit(
     };
     let directory = std::env::current_dir()?.to_string_lossy().into_owned();
     let options = Options {
-        arguments: &[],
         resources: Some(resources),
         optimised: !flags.device_debug,
         stack_slots: flags.stack_slots,
@@ -111,10 +111,11 @@ pub fn instrument_unit(
         limit_registers: flags.max_registers.is_none(),
         values: flags.values,
         mode: flags.mode,
-        checks: flags.checks,
+        checks,
         is_whole_program: !flags.relocatable,
         user_hook: flags.hooks.is_some(),
         directory: &directory,
+        ..Options::default()
     };
     let managed =
         instrument::managed::variables(&module).into_iter().map(|variable| variable.name()).collect();

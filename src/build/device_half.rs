@@ -12,7 +12,7 @@ use crate::instrument::ptx::whole;
 use crate::support::command::capture;
 use crate::toolchain::Assembler;
 use anyhow::{Context, Result};
-use citrace::model::{Mode, Resources};
+use citrace::model::{Check, Checks, Mode, Resources};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -51,18 +51,17 @@ pub fn compile(
 
     show_phase("instrumenting");
     let hooked = scratch.join("hooked.bc");
-    let instrumented = bitcode::instrument_unit(compilation, &plain, &resources, &hooked)?;
+    let instrumented = bitcode::instrument_unit(compilation, &plain, flags.checks, &resources, &hooked)?;
     let ptx = steps.make_ptx(&hooked, &instrumented)?;
 
     show_phase("assembling");
     let cubin = steps.make_cubin(&ptx, &instrumented)?;
     let directories = compiler.library_directories();
+    let hook_ptx = steps.hooks.ptx(flags.mode == Mode::Check)?;
     let entry = embedded::Entry {
-        unit: instrumented.unit,
-        architecture: compiler.target.machine.to_string(),
-        ptx,
-        hook_ptx: steps.hooks.ptx(flags.mode == Mode::Check)?,
         library_directories: directories.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
+        lean_forms: steps.make_lean_forms(&plain, &resources)?,
+        ..embedded::Entry::new(instrumented.unit, compiler.target.machine.to_string(), ptx, hook_ptx)
     };
     Ok(DeviceHalf { fatbin: compiler.assembler(flags.device_debug).pack(&cubin)?, entry })
 }
@@ -133,6 +132,31 @@ impl Steps<'_> {
         let ptx = ptx_edits::respell_file_names(&String::from_utf8_lossy(&fs_err::read(&file)?));
         let ptx = ptx_edits::mark_managed(&ptx, &instrumented.managed);
         Ok(ptx_edits::set_target(&ptx, self.compilation.compiler.target.source))
+    }
+
+    /// A unit that is linked with others has none, since one of those may lack it.
+    fn make_lean_forms(&self, plain: &Path, resources: &BTreeMap<String, Resources>) -> Result<Vec<embedded::LeanForm>> {
+        let Compilation { compiler, flags, .. } = *self.compilation;
+        if !flags.serves_later_runs || flags.relocatable || flags.device_debug {
+            return Ok(Vec::new());
+        }
+        let [Checks(bounds), Checks(race)] = [Check::Bounds, Check::Race].map(|check| Checks::from_iter([check]));
+        let mut wanted = vec![bounds, !race];
+        wanted.iter_mut().for_each(|checks| *checks &= flags.checks.0);
+        wanted.retain(|&checks| checks != 0 && checks != flags.checks.0);
+        wanted.dedup();
+        let make = |checks| {
+            let hooked = self.scratch.join("lean.bc");
+            let instrumented = bitcode::instrument_unit(self.compilation, plain, Checks(checks), resources, &hooked)?;
+            Ok(embedded::LeanForm {
+                ptx: self.make_ptx(&hooked, &instrumented)?,
+                unit: instrumented.unit,
+                source_architecture: compiler.target.source.to_string(),
+                register_limit: instrumented.register_limit,
+                ptxas_options: flags.ptxas.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            })
+        };
+        wanted.into_iter().map(make).collect()
     }
 
     fn make_cubin(&self, ptx: &str, instrumented: &Instrumented) -> Result<PathBuf> {

@@ -48,6 +48,8 @@ pub struct CompileFlags {
     pub values: bool,
     pub mode: citrace::model::Mode,
     pub checks: citrace::model::Checks,
+    /// Those may ask for fewer checks.
+    pub serves_later_runs: bool,
     /// The user's own hook, as a CUDA source.
     pub hooks: Option<PathBuf>,
     /// `-ccbin`.

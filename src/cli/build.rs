@@ -74,6 +74,7 @@ impl BuildOptions {
             },
             mode,
             checks: Vec::new(),
+            serves_later_runs: true,
             stack_slots: self.stack_slots,
             values: self.values,
             hooks: self.hooks.clone(),

@@ -66,6 +66,7 @@ impl Filters {
             launches: self.launch.clone().unwrap_or(0..=u64::MAX),
             blocks: self.block.clone().unwrap_or(0..=u64::MAX),
             spaces: spaces.iter().fold(0, |bits, space| bits | space.bit()),
+            sample: 1.0,
         }
     }
 

@@ -6,6 +6,7 @@ use super::verdict::Gates;
 use super::words::Words;
 use super::{Usage, reading, values};
 use crate::build::CompilerChoice;
+use crate::report::SAMPLE_FILTER;
 use crate::session::{DeviceChoice, Form, MachineCode, Outputs, Recipe, Regions, Request};
 use anyhow::{Result, bail};
 use citrace::model::{Check, Mode};
@@ -79,6 +80,8 @@ enum Patching {
 pub struct Particulars {
     pub mode: Mode,
     pub audit: bool,
+    /// The share of blocks to record, in per cent.
+    pub sample: Option<f64>,
     pub times_launches: bool,
     pub estimates_caches: bool,
     pub for_debugger: bool,
@@ -124,6 +127,7 @@ impl RecordOptions {
             recipe: Recipe {
                 checks: particulars.checks,
                 for_debugger,
+                serves_later_runs: false,
                 ..self.building.recipe(words.compiler, mode)
             },
             launcher,
@@ -153,6 +157,10 @@ impl RecordOptions {
             outputs: Outputs { main, json: self.json.clone(), sarif: particulars.sarif },
             other_inputs: particulars.suppression_files,
         };
+        if let Some(percent) = particulars.sample.filter(|&percent| percent < 100.0) {
+            request.filters.sample = percent / 100.0;
+            request.filters_as_typed.push(format!("{SAMPLE_FILTER}{percent}%"));
+        }
         // clang would put hooks into the code that is to be patched or timed.
         let times_own_build =
             request.times_launches && request.device != DeviceChoice::Cpu && request.recipe.hooks.is_none();

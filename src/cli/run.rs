@@ -12,8 +12,11 @@ use citrace::model::Mode;
     cudainstr run EXE|SCRIPT.py [OPTIONS] [-- PROGRAM ARGS]", after_help = FLAGS_HELP)]
 pub struct Arguments {
     /// On the CPU device, check that the recording holds exactly the accesses that were executed
-    #[arg(long, conflicts_with_all = ["kernel", "launch", "block", "spaces"])]
+    #[arg(long, conflicts_with_all = ["kernel", "launch", "block", "spaces", "sample"])]
     audit: bool,
+    /// Record only this share of each launch's blocks, evenly spread, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = super::values::percentage)]
+    sample: Option<f64>,
     /// Estimate each line's hits in L1 and L2, and its bytes of DRAM
     #[arg(long)]
     caches: bool,
@@ -25,6 +28,7 @@ pub fn run(arguments: Arguments, words: Words) -> Result<u8> {
     let particulars = Particulars {
         mode: Mode::Trace,
         audit: arguments.audit,
+        sample: arguments.sample,
         estimates_caches: arguments.caches,
         ..Particulars::default()
     };

@@ -30,6 +30,12 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     time.filter(|time| !time.is_zero()).ok_or("write a number of seconds above zero, such as 30")
 }
 
+/// `5%` or `0.1%`.
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').and_then(|number| number.parse().ok());
+    number.filter(|&number| number > 0.0 && number <= 100.0).ok_or("write a share above 0% and up to 100%, such as 5%")
+}
+
 /// The format of an answer.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Plain {

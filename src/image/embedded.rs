@@ -38,9 +38,29 @@ pub struct Entry {
     /// Where the toolkit's, the compiler's and cudainstr's headers lay when the unit was built.
     #[serde(default)]
     pub library_directories: Vec<String>,
+    /// The leanest comes first.
+    #[serde(default)]
+    pub lean_forms: Vec<LeanForm>,
+    /// Its hooks know `--sample`. Those of older programs do not.
+    #[serde(default)]
+    pub can_sample: bool,
+}
+
+/// The same code with the hooks of fewer checks. It is assembled when a run first asks for no others.
+#[derive(Serialize, Deserialize)]
+pub struct LeanForm {
+    pub unit: Unit,
+    pub ptx: String,
+    pub source_architecture: String,
+    pub register_limit: u32,
+    pub ptxas_options: Vec<String>,
 }
 
 impl Entry {
+    pub fn new(unit: Unit, architecture: String, ptx: String, hook_ptx: Vec<String>) -> Entry {
+        Entry { unit, architecture, ptx, hook_ptx, library_directories: Vec::new(), lean_forms: Vec::new(), can_sample: true }
+    }
+
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let packed = zstd::encode_all(&serde_json::to_vec(self)?[..], 3)?;
         let head = Head { magic: *MAGIC, id: self.unit.id, packed_bytes: packed.len() as u64 };

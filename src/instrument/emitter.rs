@@ -6,7 +6,7 @@ use super::operation::{Access, Address, Effect, Function, Handle, Operation, Var
 use super::sharing::Surroundings;
 use super::sites::SiteTable;
 use super::term::Term::{self, Number, Value};
-use super::writer::{Arithmetic, Line, Spot, Type, Writer};
+use super::writer::{Arithmetic, Comparison, Line, Spot, Type, Writer};
 use super::{Options, modes};
 use citrace::model::{Language, Layout, Mode, SiteKind, Space, Unit, shown_path};
 use rustc_hash::FxHashMap;
@@ -112,6 +112,14 @@ impl<'o, W: Writer> Emitter<'o, W> {
 
     pub fn move_to_start(&mut self, function: &Function<W::Value>) {
         self.code.move_to(Spot::Before(function.start), Line::Declaration);
+    }
+
+    /// Lets the blocks that a filter leaves out, whose token is zero, run as fast as without hooks.
+    pub fn offer_plain_path(&mut self, function: &Function<W::Value>, token: W::Value) {
+        if self.options.skips_some_blocks && self.options.optimised && function.is_kernel && !function.operations.is_empty() {
+            let is_taken = Value(token).is(Comparison::Different, Number(0)).write(&mut self.code, Type::Flag);
+            self.code.keep_hooks_only_if(is_taken);
+        }
     }
 
     pub fn move_before(&mut self, instruction: W::Value) {

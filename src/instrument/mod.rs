@@ -36,7 +36,7 @@ pub use llvm::{
     stored_unit,
 };
 
-use citrace::model::{Checks, ID_BITS, Mode, Resources};
+use citrace::model::{Check, Checks, ID_BITS, Mode, Resources, short_name};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -64,11 +64,21 @@ pub struct Options<'a> {
     pub resources: Option<&'a BTreeMap<String, Resources>>,
     /// Whether kernels without launch bounds are given a limit of registers.
     pub limit_registers: bool,
+    /// The run takes only the kernels whose names match, so the others need no hooks at their accesses.
+    pub kernels: Option<&'a regex::Regex>,
+    /// The run leaves out some launches or blocks.
+    pub skips_some_blocks: bool,
 }
 
 impl Options<'_> {
     fn own_registers(&self, kernel: &str) -> Option<u32> {
         Some(self.resources?.get(kernel)?.registers)
+    }
+
+    /// The checks of initialisation and of streams must see what every kernel does.
+    fn leaves_alone(&self, kernel: &str) -> bool {
+        let follows_all = self.checks.has(Check::Init) || self.checks.has(Check::Streams);
+        !follows_all && self.kernels.is_some_and(|pattern| !pattern.is_match(&short_name(kernel)))
     }
 
     fn is_users(&self, path: &Path) -> bool {

@@ -340,3 +340,15 @@ impl<V> Operation<V> {
         self.linear().map_or(0, |linear| linear.offset)
     }
 }
+
+impl<V> Function<V> {
+    /// Leaves only what other kernels depend on, which is the memory that it allocates and frees.
+    pub fn leave_alone(&mut self) {
+        self.operations.clear();
+        self.run_starts.clear();
+        self.events.retain(|event| matches!(event.kind, EventKind::Allocation { .. } | EventKind::Free { .. }));
+        if !self.calls_out {
+            self.variables.clear();
+        }
+    }
+}

@@ -158,6 +158,10 @@ pub trait Writer: Sized {
     /// pointer. The current spot is lost.
     fn extent_of(&mut self, pointer: Self::Value, of_root: OfRoot<Self>) -> Extent<Self::Value>;
 
+    /// Where the flag does not hold, a kernel goes on in a copy of its code without hooks. The spot must be its start,
+    /// and the flag alike in all of a block. It may do nothing, as hooks that are off change no result.
+    fn keep_hooks_only_if(&mut self, _flag: Self::Value) {}
+
     // Only Triton's kernels need the rest, and those come as PTX.
 
     /// An array of `Long`s on each thread's stack.

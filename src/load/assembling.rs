@@ -40,7 +40,9 @@ pub fn linked(
         let [ptx, cubin] = ["ptx", "cubin"].map(|kind| scratch.path().join(format!("module{number}.{kind}")));
         fs_err::write(&ptx, &module.ptx)?;
         let debug_info = if module.is_debug { "-g" } else { "-lineinfo" };
-        assembler.assemble(&ptx, &["-c", "--disable-warnings", debug_info, &limit], &cubin)?;
+        let mut options = vec!["-c", "--disable-warnings", debug_info, &limit];
+        options.extend(module.ptxas_options.iter().map(String::as_str));
+        assembler.assemble(&ptx, &options, &cubin)?;
         inputs.push(cubin.into());
     }
     // pip may have installed a runtime that is newer than nvlink, which then refuses it.

@@ -6,6 +6,7 @@
 mod assembling;
 mod choice;
 mod inputs;
+mod lean;
 mod originals;
 mod restoring;
 mod spills;
@@ -55,6 +56,10 @@ pub struct Loader {
     pub with_stops: bool,
     /// Code below these is not the user's own.
     pub library_directories: Vec<PathBuf>,
+    /// The run's `--kernel`.
+    pub kernels: Option<regex::Regex>,
+    /// The run leaves out some launches or blocks.
+    pub skips_some_blocks: bool,
 }
 
 impl Loader {
@@ -64,7 +69,8 @@ impl Loader {
         let version = (&self.workshop.key, cache::stamp(&std::env::current_exe()?));
         let settings =
             (self.device, self.mode, self.checks, self.values, self.with_stops, &self.library_directories);
-        let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, image, hints), |out| {
+        let filters = (self.kernels.as_ref().map(regex::Regex::as_str), self.skips_some_blocks);
+        let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, filters, image, hints), |out| {
             let sources = inputs::modules_of(&self.workshop.cache, image, self.device)?;
             self.make_substitute(&sources, hints, &self.resources_in(image, &sources), out)?;
             Ok(Vec::new())
@@ -96,6 +102,8 @@ impl Loader {
             arguments,
             limit_registers: true,
             optimised: !self.with_stops,
+            kernels: self.kernels.as_ref(),
+            skips_some_blocks: self.skips_some_blocks,
             ..Options::default()
         };
         let mut modules = Vec::new();
@@ -113,6 +121,17 @@ impl Loader {
             instrumented.unit.keep_resources(resources);
             modules.push(instrumented);
         }
+        self.write_substitute(modules, machine, &hooks, needs_device_runtime, out)
+    }
+
+    fn write_substitute(
+        &self,
+        modules: Vec<Instrumented>,
+        machine: Architecture,
+        hooks: &Hooks,
+        needs_device_runtime: bool,
+        out: &Path,
+    ) -> Result<()> {
         let for_debugger = modules.iter().any(|module| module.is_debug);
         let assembler = Assembler { workshop: &self.workshop, machine, for_debugger, is_quiet: true };
         let fatbin = match &modules[..] {
@@ -121,16 +140,12 @@ impl Loader {
                 &instrument::ptx::whole::with_libraries(&module.ptx, &hooks.libraries)?,
                 out,
             ),
-            _ => assembling::linked(&assembler, &modules, &hooks, needs_device_runtime, out),
+            _ => assembling::linked(&assembler, &modules, hooks, needs_device_runtime, out),
         };
         let fatbin = fatbin.context("its instrumented PTX does not assemble")?;
 
-        let entry_of = |module: Instrumented| embedded::Entry {
-            unit: module.unit,
-            architecture: machine.to_string(),
-            ptx: module.ptx,
-            hook_ptx: hooks.libraries.clone(),
-            library_directories: Vec::new(),
+        let entry_of = |module: Instrumented| {
+            embedded::Entry::new(module.unit, machine.to_string(), module.ptx, hooks.libraries.clone())
         };
         let entries: Vec<_> = modules.into_iter().map(entry_of).collect();
         fs_err::write(out.join(SUBSTITUTE), substitute::lay_out(&fatbin, &entries)?)?;

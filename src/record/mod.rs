@@ -48,6 +48,14 @@ pub struct Filters {
     pub blocks: RangeInclusive<u64>,
     /// A bit per space.
     pub spaces: u32,
+    /// The share of blocks that is recorded, above 0 and up to 1.
+    pub sample: f64,
+}
+
+impl Filters {
+    pub fn skips_some_blocks(&self) -> bool {
+        [&self.launches, &self.blocks] != [&(0..=u64::MAX); 2] || self.sample < 1.0
+    }
 }
 
 pub struct Settings {
@@ -79,6 +87,8 @@ pub trait Loading: Send + Sync {
     /// The file that takes the place of `image`, as `image::substitute` lays it out. An error says why there is none.
     /// `hints` is what a framework knows of its kernel: the source's path, and then the names of the parameters.
     fn substitute_for(&self, image: &[u8], hints: &[&str]) -> Result<PathBuf>;
+    /// The same for a unit that cudainstr built into the file at `path`, for more checks than this run makes.
+    fn lean_substitute_for(&self, path: &Path, unit: u64) -> Result<PathBuf>;
     /// The cubin that takes the place of `image`, if one of the kernels that are wanted has spills.
     fn with_unmarked_spills(&self, image: &[u8], is_wanted: &dyn Fn(&str) -> bool)
     -> Result<Option<PathBuf>>;
@@ -194,8 +204,9 @@ fn serve(
     }
     // These fail only when the other end has gone, and then nobody waits for an answer.
     let _hangup = match (first.kind, &settings.stops) {
-        (FindUnits::KIND, _) => modules::find_units(first.path()).send(socket, None),
+        (FindUnits::KIND, _) => modules::find_units(first.path(), settings).send(socket, None),
         (message::Load::KIND, _) => modules::substitute_for(&first.text, settings).send(socket, None),
+        (message::LoadLean::KIND, _) => modules::lean_substitute_for(&first.text, settings).send(socket, None),
         (message::Made::KIND, _) => modules::note_inputs(&first.text, settings).send(socket, None),
         (Debugger::KIND, Some(stops)) => stops.serve(socket, first),
         _ => Ok(()),

@@ -8,19 +8,23 @@ use crate::image::{self, embedded};
 use anyhow::{Context, Result};
 use citrace::model::{Checks, Event, Mode, Unit, short_name};
 use citrace::trace::writer::Writer;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The answer to `FindUnits`.
-pub fn find_units(path: &Path) -> Message {
+pub fn find_units(path: &Path, settings: &Settings) -> Message {
     let fatbins = match image::units::find(path, |_| true) {
         Ok(fatbins) => fatbins,
         Err(error) => return Message::new(Gap {}).with(format!("{error:#}").as_bytes()),
     };
+    // Every lean form lacks the check of races.
+    let may_be_lean = u64::from(settings.info.mode == Mode::Check && settings.device_checks() & Check::Race as u32 == 0);
     let mut found = Vec::new();
     for fatbin in fatbins {
         for id in fatbin.units {
-            found.push(FoundUnit { fatbin: fatbin.address, id, traits: fatbin.traits });
+            found.push(FoundUnit { fatbin: fatbin.address, id, traits: fatbin.traits, may_be_lean });
         }
     }
     Message::new(Units {}).with(&found)
@@ -36,15 +40,26 @@ pub fn substitute_for(text: &[u8], settings: &Settings) -> Message {
         return for_patching(original, settings);
     }
     let hints = String::from_utf8_lossy(hints);
+    answer_with(settings.loader.substitute_for(original, &Vec::from_iter(hints.lines())))
+}
+
+/// The answer to `LoadLean`.
+pub fn lean_substitute_for(text: &[u8], settings: &Settings) -> Message {
+    let Ok(&[id, path]) = parts_in(text).as_deref() else {
+        return Message::new(Unchanged {}).with(b"the question did not arrive whole");
+    };
+    let id = id.try_into().map_or(0, u64::from_le_bytes);
+    answer_with(settings.loader.lean_substitute_for(Path::new(OsStr::from_bytes(path)), id))
+}
+
+fn answer_with(substitute: Result<PathBuf>) -> Message {
     let describe = |path: PathBuf| {
         let found =
             image::units::find(&path, |_| true)?.pop().context("its substitute in the cache is damaged")?;
         let substitute = Substitute { unit_count: found.units.len() as u64, traits: found.traits };
         Ok(Message::new(substitute).with(&found.units).with(path.as_os_str().as_encoded_bytes()))
     };
-    settings
-        .loader
-        .substitute_for(original, &Vec::from_iter(hints.lines()))
+    substitute
         .and_then(describe)
         .unwrap_or_else(|reason| Message::new(Unchanged {}).with(format!("{reason:#}").as_bytes()))
 }
@@ -72,34 +87,45 @@ pub fn note_inputs(text: &[u8], settings: &Settings) -> Message {
 
 /// The units that a process has loaded, by their ids.
 #[derive(Default)]
-pub struct LoadedUnits(BTreeMap<u64, Unit>);
+pub struct LoadedUnits {
+    by_id: BTreeMap<u64, Unit>,
+    /// Those whose hooks would record every block under `--sample`.
+    unable_to_sample: BTreeSet<u64>,
+}
 
 impl LoadedUnits {
     /// Reads those of `ids` that are new from the file at `path`, and writes them to the recording.
     pub fn load(&mut self, path: &Path, ids: &[u64], writer: &Writer) -> Result<()> {
-        let is_new = |id| ids.contains(&id) && !self.0.contains_key(&id);
-        for embedded::Entry { unit, .. } in embedded::read(path, is_new)? {
+        let is_new = |id| ids.contains(&id) && !self.by_id.contains_key(&id);
+        for embedded::Entry { unit, can_sample, .. } in embedded::read(path, is_new)? {
+            self.unable_to_sample.extend(Some(unit.id).filter(|_| !can_sample));
             self.add(unit, writer);
         }
         Ok(())
     }
 
     pub fn has(&self, id: u64) -> bool {
-        self.0.contains_key(&id)
+        self.by_id.contains_key(&id)
     }
 
     pub fn add(&mut self, unit: Unit, writer: &Writer) {
-        self.0.insert(unit.id, unit.clone());
+        self.by_id.insert(unit.id, unit.clone());
         writer.write_events(&[Event::Unit(Unit { counters: Vec::new(), ..unit })]);
     }
 
     /// A unit numbers its kernels, functions and sites from its own id on.
     pub fn owner_of(&self, id: u64) -> Option<&Unit> {
-        self.0.range(..=id).next_back().map(|(_, unit)| unit)
+        self.by_id.range(..=id).next_back().map(|(_, unit)| unit)
     }
 
     /// Why code of these units, from the file at `path`, cannot serve this run, if it cannot.
     pub fn mismatch(&self, path: &Path, ids: &[u64], settings: &Settings) -> Option<String> {
+        if settings.filters.sample < 1.0 && ids.iter().any(|id| self.unable_to_sample.contains(id)) {
+            return Some(format!(
+                "{} has code that an earlier cudainstr built, which cannot be sampled and is left out; build it again",
+                path.display()
+            ));
+        }
         let wanted = settings.info.mode;
         let mut lacking = Checks(0);
         for unit in self.among(ids) {
@@ -144,6 +170,6 @@ impl LoadedUnits {
     }
 
     fn among(&self, ids: &[u64]) -> impl Iterator<Item = &Unit> {
-        ids.iter().filter_map(|id| self.0.get(id))
+        ids.iter().filter_map(|id| self.by_id.get(id))
     }
 }

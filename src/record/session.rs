@@ -279,5 +279,6 @@ fn welcome(settings: &Settings) -> Message {
         checks: settings.device_checks(),
         is_debugged: settings.stops.is_some().into(),
         is_simulated: settings.info.device.simulated.into(),
+        unsampled: ((1.0 - filters.sample) * 2f64.powi(32)).min(u32::MAX.into()) as u64,
     })
 }

@@ -4,6 +4,15 @@ use citrace::model::{Mode, Space};
 use citrace::trace::{Launch, Recording};
 use std::collections::BTreeSet;
 
+/// How `--sample` starts among a recording's filters.
+pub const SAMPLE_FILTER: &str = "--sample=";
+
+/// What a report of a sample says of itself.
+pub fn note_on_sample(filters: &[String]) -> Option<String> {
+    let share = filters.iter().find_map(|filter| filter.strip_prefix(SAMPLE_FILTER))?;
+    Some(format!("This is a sample: every figure counts only about {share} of each launch's blocks."))
+}
+
 /// How much a report measured.
 pub struct Coverage {
     pub launches: u64,

@@ -19,7 +19,7 @@ mod tally;
 pub mod text;
 mod waste;
 
-pub use coverage::Coverage;
+pub use coverage::{Coverage, SAMPLE_FILTER};
 pub use format::Format;
 pub use spending::{Amount, Spending};
 pub use summary::Report;

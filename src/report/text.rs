@@ -45,7 +45,11 @@ fn write_heading(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     if !report.filters.is_empty() {
         write!(out, ", with {}", printable(&report.filters.join(" "), usize::MAX))?;
     }
-    writeln!(out)
+    writeln!(out)?;
+    match super::coverage::note_on_sample(report.filters) {
+        Some(note) => writeln!(out, "{}", printable(&note, usize::MAX)),
+        None => Ok(()),
+    }
 }
 
 pub fn write(report: &Report, extent: Extent, out: &mut dyn Write) -> io::Result<()> {

@@ -19,6 +19,8 @@ pub struct Recipe {
     pub mode: Mode,
     /// Empty stands for the usual ones.
     pub checks: Vec<Check>,
+    /// What it builds is kept, and not run at once.
+    pub serves_later_runs: bool,
     pub stack_slots: bool,
     pub values: bool,
     /// The user's own hook, as a CUDA source.
@@ -41,6 +43,7 @@ impl Recipe {
         if self.mode == Mode::Check {
             compile.defines.push("CUDAINSTR_CHECK".into());
         }
+        compile.serves_later_runs = self.serves_later_runs && self.mode == Mode::Check;
         compile.stack_slots = self.stack_slots;
         compile.values = self.values;
         compile.device_debug |= self.for_debugger;

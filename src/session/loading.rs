@@ -8,9 +8,9 @@ use crate::record;
 use crate::toolchain::Architecture;
 use anyhow::Result;
 use citrace::model::{Checks, Mode};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-pub fn loader(program: &Program, device: &Device, values: bool, with_stops: bool) -> Loader {
+pub fn loader(program: &Program, device: &Device, filters: &record::Filters, values: bool, with_stops: bool) -> Loader {
     let workshop = program.workshop.clone();
     let with_checks = program.mode == Mode::Check;
     let hooks = move |source, machine: Architecture| {
@@ -33,12 +33,18 @@ pub fn loader(program: &Program, device: &Device, values: bool, with_stops: bool
         values,
         with_stops,
         library_directories: program.library_directories.clone(),
+        kernels: filters.kernel.clone(),
+        skips_some_blocks: filters.skips_some_blocks(),
     }
 }
 
 impl record::Loading for Loader {
     fn substitute_for(&self, image: &[u8], hints: &[&str]) -> Result<PathBuf> {
         Loader::substitute_for(self, image, hints)
+    }
+
+    fn lean_substitute_for(&self, path: &Path, unit: u64) -> Result<PathBuf> {
+        Loader::lean_substitute_for(self, path, unit)
     }
 
     fn with_unmarked_spills(

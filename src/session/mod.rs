@@ -156,6 +156,7 @@ impl<'r> Job<'r> {
             loader: Box::new(loading::loader(
                 &self.program,
                 &self.device,
+                &self.request.filters,
                 self.request.recipe.values,
                 stops.is_some(),
             )),

@@ -12,6 +12,7 @@ mod failed_calls;
 mod files;
 mod formats;
 mod frameworks;
+mod frugality;
 mod hangs;
 mod harness;
 mod layering;
@@ -63,6 +64,7 @@ fn main() {
         profiling::add,
         summaries::add,
         tuning::add,
+        frugality::add,
         projects::add,
         python::add,
         frameworks::add,

@@ -21,6 +21,8 @@ pub fn add(suite: &mut Suite) {
         "compared/control.cu -G",
         "compared/runtime.cu",
         "programs/cures.cu",
+        "programs/wandering.cu",
+        "programs/wandering.cu --compiler nvcc",
         "programs/launches.cu -- graph",
     ];
     for program in programs {

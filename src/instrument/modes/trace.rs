@@ -49,6 +49,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
         if emitter.options.values { vec![None; operations.len()] } else { plan(operations, grouping) };
     emitter.inlines = stand_ins.iter().filter(|stand_in| stand_in.is_none()).count() <= MOST_INLINED_HOOKS;
     let token = enter(emitter, function);
+    emitter.offer_plain_path(function, token);
 
     for (index, operation) in operations.iter().enumerate() {
         let site = emitter.add_site(operation, grouping.merged_sizes[index]);

@@ -4,7 +4,7 @@
 //! that is more surely a pointer. Where neither is, or where one may be the difference of two pointers, the trail ends,
 //! and the sum is looked up by its value. That loses precision and raises no false alarm.
 
-use super::handle::{Handle, RegisterId};
+use super::handle::{Handle, RegisterId, SymbolId};
 use super::names::{Named, Names, Symbols};
 use crate::ptx::{Instruction, Operand, StateSpace};
 use rustc_hash::FxHashSet;
@@ -227,16 +227,38 @@ impl Operands<'_, '_> {
 
     /// What it loads, if that is one of the function's own parameters.
     fn parameter(&self) -> Option<Handle> {
-        let (Named::Symbol(id), offset) =
-            self.names.base_of(self.statement, self.instruction.operands.get(1)?)?
-        else {
-            return None;
-        };
+        let (id, offset) = variable_behind(self.names, self.statement, self.instruction.operands.get(1)?)?;
         let symbol = &self.symbols[id];
         let is_scalar = self.instruction.vector_length() == 1;
         (symbol.space == StateSpace::Parameter && symbol.is_always_in_scope && is_scalar)
             .then_some(Handle::Parameter(id, offset))
     }
+}
+
+/// The variable that an address surely lies in, and how far in. nvcc reads a large struct through a register.
+fn variable_behind<'p>(names: &Names<'p>, mut statement: usize, mut address: &'p Operand) -> Option<(SymbolId, i64)> {
+    const MOST_STEPS: usize = 4;
+    let mut distance = 0i64;
+    for _ in 0..MOST_STEPS {
+        let (named, displacement) = names.base_of(statement, address)?;
+        distance = distance.checked_add(displacement)?;
+        let register = match named {
+            Named::Symbol(id) => return Some((id, distance)),
+            Named::Register(register) => names.register(register),
+        };
+        let &[writer] = &register.writers[..] else { return None };
+        let instruction = names.instruction(writer).filter(|instruction| instruction.guard.is_none())?;
+        match (instruction.opcode(), &instruction.operands[..]) {
+            ("mov", [_, source @ Operand::Name(..)]) => address = source,
+            ("add", [_, source, Operand::Integer(number)]) => {
+                distance = distance.checked_add(*number as i64)?;
+                address = source;
+            }
+            _ => return None,
+        }
+        statement = writer;
+    }
+    None
 }
 
 fn sum(first: (Rating, Trail), second: (Rating, Trail)) -> (Rating, Trail) {

@@ -1,7 +1,8 @@
 //! Turns the hooks' functions into text that can stand in place of a call.
 //!
 //! A body goes into a scope of its own, so its registers and labels need no renaming. Its parameters and its result
-//! become the 64-bit registers `%ci_in` and `%ci_out`, with a number for each 8 bytes of each.
+//! become the 64-bit registers `%ci_in` and `%ci_out`, with a number for each 8 bytes of each. A parameter of 32 bits
+//! is `%ci_word` instead, since ptxas folds no constant that has passed through a wider register.
 
 use super::names::{Named, Names, Symbols};
 use super::splice::Edits;
@@ -105,7 +106,7 @@ fn inlinable_body(text: &str, function: &Function) -> Option<String> {
         let replacement = if instruction.opcode() == "ret" {
             format!("bra {DONE};")
         } else if let Some((parameter, offset)) = position_in(&function.parameters) {
-            read_parameter(&names, index, instruction, parameter, offset)?
+            read_parameter(&names, index, instruction, (parameter, function.parameters[parameter].bytes()), offset)?
         } else if let Some((_, offset)) = position_in(&function.results) {
             write_result(instruction, offset)?
         } else {
@@ -126,7 +127,7 @@ fn read_parameter(
     names: &Names,
     statement: usize,
     load: &Instruction,
-    parameter: usize,
+    (parameter, parameter_bytes): (usize, u64),
     offset: usize,
 ) -> Option<String> {
     let ty = load.types().last()?;
@@ -136,8 +137,13 @@ fn read_parameter(
         let (Named::Register(id), _) = names.base_of(statement, destination)? else { return None };
         let (register, byte) = (names.register(id), offset + element * ty.bytes() as usize);
         let input = parameter * REGISTERS_PER_PARAMETER + byte / 8;
-        write!(text, "shr.u64 %ci_part, %ci_in{input}, {}; ", byte % 8 * 8).ok()?;
-        write!(text, "cvt.u{}.{source_type} {}, %ci_part; ", register.bits, register.name).ok()?;
+        let mut source = format!("{}{input}", if parameter_bytes == 4 { "%ci_word" } else { "%ci_in" });
+        if !byte.is_multiple_of(8) {
+            write!(text, "cvt.u64.u{} %ci_part, {source}; ", parameter_bytes.min(8) * 8).ok()?;
+            write!(text, "shr.u64 %ci_part, %ci_part, {}; ", byte % 8 * 8).ok()?;
+            source = "%ci_part".into();
+        }
+        write!(text, "cvt.u{}.{source_type} {}, {source}; ", register.bits, register.name).ok()?;
     }
     Some(text)
 }

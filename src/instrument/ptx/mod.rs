@@ -42,6 +42,8 @@ pub struct Instrumented {
     pub is_debug: bool,
     /// It is much faster if it is assembled with its hooks inside, as `whole::with_libraries` gives it.
     pub is_better_whole: bool,
+    /// What its builder gave ptxas.
+    pub ptxas_options: Vec<String>,
 }
 
 /// `module` is what `text` parses to. Code that was compiled with `-G` is never treated as optimised.
@@ -71,6 +73,7 @@ pub fn instrument(
 /// A framework may load one text for kernels of two files, or with other names for the arguments.
 fn identity(text: &str, module: &Module, options: &Options) -> Vec<u8> {
     let words = module.files.values().map(String::as_str).chain(options.arguments.iter().copied());
+    let words = words.chain(options.kernels.map(regex::Regex::as_str));
     Vec::from_iter([text].into_iter().chain(words)).join("\n").into_bytes()
 }
 
@@ -94,6 +97,9 @@ fn add_hooks(
             description.machinery.within(of_unit, function.is_kernel && !description.calls_out);
         if options.mode == Mode::Check {
             modes::check::leave_out_what_is_trusted(&mut description, options.checks);
+        }
+        if function.is_kernel && options.leaves_alone(&function.name) {
+            description.leave_alone();
         }
         emitter.hook_function(&description);
         let has_short_hooks = match options.mode {
@@ -121,6 +127,7 @@ fn add_hooks(
         register_limit: register_limit(&module.functions),
         is_debug: module.is_debug,
         is_better_whole,
+        ptxas_options: Vec::new(),
     }
 }
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 /// Orders what is inserted at one position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Layer {
-    /// These two follow the statement that ends there.
+    /// These three follow the statement that ends there.
     After,
     EndOfGuard,
+    PlainCopy,
     /// The rest precede the statement that starts there.
     Declarations,
     Top,

@@ -207,6 +207,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
     emitter.inlines = plan.counters.len() <= most_inlined;
     // A debugger's stops and the user's hook are written as sites are added, and must come after this.
     let first = find_counters(emitter, function, plan.cell_count);
+    emitter.offer_plain_path(function, first);
 
     let mut sites = Vec::new();
     let mut first_sites = Vec::new();

@@ -54,9 +54,11 @@ impl PtxWriter<'_> {
     ) {
         let inputs = arguments.len().max(1) * REGISTERS_PER_PARAMETER;
         emit!(self, ".reg .b64 %ci_in<{inputs}>, %ci_out<{REGISTERS_PER_PARAMETER}>, %ci_part;");
+        emit!(self, ".reg .b32 %ci_word<{inputs}>;");
         for (parameter, (ty, parts)) in arguments.iter().enumerate() {
+            let register = if *ty == Type::Word { "%ci_word" } else { "%ci_in" };
             for (index, part) in (parameter * REGISTERS_PER_PARAMETER..).zip(parts) {
-                emit!(self, "cvt.u64.{} %ci_in{index}, {part};", unsigned_type(*ty));
+                emit!(self, "mov.{} {register}{index}, {part};", bits_type(*ty));
             }
         }
         emit!(self, "{{\n{body}\n}}\n{}:", inlining::DONE);

@@ -468,6 +468,10 @@ impl Writer for PtxWriter<'_> {
         emit!(self, "mov.{} {};", bits_type(variable.ty()), self.operands(&[variable, value]));
     }
 
+    fn keep_hooks_only_if(&mut self, flag: Handle) {
+        self.branch_to_plain_copy(flag);
+    }
+
     fn add_slots(&mut self, count: usize) -> Handle {
         let (name, bytes) = (self.unique("__cudainstr_slots"), 8 * count as u64);
         self.edits.insert(self.top(), Layer::Declarations, format!(".local .align 8 .b8 {name}[{bytes}];\n"));

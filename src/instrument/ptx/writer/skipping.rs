@@ -1,6 +1,7 @@
 //! Makes the program's own instructions conditional, and hooks conditional on the program's guards.
 
 use super::*;
+use crate::ptx::Statement;
 
 /// A guard as its register's name, and whether it is negated.
 fn parts_of(guard: &Operand) -> Option<(&str, bool)> {
@@ -43,6 +44,21 @@ impl PtxWriter<'_> {
         let opposite = if is_negated { "" } else { "!" };
         self.edits.insert(span.start, Layer::StartOfGuard, format!("@{opposite}{name} bra {label};\n"));
         self.edits.insert(span.end, Layer::EndOfGuard, format!("\n{label}:\n"));
+    }
+
+    /// The copy has a scope of its own, which keeps its labels apart. There is none if that would repeat a variable.
+    pub(super) fn branch_to_plain_copy(&mut self, flag: Handle) {
+        let Function { body, spans, .. } = self.function();
+        let declares_memory = |statement: &Statement| {
+            matches!(statement, Statement::Declare(declared) if !matches!(declared.space, StateSpace::Register | StateSpace::Parameter))
+        };
+        let Some(last) = spans.last().filter(|_| !body[names::first_code(body)..].iter().any(declares_memory)) else {
+            return;
+        };
+        let label = self.unique("$ci_plain");
+        emit!(self, "@!{} bra {label};", self.operand(flag));
+        let copy = format!("\nret;\n{label}:\n{{\n{}\n}}\nret;\n", &self.text[self.top()..last.end]);
+        self.edits.insert(last.end, Layer::PlainCopy, copy);
     }
 
     /// Where `flag` does not hold, the statement's results get their substitutes in its place.

@@ -1,0 +1,113 @@
+//! A run pays only for the checks, kernels, launches and blocks that it asks for, and loses nothing else by that.
+
+use crate::harness::{Sandbox, Suite, list};
+use crate::register;
+use serde_json::{Value, json};
+
+pub fn add(suite: &mut Suite) {
+    register!(suite.on_each_device:
+        a_sample_is_an_even_share_of_blocks,
+        a_built_program_takes_the_leanest_form,
+        what_a_filter_leaves_out_still_works,
+        a_pointer_plus_a_stride_is_checked,
+    );
+}
+
+/// It exits with 0 if both kernels did their work. With an argument, `fill` goes one element too far.
+const PROGRAM: &str = r"__global__ void fill(int *p, int extra) { p[blockIdx.x * 32 + threadIdx.x + extra] = 1; }
+__global__ void turn(int *p) {
+  __shared__ int tile[32];
+  tile[threadIdx.x] = p[blockIdx.x * 32 + threadIdx.x] + threadIdx.x;
+  __syncthreads();
+  for (int i = 0; i < p[0] * 0 + 1; i++) p[32000 + blockIdx.x * 32 + threadIdx.x] = tile[31 - threadIdx.x];
+}
+int main(int count, char **) {
+  int *p, *small, last;
+  cudaMalloc(&p, 256000), cudaMalloc(&small, 128);
+  fill<<<1000, 32>>>(p, 0), turn<<<1000, 32>>>(p), fill<<<1, 32>>>(small, count - 1);
+  cudaMemcpy(&last, p + 64000 - 32, 4, cudaMemcpyDeviceToHost);
+  return last != 32;
+}";
+
+fn requests_of(report: &Value, kernel: &str) -> u64 {
+    let rows = list(&report["lines"]).iter().filter(|row| row["kernel"] == kernel && row["op"] == "store" && row["space"] == "global");
+    rows.filter_map(|row| row["requests"].as_u64()).sum()
+}
+
+fn a_sample_is_an_even_share_of_blocks(sandbox: &Sandbox) {
+    sandbox.write("a.cu", PROGRAM);
+    for compiler in ["clang", "nvcc"] {
+        sandbox
+            .cudainstr(&format!("run a.cu --compiler {compiler} --sample 10% -o t.citrace --json report.json"))
+            .exits(0)
+            .says("This is a sample: every figure counts only about 10% of each launch's blocks");
+        let report = sandbox.report();
+        assert_eq!(report["filters"], json!(["--sample=10%"]));
+        let taken = requests_of(&report, "turn");
+        assert!((98..=102).contains(&taken), "{taken}");
+        // The first block of every launch is among them.
+        assert_eq!(requests_of(&report, "fill"), taken + 1);
+        sandbox.cudainstr("report t.citrace --block 500-599 -o report.json").exits(0);
+        assert!((9..=11).contains(&requests_of(&sandbox.report(), "turn")));
+    }
+    for share in ["0%", "101%", "0.5", "nan%"] {
+        sandbox.cudainstr(&format!("run a.cu --sample {share}")).exits(2).says("such as 5%");
+    }
+}
+
+fn a_built_program_takes_the_leanest_form(sandbox: &Sandbox) {
+    let shows_its_code = r#"char line[999]; sprintf(line, "grep -o '/.*substitute.*' /proc/%d/maps", getpid()); system(line); return last"#;
+    sandbox.write("a.cu", PROGRAM.replace("return last", shows_its_code));
+    sandbox.cudainstr("build a.cu -include unistd.h -include stdio.h --mode check -o app").exits(0);
+    let [bounds, init, sync, race] = ["bounds", "bounds,init", "sync", "race"].map(|asked| {
+        let outcome = sandbox.cudainstr(&format!("check app --checks {asked} --json report.json")).exits(0);
+        assert_eq!(sandbox.report()["kernels"][0]["route"], "bitcode");
+        outcome.stdout
+    });
+    assert!(!bounds.is_empty() && !init.is_empty() && bounds != init, "{bounds} {init}");
+    assert_eq!([sync, race], [init, String::new()]);
+    sandbox.cudainstr("check app --checks bounds -- far").exits(1).says("just past the end").says("a.cu:1");
+}
+
+fn what_a_filter_leaves_out_still_works(sandbox: &Sandbox) {
+    sandbox.write("a.cu", PROGRAM);
+    let filters = [("--kernel fill", [1001, 0]), ("--launch 1", [0, 1000]), ("--launch 2", [1, 0]), ("--block 7-9", [3, 3])];
+    for command in ["run", "profile"] {
+        for (filter, requests) in filters {
+            sandbox.cudainstr(&format!("{command} a.cu --compiler nvcc {filter} --json report.json")).exits(0);
+            let report = sandbox.report();
+            assert_eq!(["fill", "turn"].map(|kernel| requests_of(&report, kernel)), requests, "{command} {filter}");
+            assert_eq!(report["complete"], true);
+        }
+    }
+    // `turn` reads what only `fill` wrote.
+    for checks in ["bounds,race", "init"] {
+        sandbox.cudainstr(&format!("check a.cu --compiler nvcc --kernel turn --checks {checks}")).exits(0);
+    }
+}
+
+/// Neither operand of the sum is known to be the pointer, as in CUTLASS's iterators.
+fn a_pointer_plus_a_stride_is_checked(sandbox: &Sandbox) {
+    let program = r#"struct Rows { long long stride, start; };
+__global__ void walk(Rows rows, int count) {
+  long long at = rows.start + 4 * threadIdx.x;
+  for (int row = 0; row < count; row++, at += rows.stride) asm volatile("st.global.u32 [%0], %1;" : : "l"(at), "r"(row));
+}
+int main(int count, char **) {
+  char *p, *other;
+  cudaMalloc(&p, 1280), cudaMalloc(&other, 128);
+  walk<<<1, 32>>>({128, (long long)p}, 9 + count);
+  walk<<<1, 32>>>({-128, (long long)p + 1152}, 10);
+  walk<<<1, 32>>>({other - p, (long long)p}, 2);
+  return cudaDeviceSynchronize();
+}"#;
+    sandbox.write("a.cu", program);
+    for checks in ["bounds", "bounds,init,race"] {
+        let line = format!("check a.cu --compiler nvcc --checks {checks} --json report.json");
+        sandbox.cudainstr(&line).exits(0);
+        sandbox.cudainstr(&format!("{line} -- far")).exits(1);
+        let report = sandbox.report();
+        let [finding] = list(&report["findings"]) else { panic!("{report}") };
+        assert_eq!([&finding["kind"], &finding["line"], &finding["count"]], [&json!("out-of-bounds"), &json!(4), &json!(32)]);
+    }
+}
