@@ -36,7 +36,7 @@ struct Profiling {
     u32 cell = index + 1, op = site->op, size = site->size;
     if (!size) return;
     if (space == kGlobal && size <= 16)
-      __cudainstr_count_global(token, cell, cells, op, size, lanes, address, 0, 0, 0);
+      __cudainstr_count_global(token, cell, cells, op, size, lanes, address, 0, 0, 0, false);
     else
       __cudainstr_count_cost(token, cell, cells, space, op, size, lanes, address, 0, 0);
   }

@@ -2,7 +2,7 @@
 // all others: every call costs the kernel registers, and ptxas time.
 //
 // After a branch or a call, ptxas checks a mask that is not constant before each use, which takes as long as the use.
-// So all but a hook's first test are for whole warps.
+// So all but a hook's first test are for whole warps. In a function with many hooks, `is_brief` leaves only that test.
 #pragma once
 #include "fast.cu"
 
@@ -31,7 +31,7 @@ CUDAINSTR_INLINE u64 plan_at(u64 plans, u32 offset) {
 }
 
 #define SHORT_PARAMETERS                                                                                     \
-  u64 token, u32 cell, u32 cells, u32 op, u32 size, u32 lanes, u64 address, u32 word, u64 plans, u32 plan
+  u64 token, u32 cell, u32 cells, u32 op, u32 size, u32 lanes, u64 address, u32 word, u64 plans, u32 plan, u32 is_brief
 #define PASSED_ON token, cell, cells << kCellsShift | op << kOpShift | size, lanes, address, word, plan_at(plans, plan)
 
 // Counts a cost unless the request would make a better sample. Returns whether it did.
@@ -49,7 +49,7 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_count_global(SHORT_PARAMETERS) {
   u32 actual = count_if_rising(lanes, address / 32);
   if (__builtin_expect((actual == size) & !~lanes & !word, 1)) return;
   u32 least = packed_cost(kGlobal, size, __builtin_popcount(lanes));
-  if (__builtin_expect((actual <= 32) & !word && settle(token, cell, cells, lanes, actual, least, size), 1)) return;
+  if (__builtin_expect((actual <= 32) & !word & !is_brief && settle(token, cell, cells, lanes, actual, least, size), 1)) return;
   __cudainstr_cost_global(PASSED_ON);
 }
 
@@ -84,7 +84,7 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_count_shared_word(SHORT_PARAMETERS, 
   u32 slot = u32(address) / 4, distance = slot - low_among(lanes, slot);
   bool is_unsurveyed = !(word & kWantsSpecimen);
   if (__builtin_expect(__nvvm_vote_all_sync(lanes, (distance < 32) & (op != kAtomic) & is_unsurveyed), 1)) return patterns;
-  if (__builtin_expect(!~lanes & is_unsurveyed, 1)) {
+  if (__builtin_expect(!~lanes & is_unsurveyed & !is_brief, 1)) {
     if (!~union_of(~0u, 1u << slot % 32)) return patterns;
     u32 actual = recalled_cost(patterns, ~0u, pattern_of(~0u, op, 4, distance));
     if (__builtin_expect(actual && settle(token, cell, cells, ~0u, actual, 1, 1), 1)) return patterns;
@@ -99,7 +99,7 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_count_shared_wide(SHORT_PARAMETERS, 
     u32 least = packed_cost(kShared, size, 32);
     // Groups of lanes that each fill the banks have the least cost.
     if (size <= 16 && !~union_of(~0u, 1u << ((slot & last_slot) | (lane_id() & ~last_slot)))) return patterns;
-    u32 actual = recalled_cost(patterns, ~0u, pattern_of(~0u, op, size, slot - low_among(~0u, slot)));
+    u32 actual = is_brief ? 0 : recalled_cost(patterns, ~0u, pattern_of(~0u, op, size, slot - low_among(~0u, slot)));
     if (__builtin_expect(actual && settle(token, cell, cells, ~0u, actual, least, least), 1)) return patterns;
   }
   return __cudainstr_cost_shared_wide(PASSED_ON, patterns);

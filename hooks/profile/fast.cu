@@ -90,7 +90,7 @@ extern "C" CUDAINSTR_DEVICE u32 __cudainstr_count_execution(u64 token, u32 cell)
   u32 lanes = __nvvm_activemask();
   bool is_due = (token != 0) & is_first_of(lanes);
   add_if(is_due, FIELD(token, cell, requests), 1);
-  if (__builtin_expect(~lanes, 0)) add_if(is_due, FIELD(token, cell, lanes), __builtin_popcount(lanes) - 32);
+  add_if(is_due & (lanes != ~0u), FIELD(token, cell, lanes), __builtin_popcount(lanes) - 32);
   return lanes;
 }
 
@@ -99,7 +99,7 @@ extern "C" CUDAINSTR_DEVICE u32 __cudainstr_count_masked(u64 token, u32 cell, u3
   u32 made = ballot(__nvvm_activemask(), is_made);
   bool is_due = (token != 0) & (is_made != 0) & is_first_of(made);
   add_if(is_due, FIELD(token, cell, requests), 1);
-  if (__builtin_expect(~made, 0)) add_if(is_due, FIELD(token, cell, lanes), __builtin_popcount(made) - 32);
+  add_if(is_due & (made != ~0u), FIELD(token, cell, lanes), __builtin_popcount(made) - 32);
   return made;
 }
 

@@ -184,9 +184,15 @@ __cudainstr_cost_shared_word(u64 token, u32 cell, u32 packed, u32 lanes, u32 add
   if (~lanes) {
     bool has_own_banks = __builtin_popcount(union_of(lanes, 1u << slot % 32)) == __builtin_popcount(lanes);
     actual = has_own_banks ? 1 : word_wavefronts(lanes, op, slot);
+  } else if (!~union_of(~0u, 1u << slot % 32)) {
+    actual = 1;
   } else {
-    actual = word_wavefronts(~0u, op, slot);
-    patterns = with_pattern(patterns, ~0u, pattern_of(~0u, op, 4, slot - low_among(~0u, slot)), actual);
+    u32 pattern = pattern_of(~0u, op, 4, slot - low_among(~0u, slot));
+    actual = recalled_cost(patterns, ~0u, pattern);
+    if (!actual) {
+      actual = word_wavefronts(~0u, op, slot);
+      patterns = with_pattern(patterns, ~0u, pattern, actual);
+    }
   }
   add_cost({token, cell, packed >> kCellsShift, kShared, 4, lanes, address, {word, plan}}, actual);
   return patterns;

@@ -60,13 +60,13 @@ hooks! {
          survey: Word, plan: Long);
     CountGlobal = "count_global"
         (token: Long, cell: Word, cells: Word, op: Word, size: Word, lanes: Word, address: Long, survey: Word,
-         plans: Long, plan: Word);
+         plans: Long, plan: Word, is_brief: Word);
     CountSharedWord = "count_shared_word"
         (token: Long, cell: Word, cells: Word, op: Word, size: Word, lanes: Word, address: Long, survey: Word,
-         plans: Long, plan: Word, patterns: Long) -> Long;
+         plans: Long, plan: Word, is_brief: Word, patterns: Long) -> Long;
     CountSharedWide = "count_shared_wide"
         (token: Long, cell: Word, cells: Word, op: Word, size: Word, lanes: Word, address: Long, survey: Word,
-         plans: Long, plan: Word, patterns: Long) -> Long;
+         plans: Long, plan: Word, is_brief: Word, patterns: Long) -> Long;
     CountMasked = "count_masked" (token: Long, cell: Word, is_made: Word) -> Word;
     CountMatrix = "count_matrix" (token: Long, cell: Word, rows: Word);
     MayDeviate = "may_deviate"

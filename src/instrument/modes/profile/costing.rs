@@ -67,6 +67,7 @@ impl<W: Writer> Writing<'_, '_, W> {
             Value(address),
         ];
         arguments.extend(self.survey.parts(counter.operation));
+        arguments.push(self.is_brief.into());
         if space == Space::Global {
             self.emitter.call_if(is_made, hook, &arguments);
             return;

@@ -24,10 +24,10 @@ use survey::Survey;
 const FIRST_CELL: u32 = 1;
 /// Each waiting hook keeps an address in registers.
 const MOST_WAITING: usize = 6;
-/// The tests of `runs` are short.
+/// The tests of `runs` and of `costing` are short.
 const MOST_INLINED_TESTS: usize = 1024;
-/// So are the hooks of `costing`.
-const MOST_INLINED_COSTS: usize = 384;
+/// With more, the hooks of `costing` keep only their first test in line, which makes a third of the code.
+const MOST_FULL_HOOKS: usize = 96;
 const BANK_BYTES: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -202,9 +202,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
         return;
     }
     let plan = Plan::of(function, grouping);
-    let most_inlined =
-        if function.language == Language::Triton { MOST_INLINED_TESTS } else { MOST_INLINED_COSTS };
-    emitter.inlines = plan.counters.len() <= most_inlined;
+    emitter.inlines = plan.counters.len() <= MOST_INLINED_TESTS;
     // A debugger's stops and the user's hook are written as sites are added, and must come after this.
     let first = find_counters(emitter, function, plan.cell_count);
     emitter.offer_plain_path(function, first);
@@ -231,6 +229,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
         survey,
         cell_count: plan.cell_count,
         inlines_long_hooks: plan.counters.len() <= MOST_INLINED_HOOKS,
+        is_brief: plan.counters.len() > MOST_FULL_HOOKS && plan.counters.len() <= MOST_INLINED_TESTS,
         lanes,
         patterns: None,
         batch: Vec::new(),
@@ -283,6 +282,7 @@ struct Writing<'e, 'o, W: Writer> {
     survey: Survey<W::Value>,
     cell_count: u32,
     inlines_long_hooks: bool,
+    is_brief: bool,
     /// Those that execute the current stretch.
     lanes: W::Value,
     /// The variable in which the hooks remember costs in shared memory.
