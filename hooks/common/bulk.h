@@ -51,6 +51,23 @@ CUDAINSTR_INLINE void for_each_row(const TensorMap &map, const int *corner, Visi
   }
 }
 
+// The same for a box whose rows follow one another in the second dimension alone, whole sectors apart. `visit` is called
+// once, and also gets the number of rows. Returns false, and calls nothing, for any other box.
+template <class Visit> CUDAINSTR_INLINE bool for_alike_rows(const TensorMap &map, const int *corner, Visit visit) {
+  if (map.rank() < 2 || map.rows() != map.box_length(1) || map.step(1) != 1 || map.stride(1) % 32) return false;
+  u64 start = map.start(), taken[2] = {};
+#pragma unroll
+  for (u32 dimension = 0; dimension < kMostDimensions; dimension++) {
+    long long first = __builtin_elementwise_max(corner[dimension], 0), length = dimension < 2 ? map.box_length(dimension) : 1;
+    long long end = __builtin_elementwise_min(corner[dimension] + length, (long long)map.length(dimension));
+    if (dimension < map.rank() && first >= end) return true;
+    if (dimension < map.rank()) start += first * map.stride(dimension);
+    if (dimension < 2) taken[dimension] = end - first;
+  }
+  visit(start, u32(taken[0]) * map.element_bytes(), u32(taken[1]));
+  return true;
+}
+
 // Calls `visit` with the rank and the address of each place in shared memory that a copy writes.
 template <class Visit> CUDAINSTR_INLINE void for_each_destination(const Bulk &copy, Visit visit) {
   u32 ranks = copy.has(kToGlobal) ? 0 : copy.multicast ? copy.multicast : 1 << rank_at(copy.to);
@@ -58,22 +75,23 @@ template <class Visit> CUDAINSTR_INLINE void for_each_destination(const Bulk &co
   for (; ranks; ranks &= ranks - 1) visit(first_lane(ranks), address_in_block(copy.to, first_lane(ranks)));
 }
 
-// Calls `visit` with the site, the space, the start and the length of each range that a copy touches. Returns false, and
-// calls nothing, if those are not known.
-template <class Visit> CUDAINSTR_INLINE bool for_each_range(const Bulk &copy, Visit visit) {
+// Calls `visit` with the site, the space, the start and the length of each range that a copy touches, and a 1. If it
+// `joins_rows`, one call may stand for that many ranges, which cost alike. Returns false, and calls nothing, if the
+// ranges are not known.
+template <class Visit> CUDAINSTR_INLINE bool for_each_range(const Bulk &copy, bool joins_rows, Visit visit) {
   u32 bytes = copy.extent;
   if (copy.has(kOfBox)) {
     TensorMap map(copy.global_side());
     if (!map.is_understood()) return false;
     bytes = map.rows() * map.row_bytes();
-    if (!copy.has(kFromGlobal)) visit(kPiecesRead, kShared, u32(copy.from), bytes);
-    for_each_row(map, copy.corner,
-                 [&](u64 start, u32 length) { visit(copy.global_site(), kGlobal, start, length); });
+    if (!copy.has(kFromGlobal)) visit(kPiecesRead, kShared, u32(copy.from), bytes, 1);
+    auto visit_rows = [&](u64 start, u32 length, u32 rows = 1) { visit(copy.global_site(), kGlobal, start, length, rows); };
+    if (!joins_rows || !for_alike_rows(map, copy.corner, visit_rows)) for_each_row(map, copy.corner, visit_rows);
   } else {
-    visit(kPiecesRead, copy.has(kFromGlobal) ? kGlobal : kShared, copy.from, bytes);
-    if (copy.has(kToGlobal)) visit(kPiecesWritten, kGlobal, copy.to, bytes);
+    visit(kPiecesRead, copy.has(kFromGlobal) ? kGlobal : kShared, copy.from, bytes, 1);
+    if (copy.has(kToGlobal)) visit(kPiecesWritten, kGlobal, copy.to, bytes, 1);
   }
-  for_each_destination(copy, [&](u32, u32 address) { visit(kPiecesWritten, kShared, address, bytes); });
+  for_each_destination(copy, [&](u32, u32 address) { visit(kPiecesWritten, kShared, address, bytes, 1); });
   return true;
 }
 
@@ -102,11 +120,32 @@ CUDAINSTR_INLINE void for_each_burst(u32 site, u32 space, u64 start, u32 bytes, 
 constexpr u32 kWarpgroupThreads = 128;
 CUDAINSTR_INLINE u32 pieces_of(const Bulk &matrix) { return 2 * matrix.extent; }
 
-// "Shared Memory Matrix Layout" in the PTX manual has these. The result counts from the start of the block's own memory.
+// "Shared Memory Matrix Layout" in the PTX manual has these. Addresses count from the start of the block's own memory.
+struct MatrixLayout {
+  u32 start, leading, stride, swizzle, line_bytes, per_line;
+};
+
+CUDAINSTR_INLINE MatrixLayout layout_of(u64 descriptor) {
+  auto field = [&](u32 shift) { return u32(descriptor >> shift & 0x3fff) * 16; };
+  u32 swizzle = descriptor >> 62, line_bytes = swizzle ? 256 >> swizzle : kPieceBytes;
+  return {field(0), field(16), field(32), swizzle, line_bytes, line_bytes / kPieceBytes};
+}
+
+// No piece ends past this. A swizzle moves each only within its line.
+CUDAINSTR_INLINE u32 end_of_matrix(u32 form, u64 descriptor, u32 rows) {
+  auto [start, leading, stride, swizzle, line_bytes, per_line] = layout_of(descriptor);
+  u32 last_eight = rows / 8 - 1, last = start + 7 * line_bytes;
+  if (!swizzle)
+    last += leading + last_eight * stride;
+  else if (form & kIsTransposed)
+    last += stride + __builtin_elementwise_min(last_eight, per_line - 1) * kPieceBytes + (last_eight >> (4 - swizzle)) * leading;
+  else
+    last += kPieceBytes + last_eight * stride;
+  return (last | (line_bytes - 1)) + 1;
+}
+
 CUDAINSTR_INLINE u32 piece_of(const Bulk &matrix, u32 piece) {
-  auto field = [&](u32 shift) { return u32(matrix.from >> shift & 0x3fff) * 16; };
-  u32 start = field(0), leading = field(16), stride = field(32), swizzle = matrix.from >> 62;
-  u32 line_bytes = swizzle ? 256 >> swizzle : kPieceBytes, per_line = line_bytes / kPieceBytes;
+  auto [start, leading, stride, swizzle, line_bytes, per_line] = layout_of(matrix.from);
   u32 line = piece % 8, half = piece / 8 % 2, eight_rows = piece / 16;
   u32 address = start + line * line_bytes;
   if (!swizzle)

@@ -3,32 +3,49 @@
 #include "../common/bulk.h"
 #include "library.cu"
 
-// Called by one lane alone. Its costs follow from its length, since it has no gaps.
-static CUDAINSTR_DEVICE __attribute__((noinline)) void count_burst(u64 token, u32 cell, u32 space, u64 start,
-                                                                   u32 count, u32 size) {
-  u32 ideal = packed_cost(space, size, count);
-  add(FIELD(token, cell, requests), 1);
-  add(FIELD(token, cell, lanes), count);
-  add(FIELD(token, cell, ideal), ideal);
-  u32 sectors = (start % kSectorBytes + count * size + kSectorBytes - 1) / kSectorBytes;
-  if (space == kGlobal && sectors != ideal) add(FIELD(token, cell, excess), sectors - ideal);
+CUDAINSTR_INLINE u32 cell_of(u32 first_cell, u32 site, u32 space) { return first_cell + site * (kTexture + 1) + space; }
+
+// Its costs follow from its length, since it has no gaps.
+CUDAINSTR_INLINE void add_burst(Cell &sum, const Burst &burst) {
+  u32 ideal = packed_cost(burst.space, burst.size, burst.count);
+  u32 sectors = (burst.start % kSectorBytes + burst.count * burst.size + kSectorBytes - 1) / kSectorBytes;
+  sum.requests++;
+  sum.lanes += burst.count;
+  sum.ideal += ideal;
+  sum.excess += burst.space == kGlobal ? sectors - ideal : 0;
+}
+
+CUDAINSTR_INLINE void add_to_cell(u64 token, u32 cell, const Cell &sum, u32 times) {
+  if (!sum.requests) return;
+  add(FIELD(token, cell, requests), sum.requests * times);
+  add(FIELD(token, cell, lanes), sum.lanes * times);
+  add(FIELD(token, cell, ideal), sum.ideal * times);
+  add_if(sum.excess != 0, FIELD(token, cell, excess), sum.excess * times);
+}
+
+// Called by one lane alone.
+static CUDAINSTR_DEVICE __attribute__((noinline)) void count_range(u64 token, u32 first_cell, u32 site, u32 space, u64 start, u32 bytes, u32 times) {
+  Cell pieces = {}, odd_bytes = {};
+  for_each_burst(site, space, start, bytes, [&](Burst burst) {
+    if (burst.site == site)
+      add_burst(pieces, burst);
+    else
+      add_burst(odd_bytes, burst);
+  });
+  add_to_cell(token, cell_of(first_cell, site, space), pieces, times);
+  add_to_cell(token, cell_of(first_cell, kOddBytes, space), odd_bytes, times);
 }
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
 __cudainstr_count_bulk(u64 token, u32 first_cell, u32 word, BULK_PARAMETERS) {
-  constexpr u32 kSpaces = kTexture + 1;
   if (!token) return;
   Bulk bulk = BULK_OF_PARAMETERS;
-  u32 lanes = __nvvm_activemask();
-  auto count = [&](Burst burst) {
-    count_burst(token, first_cell + burst.site * kSpaces + burst.space, burst.space, burst.start, burst.count,
-                burst.size);
-  };
-  for_each_copy(lanes, bulk, [&] {
-    auto count_range = [&](u32 site, u32 space, u64 start, u32 bytes) {
-      for_each_burst(site, space, start, bytes, count);
+  for_each_copy(__nvvm_activemask(), bulk, [&] {
+    // A survey must see each row.
+    bool is_followed = for_each_range(bulk, !word, [&](u32 site, u32 space, u64 start, u32 bytes, u32 times) {
+      count_range(token, first_cell, site, space, start, bytes, times);
       if (word && space == kGlobal) note_bytes(1u << lane_id(), word, start, bytes);
-    };
-    if (!for_each_range(bulk, count_range)) count({kUnfollowed, kGlobal, 0, 1, 0});
+    });
+    if (!is_followed) add_to_cell(token, cell_of(first_cell, kUnfollowed, kGlobal), {.requests = 1, .lanes = 1}, 1);
   });
 }

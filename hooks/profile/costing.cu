@@ -48,6 +48,7 @@ CUDAINSTR_INLINE bool settle(u64 token, u32 cell, u32 cells, u32 lanes, int actu
 extern "C" CUDAINSTR_DEVICE void __cudainstr_count_global(SHORT_PARAMETERS) {
   u32 actual = count_if_rising(lanes, address / 32);
   if (__builtin_expect((actual == size) & !~lanes & !word, 1)) return;
+  if (actual > 32 && !~lanes && !is_brief) actual = count_if_near(address / 32);
   u32 least = packed_cost(kGlobal, size, __builtin_popcount(lanes));
   if (__builtin_expect((actual <= 32) & !word & !is_brief && settle(token, cell, cells, lanes, actual, least, size), 1)) return;
   __cudainstr_cost_global(PASSED_ON);

@@ -43,6 +43,13 @@ CUDAINSTR_INLINE u32 count_if_rising(u32 lanes, u64 key) {
 #endif
 }
 
+// For a whole warp. More than 32 unless its keys lie within 32 of each other, as when its rows repeat one another.
+CUDAINSTR_INLINE u32 count_if_near(u64 key) {
+  u64 distance = key - (u64(from_lane(~0u, u32(key >> 32), 0)) << 32 | low_among(~0u, key));
+  u32 taken = union_of(~0u, distance < 32 ? 1u << distance : ~0u);
+  return ~taken ? __builtin_popcount(taken) : 33;
+}
+
 // The lanes whose slots lie in the same banks as this one's, if a row of the banks has `slots` of them.
 CUDAINSTR_INLINE u32 lanes_in_same_banks(u32 lanes, u32 slot, u32 slots) {
   u32 same = lanes;

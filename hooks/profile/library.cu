@@ -6,7 +6,7 @@
 #include "survey.h"
 
 // Summing a block's copies after each launch takes time, so one with many cells gets fewer, down to this.
-constexpr u32 kFewestWantedCopies = 128, kMostCellsInCopies = 2048;
+constexpr u32 kFewestWantedCopies = 128, kMostCellsInCopies = 4096;
 
 // Gives a block its place among those that are kept on the host. Returns null if there is none left.
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Changes *add_to_kept(u32 block, u32 cells) {

@@ -105,6 +105,7 @@ hooks! {
     CheckBulk = "check_bulk"
         (token: Long, sites: Long, form: Word, to: Long, from: Long, extent: Word, multicast: Word, barrier: Word,
          first_two: Long, next_two: Long, last: Word) -> Word;
+    MatrixMayStray = "matrix_may_stray" (form: Word, descriptor: Long, rows: Word) -> Word;
     StrayInArgument = "stray_in_argument" (site: Long, space: Word, offset: Long, size: Long, origin: Long) -> Word;
     NotChecked = "not_checked" (token: Long, site: Long, may_write_shared: Word);
     Allocated = "allocated" (site: Long, start: Long, size: Long, is_of_pool: Word);

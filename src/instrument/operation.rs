@@ -196,7 +196,7 @@ pub struct Origin<V> {
     pub fixed_root: Option<V>,
     /// The variable that it is an offset from, if both count from the start of the same space.
     pub variable_in_own_space: Option<V>,
-    /// The address is in shared memory, and has only 32 bits.
+    /// The address has only 32 bits.
     pub is_narrow: bool,
 }
 

@@ -285,7 +285,7 @@ impl<'p> Walk<'_, 'p> {
         let is_in_own_space =
             |&id: &u32| Some(self.code.symbols[id].model_space()) == access.target.known_space();
         let variable_in_own_space = variable.filter(is_in_own_space).map(Handle::Symbol);
-        let is_narrow = access.target == Target::Known(Space::Shared);
+        let is_narrow = matches!(access.target, Target::Known(Space::Shared | Space::Local | Space::Constant));
         access.origin = Some(Origin { pointer, fixed_root, variable_in_own_space, is_narrow });
         if let (true, Some(Handle::Parameter(id, _))) = (self.function.is_kernel, fixed_root) {
             let name = &self.code.symbols[id].name;

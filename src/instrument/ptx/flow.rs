@@ -123,7 +123,7 @@ impl Flow {
             let instruction = names.instruction(statement)?;
             let operands = Operands { ratings: &self.ratings, names, symbols, statement, instruction };
             let trails = match operands.outcome() {
-                (Rating::Either, Step::Follows(Trail::Unknown)) if instruction.opcode() == "add" => {
+                (_, Step::Follows(Trail::Unknown)) if matches!(instruction.opcode(), "add" | "sub") => {
                     [1, 2].map(|index| operands.source(index).1)
                 }
                 (_, Step::Follows(trail)) => [trail, Trail::NoPointer],

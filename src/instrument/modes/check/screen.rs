@@ -23,7 +23,7 @@ pub struct Screened<'a, V> {
     pub narrow: Option<Narrow<V>>,
 }
 
-/// The first access's address and its variable's, as `Word`s within shared memory. Tests on these take half as long.
+/// The first access's address and its variable's, as `Word`s within their space. Tests on these take half as long.
 #[derive(Clone, Copy)]
 pub struct Narrow<V> {
     pub address: V,
@@ -68,13 +68,13 @@ impl<W: Writer> Checking<'_, '_, W> {
         flag
     }
 
-    /// None unless the accesses are to a shared variable, and so near each other that no sum of words wraps.
+    /// None unless the accesses are to a variable of a narrow space, and so near each other that no sum of words wraps.
     pub(super) fn narrow(&mut self, accesses: &[(&Access<W::Value>, i64)]) -> Option<Narrow<W::Value>> {
         const FARTHEST: u64 = 1 << 24;
         let first = accesses[0].0;
         let are_near = accesses.iter().all(|&(_, distance)| distance.unsigned_abs() < FARTHEST);
         let variable = first.origin.filter(|origin| origin.is_narrow && are_near)?.variable_in_own_space?;
-        let address = self.emitter.address_in(first, Space::Shared);
+        let address = self.emitter.address_in(first, first.target.known_space()?);
         let [address, start] = [address, variable].map(|value| self.emitter.code.convert(value, Type::Word));
         Some(Narrow { address, start })
     }

@@ -334,7 +334,7 @@ impl<W: Writer> Checking<'_, '_, W> {
             Number(0)
         };
         let Extent { start, size, origin } = group.extent;
-        let (hook, address, start) = match group.narrow {
+        let (hook, address, start) = match group.narrow.filter(|_| first.target.known_space() == Some(Space::Shared)) {
             Some(narrow) => (Hook::CheckShared, narrow.address, narrow.start),
             None => (Hook::Check, group.address, start),
         };
@@ -376,7 +376,13 @@ impl<W: Writer> Checking<'_, '_, W> {
         }
         let own = [Value(self.token), Value(self.add_table(&sites))];
         self.emitter.move_before(operation.instruction);
-        let outcome = self.emitter.call(Hook::CheckBulk, &[&own, &bulk.arguments()[..]].concat());
+        // Only the check of races follows the reads of a matrix that is in bounds.
+        let needs_look = (bulk.write.is_none() && !self.has(Check::Race)).then(|| {
+            let arguments = [bulk.form.into(), bulk.from.clone(), bulk.extent.clone()];
+            let may_stray = Value(self.emitter.call(Hook::MatrixMayStray, &arguments));
+            may_stray.is(Comparison::Different, Number(0)).write(&mut self.emitter.code, Type::Flag)
+        });
+        let outcome = self.emitter.call_if(needs_look, Hook::CheckBulk, &[&own, &bulk.arguments()[..]].concat());
         self.stop_if_asked(operation.instruction, outcome);
     }
 
