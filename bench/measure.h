@@ -25,7 +25,7 @@ template <class Launch> static void measure(const char *name, int repeats, Launc
     require(cudaEventElapsedTime(&ms, start, stop));
   }
   std::sort(times.begin(), times.end());
-  printf("%s %.4f\n", name, times[(repeats - 1) / 2]);
+  printf("time of %s: %.4f ms\n", name, times[(repeats - 1) / 2]);
 }
 
 template <class T> static T *upload(const std::vector<T> &host) {

@@ -14,7 +14,7 @@ template <class Turn> static void time_loop(const char *name, int turns, Turn tu
   auto start = std::chrono::steady_clock::now();
   for (int done = 0; done < turns; done++) turn();
   require(cudaDeviceSynchronize());
-  printf("%s %.1f\n", name,
+  printf("time of %s: %.1f ms\n", name,
          std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
 }
 

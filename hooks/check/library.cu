@@ -92,6 +92,25 @@ HOOK u32 __cudainstr_global_store(u64 token, u64 sites, u32 count, u64 pointer, 
   return note_in_global<kStore>(token, (Site *)sites, count, pointer, base);
 }
 
+// In a long function, this takes the place of the several calls that a group would have.
+HOOK u32 __cudainstr_check_in_one(u64 token, u64 sites, u32 orders, u64 pointer, u64 base, u64 extent, u64 origin, u64 operand) {
+  u32 lanes = __nvvm_activemask(), count = orders % kNeedsLook, doubts = orders & kNeedsLook, outcome = 0;
+  bool is_load = ((Site *)sites)->op == kLoad;
+  if (doubts && orders & kTriesGlobalHook) {
+    doubts = is_load ? __cudainstr_global_load(token, sites, count, pointer, base)
+                     : __cudainstr_global_store(token, sites, count, pointer, base);
+  } else if (doubts && orders & kTriesSharedHook) {
+    u32 address = locate((char *)pointer).address, is_suspect = (orders & kIsSuspect) != 0;
+    doubts = is_load ? __cudainstr_shared_load(token, sites, count, address, is_suspect)
+                     : __cudainstr_shared_store(token, sites, count, address, is_suspect);
+  }
+  __nvvm_bar_warp_sync(lanes);
+  if (doubts) outcome = __cudainstr_check(token, sites, count, pointer, base, extent, origin, operand);
+  __nvvm_bar_warp_sync(lanes);
+  if (orders & kIsFollowed) __cudainstr_follow(token, sites, count, pointer, orders & kHasLength ? operand : 0, outcome);
+  return outcome;
+}
+
 HOOK u64 __cudainstr_find_block() {
   u32 lanes = __nvvm_activemask();
   u64 block = __cudainstr_module.recorder && checker()->arenas ? u64(find_block()) : 0;

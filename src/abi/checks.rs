@@ -84,6 +84,14 @@ shared! {
 
     /// A hook returns a bit for each access of its group that is to be skipped.
     pub const LARGEST_GROUP: usize = 31;
+
+    /// What the hook that takes a group through every step is to do. These stand above the count of its accesses.
+    pub const NEEDS_LOOK: u32 = 1 << 8;
+    pub const IS_SUSPECT: u32 = 1 << 9;
+    pub const TRIES_GLOBAL_HOOK: u32 = 1 << 10;
+    pub const TRIES_SHARED_HOOK: u32 = 1 << 11;
+    pub const IS_FOLLOWED: u32 = 1 << 12;
+    pub const HAS_LENGTH: u32 = 1 << 13;
     /// The bit above those: a debugger wants to stop here.
     pub const STOP_HERE: u32 = 1 << LARGEST_GROUP;
     /// Among the checks that a kernel needs a block's state for: it calls functions, which will look for that state.

@@ -99,6 +99,9 @@ hooks! {
     Check = "check"
         (token: Long, sites: Long, count: Word, address: Long, start: Long, size: Long, origin: Long, operand: Long)
         -> Word;
+    CheckInOne = "check_in_one"
+        (token: Long, sites: Long, orders: Word, address: Long, start: Long, size: Long, origin: Long, operand: Long)
+        -> Word;
     CheckShared = "check_shared"
         (token: Long, sites: Long, count: Word, address: Word, start: Word, size: Word, origin: Long, operand: Long)
         -> Word;

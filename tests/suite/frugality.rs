@@ -9,6 +9,7 @@ pub fn add(suite: &mut Suite) {
         a_sample_is_an_even_share_of_blocks,
         a_built_program_takes_the_leanest_form,
         what_a_filter_leaves_out_still_works,
+        a_long_kernel_gets_every_check,
         a_pointer_plus_a_stride_is_checked,
     );
 }
@@ -109,5 +110,34 @@ int main(int count, char **) {
         let report = sandbox.report();
         let [finding] = list(&report["findings"]) else { panic!("{report}") };
         assert_eq!([&finding["kind"], &finding["line"], &finding["count"]], [&json!("out-of-bounds"), &json!(4), &json!(32)]);
+    }
+}
+
+/// It has so many accesses that each gets a single call. The argument chooses the bug on line 2, 3, 4 or 5.
+fn a_long_kernel_gets_every_check(sandbox: &Sandbox) {
+    let copies = String::from_iter((0..90).map(|row| format!("tile[t + s * {row}] = in[t + s * {row}]; out[t + s * {row}] = tile[t + s * {row}] + in[t * s * {row} % 7];")));
+    let program = format!(
+        r"__global__ void k(int *in, int *out, int *fresh, int s, int bug) {{ __shared__ int tile[64 * 90]; int t = threadIdx.x; {copies}
+  if (bug == 2) out[64 * 90 + t] = 1;
+  if (bug == 3) out[t] = fresh[t];
+  if (bug == 4) tile[0] = t;
+  if (bug == 5) out[0] = t;
+  __syncthreads(); fresh[t] = tile[t];
+}}
+int main(int, char **words) {{
+  int *in, *out, *fresh, bytes = 4 * 64 * 90;
+  cudaMalloc(&in, bytes), cudaMalloc(&out, bytes), cudaMalloc(&fresh, 256), cudaMemset(in, 1, bytes);
+  k<<<1, 64>>>(in, out, fresh, 64, atoi(words[1]));
+  return cudaDeviceSynchronize();
+}}"
+    );
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        let line = format!("check a.cu --compiler {compiler} --json report.json --");
+        sandbox.cudainstr(&format!("{line} 0")).exits(0);
+        for (bug, kind) in [(2, "out-of-bounds"), (3, "uninitialized-read"), (4, "race"), (5, "race")] {
+            sandbox.cudainstr(&format!("{line} {bug}")).exits(1).says(&format!("a.cu:{bug}"));
+            assert!(list(&sandbox.report()["findings"]).iter().all(|finding| finding["kind"] == kind), "{}", sandbox.report());
+        }
     }
 }

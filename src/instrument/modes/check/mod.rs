@@ -6,6 +6,7 @@
 
 mod deferred;
 mod extents;
+mod one_call;
 pub mod ordering;
 mod plan;
 mod screen;

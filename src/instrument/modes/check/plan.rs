@@ -19,6 +19,8 @@ use rustc_hash::FxHashMap;
 
 /// A screen is short, so more of them are inlined than of other modes' hooks.
 const MOST_INLINED_GROUPS: usize = 4 * MOST_INLINED_HOOKS;
+/// With more, ptxas takes too long unless each has a single call.
+const MOST_GROUPS_WITH_SEVERAL_CALLS: usize = 320;
 /// Each costs every load a comparison.
 const MOST_WRITTEN_OBJECTS: usize = 6;
 /// Shadow memory has a cell for each word.
@@ -30,6 +32,7 @@ const INIT_CELL_BYTES: u32 = 1;
 
 pub struct Plan<V> {
     pub inlines: bool,
+    pub has_one_call_each: bool,
     pub state: State,
     /// The lean hooks know nothing of clocks.
     needs_general_hook: bool,
@@ -117,6 +120,7 @@ impl<V: Handle> Plan<V> {
 
         let mut plan = Plan {
             inlines: groups.len() <= MOST_INLINED_GROUPS,
+            has_one_call_each: groups.len() > MOST_GROUPS_WITH_SEVERAL_CALLS && (race || init) && options.optimised,
             state: state(function, options.checks, has_barrier, signals),
             needs_general_hook: race && function.machinery.clocks,
             written_roots: None,

@@ -37,13 +37,18 @@ impl<V> Screened<'_, V> {
 }
 
 impl<W: Writer> Checking<'_, '_, W> {
-    /// The flag under which the general hook is called. None if it always is.
-    pub(super) fn needs_closer_look(&mut self, plan: &Group, group: &Screened<W::Value>) -> Option<W::Value> {
-        let gate = match plan.gate {
+    /// The flag under which any hook is needed. None if one always is.
+    pub(super) fn gate_of(&mut self, plan: &Group, group: &Screened<W::Value>) -> Option<W::Value> {
+        match plan.gate {
             Gate::Always => None,
             Gate::IfSuspect => Some(is_suspect(&mut self.emitter.code, group)),
             Gate::IfSuspectOrWritten => Some(self.is_suspect_or_written(group)),
-        };
+        }
+    }
+
+    /// The flag under which the general hook is called. None if it always is.
+    pub(super) fn needs_closer_look(&mut self, plan: &Group, group: &Screened<W::Value>) -> Option<W::Value> {
+        let gate = self.gate_of(plan, group);
         let doubts = match plan.lean_hook {
             None => return gate,
             Some(LeanHook::SharedInLine) => self.keep_shared_shadow_in_line(group),
@@ -156,7 +161,7 @@ fn is_set<W: Writer>(code: &mut W, word: W::Value) -> W::Value {
 }
 
 /// Whether any of the accesses may leave the extent or be misaligned.
-fn is_suspect<W: Writer>(code: &mut W, group: &Screened<W::Value>) -> W::Value {
+pub(super) fn is_suspect<W: Writer>(code: &mut W, group: &Screened<W::Value>) -> W::Value {
     let accesses = &group.accesses;
     let lowest = accesses.iter().map(|&(_, distance)| distance).min().unwrap_or(0);
     let ends = accesses.iter().map(|&(access, distance)| distance.abs_diff(lowest) + u64::from(access.size));

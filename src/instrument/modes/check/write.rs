@@ -32,7 +32,7 @@ pub struct Checking<'a, 'o, W: Writer> {
     /// Where the cell of shared address zero would lie, if the plan keeps those in line.
     pub(super) shared_cells: W::Value,
     /// The flag under which global accesses go into the histories of their words, if streams are checked.
-    is_following: Option<W::Value>,
+    pub(super) is_following: Option<W::Value>,
 }
 
 pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, grouping: &Grouping) {
@@ -54,7 +54,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
 
     checking.enter(&plan);
     for group in &plan.groups {
-        checking.check_group(group);
+        checking.check_group(group, plan.has_one_call_each);
     }
     for index in (0..function.operations.len()).filter(|index| plan.deferred.binary_search(index).is_err()) {
         checking.handle_if_in_no_group(index);
@@ -255,7 +255,7 @@ impl<W: Writer> Checking<'_, '_, W> {
         }
     }
 
-    fn check_group(&mut self, group: &Group) {
+    fn check_group(&mut self, group: &Group, has_one_call: bool) {
         let operations = &self.function.operations;
         let members: Vec<&Operation<_>> = group.members.iter().map(|&index| &operations[index]).collect();
         let distance_of = |member: &Operation<_>| member.offset().wrapping_sub(members[0].offset());
@@ -273,8 +273,13 @@ impl<W: Writer> Checking<'_, '_, W> {
         let narrow = self.narrow(&accesses);
         let screened = Screened { sites: self.add_table(&described), accesses, address, extent, narrow };
 
-        let outcome = self.call_general_hook(group, &screened, instruction);
-        self.follow(&screened, outcome);
+        let outcome = if has_one_call {
+            self.check_in_one_call(group, &screened, instruction)
+        } else {
+            let outcome = self.call_general_hook(group, &screened, instruction);
+            self.follow(&screened, outcome);
+            outcome
+        };
         self.stop_if_asked(instruction, outcome);
         for (bit, (member, (access, _))) in members.iter().zip(&screened.accesses).enumerate() {
             if !access.semantics.is_collective {
@@ -308,6 +313,19 @@ impl<W: Writer> Checking<'_, '_, W> {
         Extent { start: zero, size: zero, origin: zero }
     }
 
+    /// What the general hook takes last: a length, or the value stored.
+    pub(super) fn operand_of(&mut self, access: &Access<W::Value>, instruction: W::Value) -> Term<W::Value> {
+        if let Some(length) = access.length {
+            Value(length)
+        } else if let Some(bytes_read) = &access.bytes_read {
+            bytes_read.clone()
+        } else if self.passes_stored_value(access) {
+            Value(self.emitter.code.moved_value(instruction, 0, access.size.min(8)))
+        } else {
+            Number(0)
+        }
+    }
+
     /// Unless the screen finds no need. The outcome has a bit for each access to skip.
     fn call_general_hook(
         &mut self,
@@ -324,15 +342,7 @@ impl<W: Writer> Checking<'_, '_, W> {
             }
             _ => needs_look.or(is_made),
         };
-        let operand = if let Some(length) = first.length {
-            Value(length)
-        } else if let Some(bytes_read) = &first.bytes_read {
-            bytes_read.clone()
-        } else if self.passes_stored_value(first) {
-            Value(self.emitter.code.moved_value(instruction, 0, first.size.min(8)))
-        } else {
-            Number(0)
-        };
+        let operand = self.operand_of(first, instruction);
         let Extent { start, size, origin } = group.extent;
         let (hook, address, start) = match group.narrow.filter(|_| first.target.known_space() == Some(Space::Shared)) {
             Some(narrow) => (Hook::CheckShared, narrow.address, narrow.start),

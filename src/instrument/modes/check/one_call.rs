@@ -1,0 +1,54 @@
+//! Checks a group with a single call. ptxas's time grows faster than a function's calls, so a long one has this in
+//! place of up to four.
+
+use super::plan::{Group, LeanHook};
+use super::screen::{self, Screened};
+use super::write::Checking;
+use crate::abi::checks::{HAS_LENGTH, IS_FOLLOWED, IS_SUSPECT, NEEDS_LOOK, TRIES_GLOBAL_HOOK, TRIES_SHARED_HOOK};
+use crate::instrument::hooks::Hook;
+use crate::instrument::term::Term::Value;
+use crate::instrument::writer::Arithmetic::{And, Or};
+use crate::instrument::writer::{Extent, Type, Writer};
+use citrace::model::Space;
+
+impl<W: Writer> Checking<'_, '_, W> {
+    /// The outcome has a bit for each access to skip.
+    pub(super) fn check_in_one_call(&mut self, plan: &Group, group: &Screened<W::Value>, instruction: W::Value) -> W::Value {
+        let first = group.accesses[0].0;
+        let gate = self.gate_of(plan, group);
+        let is_following = self.is_following.filter(|_| first.target.may_be(Space::Global));
+        let operand = self.operand_of(first, instruction);
+        let code = &mut self.emitter.code;
+
+        let mut orders = group.accesses.len() as u32;
+        let mut is_suspect = None;
+        match plan.lean_hook {
+            Some(LeanHook::Global { .. }) => orders |= TRIES_GLOBAL_HOOK,
+            Some(LeanHook::Shared | LeanHook::SharedInLine) => {
+                orders |= TRIES_SHARED_HOOK;
+                is_suspect = Some(screen::is_suspect(code, group));
+            }
+            None => {}
+        }
+        if first.length.is_some() || first.bytes_read.is_some() {
+            orders |= HAS_LENGTH;
+        }
+        if gate.is_none() {
+            orders |= NEEDS_LOOK;
+        }
+        let mut orders = code.constant(Type::Word, orders.into());
+        for (flag, bit) in [(gate, NEEDS_LOOK), (is_suspect, IS_SUSPECT), (is_following, IS_FOLLOWED)] {
+            let Some(flag) = flag else { continue };
+            let [yes, no] = [bit, 0].map(|number| code.constant(Type::Word, number.into()));
+            let chosen = code.select(flag, yes, no);
+            orders = code.arithmetic(Or, orders, chosen);
+        }
+
+        let has_work = gate.map(|gate| is_following.map_or(gate, |other| code.arithmetic(Or, gate, other)));
+        let is_made = first.only_if.as_ref().map(|holds| holds.write(code, Type::Flag));
+        let only_if = has_work.into_iter().chain(is_made).reduce(|one, other| code.arithmetic(And, one, other));
+        let Extent { start, size, origin } = group.extent;
+        let values = [self.token, group.sites, orders, group.address, start, size, origin].map(Value);
+        self.emitter.call_if(only_if, Hook::CheckInOne, &[&values[..], &[operand]].concat())
+    }
+}
