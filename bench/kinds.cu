@@ -67,7 +67,9 @@ int main(int argc, char **argv) {
   measure("count_bytes", repeats, [&] { count_bytes<<<1024, 128>>>(out, in, count); });
   measure("search_table", repeats, [&] { search_table<<<count / 256, 256>>>(out, in); });
   measure("exchange_pairs", repeats, [&] { exchange_pairs<<<count / 512, 256>>>(out, in); });
-  measure("dot_rows", repeats, [&] { dot_rows<<<dim3(side / 16, side / 16), dim3(16, 16)>>>(out, in, side); });
-  measure("walk_rows", repeats, [&] { walk_rows<<<count / 32 / 256, 256>>>(out, {(long long)in, count / 8}, 32); });
+  measure("dot_rows", repeats,
+          [&] { dot_rows<<<dim3(side / 16, side / 16), dim3(16, 16)>>>(out, in, side); });
+  measure("walk_rows", repeats,
+          [&] { walk_rows<<<count / 32 / 256, 256>>>(out, {(long long)in, count / 8}, 32); });
   measure("tiny", repeats, [&] { tiny<<<1, 32>>>(out); });
 }

@@ -22,7 +22,8 @@ static std::map<const void *, std::pair<const void *, std::string>> &kernels() {
   return *known;
 }
 
-template <class Launch> static cudaError_t timed_once(const void *kernel, cudaStream_t stream, Launch launch) {
+template <class Launch>
+static cudaError_t timed_once(const void *kernel, cudaStream_t stream, Launch launch) {
   static std::map<const void *, int> launches;
   static int most = atoi(getenv("BENCH_LAUNCHES")), lock = open(getenv("BENCH_LOCK"), O_CREAT | O_RDWR, 0600);
   static FILE *times = fopen(getenv("BENCH_TIMES"), "a");
@@ -62,10 +63,12 @@ template <class Launch> static cudaError_t timed(const void *kernel, cudaStream_
 
 extern "C" {
 
-void __cudaRegisterFunction(void **image, const char *function, char *device_function, const char *symbol, int limit,
-                            void *thread, void *block, void *block_size, void *grid_size, int *warp_size) {
+void __cudaRegisterFunction(void **image, const char *function, char *device_function, const char *symbol,
+                            int limit, void *thread, void *block, void *block_size, void *grid_size,
+                            int *warp_size) {
   kernels()[function] = {function, symbol};
-  NEXT(__cudaRegisterFunction)(image, function, device_function, symbol, limit, thread, block, block_size, grid_size, warp_size);
+  NEXT(__cudaRegisterFunction)(image, function, device_function, symbol, limit, thread, block, block_size,
+                               grid_size, warp_size);
 }
 
 cudaError_t __cudaGetKernel(cudaKernel_t *handle, const void *function) {
@@ -74,12 +77,14 @@ cudaError_t __cudaGetKernel(cudaKernel_t *handle, const void *function) {
   return status;
 }
 
-cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
+                               cudaStream_t stream) {
   static auto next = NEXT(__cudaLaunchKernel);
   return timed(kernel, stream, [&] { return next(kernel, grid, block, arguments, shared, stream); });
 }
 
-cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream) {
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
+                             cudaStream_t stream) {
   static auto next = NEXT(cudaLaunchKernel);
   return timed(kernel, stream, [&] { return next(kernel, grid, block, arguments, shared, stream); });
 }

@@ -9,7 +9,8 @@ __device__ float weighed_sum(const float *corner, int pitch) {
 #pragma unroll
   for (int down = 0; down <= kHalo; down++)
 #pragma unroll
-    for (int across = 0; across <= kHalo; across++) sum += corner[down * pitch + across] * (down + across + 1);
+    for (int across = 0; across <= kHalo; across++)
+      sum += corner[down * pitch + across] * (down + across + 1);
   return sum;
 }
 
@@ -25,7 +26,8 @@ __global__ void swapped(int n, const float *in, float *out) {
 
 __device__ void load_tile(float (*tile)[kSpan], int n, const float *in) {
   const float *corner = in + blockIdx.y * kTile * (n + kHalo) + blockIdx.x * kTile;
-  for (int at = threadIdx.y * blockDim.x + threadIdx.x; at < kSpan * kSpan / 4; at += blockDim.x * blockDim.y) {
+  for (int at = threadIdx.y * blockDim.x + threadIdx.x; at < kSpan * kSpan / 4;
+       at += blockDim.x * blockDim.y) {
     int row = 4 * at / kSpan, column = 4 * at % kSpan;
     *(float4 *)&tile[row][column] = *(const float4 *)&corner[row * (n + kHalo) + column];
   }

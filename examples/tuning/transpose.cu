@@ -5,7 +5,8 @@ constexpr int kTile = 32, kRows = 8;
 
 __global__ void naive(int n, const float *in, float *out) {
   int left = blockIdx.x * kTile, top = blockIdx.y * kTile, x = threadIdx.x;
-  for (int y = threadIdx.y; y < kTile; y += kRows) out[(left + x) * n + top + y] = in[(top + y) * n + left + x];
+  for (int y = threadIdx.y; y < kTile; y += kRows)
+    out[(left + x) * n + top + y] = in[(top + y) * n + left + x];
 }
 
 template <int kPadding> __global__ void tiled(int n, const float *in, float *out) {

@@ -141,7 +141,8 @@ CUDAINSTR_INLINE u32 check_shared_range(Block *block, Site *site, u32 address, u
 
 // A tensor map is held to its object as a whole, wherever the box lies.
 CUDAINSTR_COLD u32 check_global_bounds(Site *site, u64 start, u64 bytes, u64 detail) {
-  if (Extent known = __cudainstr_shortcut(start, false); start && known[0] == start && bytes <= known[1]) return 0;
+  if (Extent known = __cudainstr_shortcut(start, false); start && known[0] == start && bytes <= known[1])
+    return 0;
   Finding finding = finding_of(kOutOfBounds, start, bytes);
   finding.detail = detail;
   bool strays =

@@ -12,7 +12,8 @@ typedef u64 Extent __attribute__((vector_size(16)));
 extern "C" {
 CUDAINSTR_DEVICE Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised);
 CUDAINSTR_DEVICE Extent __cudainstr_search_tensor(u64 pointer, u32 if_initialised);
-CUDAINSTR_DEVICE u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 base, u64 extent, u64 origin, u64 operand);
+CUDAINSTR_DEVICE u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 base, u64 extent,
+                                       u64 origin, u64 operand);
 CUDAINSTR_DEVICE void __cudainstr_begin_checking(u64 kernel);
 CUDAINSTR_DEVICE u32 __cudainstr_claim_shared_word(u64 cell, u64 own);
 }
@@ -47,15 +48,18 @@ CUDAINSTR_INLINE u64 generic_of_shared(u32 address) {
 }
 
 // The general hook for addresses within shared memory. Generic ones are slow to make, and so are made only here.
-extern "C" CUDAINSTR_DEVICE u32 __cudainstr_check_shared(u64 token, u64 sites, u32 count, u32 address, u32 start, u32 size, u64 origin, u64 operand) {
-  return __cudainstr_check(token, sites, count, generic_of_shared(address), generic_of_shared(start), size, origin, operand);
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_check_shared(u64 token, u64 sites, u32 count, u32 address,
+                                                         u32 start, u32 size, u64 origin, u64 operand) {
+  return __cudainstr_check(token, sites, count, generic_of_shared(address), generic_of_shared(start), size,
+                           origin, operand);
 }
 
 // For an operand of `wgmma`.
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_matrix_may_stray(u32 form, u64 descriptor, u32 rows) {
   if (!__cudainstr_module.recorder) return false;
   MatrixLayout layout = layout_of(descriptor);
-  return ((layout.start & -layout.line_bytes) < shared_start()) | (end_of_matrix(form, descriptor, rows) > shared_end());
+  return ((layout.start & -layout.line_bytes) < shared_start()) |
+         (end_of_matrix(form, descriptor, rows) > shared_end());
 }
 
 extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {

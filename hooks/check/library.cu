@@ -93,7 +93,8 @@ HOOK u32 __cudainstr_global_store(u64 token, u64 sites, u32 count, u64 pointer, 
 }
 
 // In a long function, this takes the place of the several calls that a group would have.
-HOOK u32 __cudainstr_check_in_one(u64 token, u64 sites, u32 orders, u64 pointer, u64 base, u64 extent, u64 origin, u64 operand) {
+HOOK u32 __cudainstr_check_in_one(u64 token, u64 sites, u32 orders, u64 pointer, u64 base, u64 extent,
+                                  u64 origin, u64 operand) {
   u32 lanes = __nvvm_activemask(), count = orders % kNeedsLook, doubts = orders & kNeedsLook, outcome = 0;
   bool is_load = ((Site *)sites)->op == kLoad;
   if (doubts && orders & kTriesGlobalHook) {
@@ -107,7 +108,8 @@ HOOK u32 __cudainstr_check_in_one(u64 token, u64 sites, u32 orders, u64 pointer,
   __nvvm_bar_warp_sync(lanes);
   if (doubts) outcome = __cudainstr_check(token, sites, count, pointer, base, extent, origin, operand);
   __nvvm_bar_warp_sync(lanes);
-  if (orders & kIsFollowed) __cudainstr_follow(token, sites, count, pointer, orders & kHasLength ? operand : 0, outcome);
+  if (orders & kIsFollowed)
+    __cudainstr_follow(token, sites, count, pointer, orders & kHasLength ? operand : 0, outcome);
   return outcome;
 }
 

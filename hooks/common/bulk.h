@@ -53,12 +53,15 @@ CUDAINSTR_INLINE void for_each_row(const TensorMap &map, const int *corner, Visi
 
 // The same for a box whose rows follow one another in the second dimension alone, whole sectors apart. `visit` is called
 // once, and also gets the number of rows. Returns false, and calls nothing, for any other box.
-template <class Visit> CUDAINSTR_INLINE bool for_alike_rows(const TensorMap &map, const int *corner, Visit visit) {
-  if (map.rank() < 2 || map.rows() != map.box_length(1) || map.step(1) != 1 || map.stride(1) % 32) return false;
+template <class Visit>
+CUDAINSTR_INLINE bool for_alike_rows(const TensorMap &map, const int *corner, Visit visit) {
+  if (map.rank() < 2 || map.rows() != map.box_length(1) || map.step(1) != 1 || map.stride(1) % 32)
+    return false;
   u64 start = map.start(), taken[2] = {};
 #pragma unroll
   for (u32 dimension = 0; dimension < kMostDimensions; dimension++) {
-    long long first = __builtin_elementwise_max(corner[dimension], 0), length = dimension < 2 ? map.box_length(dimension) : 1;
+    long long first = __builtin_elementwise_max(corner[dimension], 0),
+              length = dimension < 2 ? map.box_length(dimension) : 1;
     long long end = __builtin_elementwise_min(corner[dimension] + length, (long long)map.length(dimension));
     if (dimension < map.rank() && first >= end) return true;
     if (dimension < map.rank()) start += first * map.stride(dimension);
@@ -85,8 +88,11 @@ template <class Visit> CUDAINSTR_INLINE bool for_each_range(const Bulk &copy, bo
     if (!map.is_understood()) return false;
     bytes = map.rows() * map.row_bytes();
     if (!copy.has(kFromGlobal)) visit(kPiecesRead, kShared, u32(copy.from), bytes, 1);
-    auto visit_rows = [&](u64 start, u32 length, u32 rows = 1) { visit(copy.global_site(), kGlobal, start, length, rows); };
-    if (!joins_rows || !for_alike_rows(map, copy.corner, visit_rows)) for_each_row(map, copy.corner, visit_rows);
+    auto visit_rows = [&](u64 start, u32 length, u32 rows = 1) {
+      visit(copy.global_site(), kGlobal, start, length, rows);
+    };
+    if (!joins_rows || !for_alike_rows(map, copy.corner, visit_rows))
+      for_each_row(map, copy.corner, visit_rows);
   } else {
     visit(kPiecesRead, copy.has(kFromGlobal) ? kGlobal : kShared, copy.from, bytes, 1);
     if (copy.has(kToGlobal)) visit(kPiecesWritten, kGlobal, copy.to, bytes, 1);
@@ -138,7 +144,8 @@ CUDAINSTR_INLINE u32 end_of_matrix(u32 form, u64 descriptor, u32 rows) {
   if (!swizzle)
     last += leading + last_eight * stride;
   else if (form & kIsTransposed)
-    last += stride + __builtin_elementwise_min(last_eight, per_line - 1) * kPieceBytes + (last_eight >> (4 - swizzle)) * leading;
+    last += stride + __builtin_elementwise_min(last_eight, per_line - 1) * kPieceBytes +
+            (last_eight >> (4 - swizzle)) * leading;
   else
     last += kPieceBytes + last_eight * stride;
   return (last | (line_bytes - 1)) + 1;

@@ -3,7 +3,9 @@
 #include "../common/bulk.h"
 #include "library.cu"
 
-CUDAINSTR_INLINE u32 cell_of(u32 first_cell, u32 site, u32 space) { return first_cell + site * (kTexture + 1) + space; }
+CUDAINSTR_INLINE u32 cell_of(u32 first_cell, u32 site, u32 space) {
+  return first_cell + site * (kTexture + 1) + space;
+}
 
 // Its costs follow from its length, since it has no gaps.
 CUDAINSTR_INLINE void add_burst(Cell &sum, const Burst &burst) {
@@ -24,7 +26,8 @@ CUDAINSTR_INLINE void add_to_cell(u64 token, u32 cell, const Cell &sum, u32 time
 }
 
 // Called by one lane alone.
-static CUDAINSTR_DEVICE __attribute__((noinline)) void count_range(u64 token, u32 first_cell, u32 site, u32 space, u64 start, u32 bytes, u32 times) {
+static CUDAINSTR_DEVICE __attribute__((noinline)) void
+count_range(u64 token, u32 first_cell, u32 site, u32 space, u64 start, u32 bytes, u32 times) {
   Cell pieces = {}, odd_bytes = {};
   for_each_burst(site, space, start, bytes, [&](Burst burst) {
     if (burst.site == site)
@@ -36,8 +39,8 @@ static CUDAINSTR_DEVICE __attribute__((noinline)) void count_range(u64 token, u3
   add_to_cell(token, cell_of(first_cell, kOddBytes, space), odd_bytes, times);
 }
 
-extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
-__cudainstr_count_bulk(u64 token, u32 first_cell, u32 word, BULK_PARAMETERS) {
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void __cudainstr_count_bulk(u64 token, u32 first_cell,
+                                                                                  u32 word, BULK_PARAMETERS) {
   if (!token) return;
   Bulk bulk = BULK_OF_PARAMETERS;
   for_each_copy(__nvvm_activemask(), bulk, [&] {
@@ -46,6 +49,7 @@ __cudainstr_count_bulk(u64 token, u32 first_cell, u32 word, BULK_PARAMETERS) {
       count_range(token, first_cell, site, space, start, bytes, times);
       if (word && space == kGlobal) note_bytes(1u << lane_id(), word, start, bytes);
     });
-    if (!is_followed) add_to_cell(token, cell_of(first_cell, kUnfollowed, kGlobal), {.requests = 1, .lanes = 1}, 1);
+    if (!is_followed)
+      add_to_cell(token, cell_of(first_cell, kUnfollowed, kGlobal), {.requests = 1, .lanes = 1}, 1);
   });
 }

@@ -18,9 +18,12 @@ constexpr u32 kNoPattern = ~0u << kAccessKindShift;
 constexpr u32 kOpShift = 6, kCellsShift = 8;
 
 extern "C" {
-CUDAINSTR_DEVICE void __cudainstr_cost_global(u64 token, u32 cell, u32 packed, u32 lanes, u64 address, u32 word, u64 plan);
-CUDAINSTR_DEVICE u64 __cudainstr_cost_shared_word(u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns);
-CUDAINSTR_DEVICE u64 __cudainstr_cost_shared_wide(u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns);
+CUDAINSTR_DEVICE void __cudainstr_cost_global(u64 token, u32 cell, u32 packed, u32 lanes, u64 address,
+                                              u32 word, u64 plan);
+CUDAINSTR_DEVICE u64 __cudainstr_cost_shared_word(u64 token, u32 cell, u32 packed, u32 lanes, u32 address,
+                                                  u32 word, u64 plan, u64 patterns);
+CUDAINSTR_DEVICE u64 __cudainstr_cost_shared_wide(u64 token, u32 cell, u32 packed, u32 lanes, u32 address,
+                                                  u32 word, u64 plan, u64 patterns);
 }
 
 // It is volatile, or ptxas would compute it ahead of the loop and spill it.
@@ -31,8 +34,10 @@ CUDAINSTR_INLINE u64 plan_at(u64 plans, u32 offset) {
 }
 
 #define SHORT_PARAMETERS                                                                                     \
-  u64 token, u32 cell, u32 cells, u32 op, u32 size, u32 lanes, u64 address, u32 word, u64 plans, u32 plan, u32 is_brief
-#define PASSED_ON token, cell, cells << kCellsShift | op << kOpShift | size, lanes, address, word, plan_at(plans, plan)
+  u64 token, u32 cell, u32 cells, u32 op, u32 size, u32 lanes, u64 address, u32 word, u64 plans, u32 plan,   \
+      u32 is_brief
+#define PASSED_ON                                                                                            \
+  token, cell, cells << kCellsShift | op << kOpShift | size, lanes, address, word, plan_at(plans, plan)
 
 // Counts a cost unless the request would make a better sample. Returns whether it did.
 CUDAINSTR_INLINE bool settle(u64 token, u32 cell, u32 cells, u32 lanes, int actual, int least, int usual) {
@@ -50,7 +55,9 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_count_global(SHORT_PARAMETERS) {
   if (__builtin_expect((actual == size) & !~lanes & !word, 1)) return;
   if (actual > 32 && !~lanes && !is_brief) actual = count_if_near(address / 32);
   u32 least = packed_cost(kGlobal, size, __builtin_popcount(lanes));
-  if (__builtin_expect((actual <= 32) & !word & !is_brief && settle(token, cell, cells, lanes, actual, least, size), 1)) return;
+  if (__builtin_expect(
+          (actual <= 32) & !word & !is_brief && settle(token, cell, cells, lanes, actual, least, size), 1))
+    return;
   __cudainstr_cost_global(PASSED_ON);
 }
 
@@ -58,7 +65,8 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_count_global(SHORT_PARAMETERS) {
 CUDAINSTR_INLINE u32 pattern_of(u32 lanes, u32 op, u32 size, u32 distance) {
   u32 kind = size <= 4 ? 1 + (op == kAtomic) : op * 8 + (size == 8 ? 3 : size == 16 ? 4 : 5);
   bool fits = !(distance >> (32 - kDistanceShift)) & !(lanes & (lanes + 1));
-  return fits ? distance << kDistanceShift | last_lane(lanes) << kLaneCountShift | kind << kAccessKindShift : kNoPattern;
+  return fits ? distance << kDistanceShift | last_lane(lanes) << kLaneCountShift | kind << kAccessKindShift
+              : kNoPattern;
 }
 
 // Zero if the pattern is not among them.
@@ -84,7 +92,8 @@ CUDAINSTR_INLINE u64 with_pattern(u64 patterns, u32 lanes, u32 pattern, u32 cost
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_count_shared_word(SHORT_PARAMETERS, u64 patterns) {
   u32 slot = u32(address) / 4, distance = slot - low_among(lanes, slot);
   bool is_unsurveyed = !(word & kWantsSpecimen);
-  if (__builtin_expect(__nvvm_vote_all_sync(lanes, (distance < 32) & (op != kAtomic) & is_unsurveyed), 1)) return patterns;
+  if (__builtin_expect(__nvvm_vote_all_sync(lanes, (distance < 32) & (op != kAtomic) & is_unsurveyed), 1))
+    return patterns;
   if (__builtin_expect(!~lanes & is_unsurveyed & !is_brief, 1)) {
     if (!~union_of(~0u, 1u << slot % 32)) return patterns;
     u32 actual = recalled_cost(patterns, ~0u, pattern_of(~0u, op, 4, distance));
@@ -100,7 +109,8 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_count_shared_wide(SHORT_PARAMETERS, 
     u32 least = packed_cost(kShared, size, 32);
     // Groups of lanes that each fill the banks have the least cost.
     if (size <= 16 && !~union_of(~0u, 1u << ((slot & last_slot) | (lane_id() & ~last_slot)))) return patterns;
-    u32 actual = is_brief ? 0 : recalled_cost(patterns, ~0u, pattern_of(~0u, op, size, slot - low_among(~0u, slot)));
+    u32 actual =
+        is_brief ? 0 : recalled_cost(patterns, ~0u, pattern_of(~0u, op, size, slot - low_among(~0u, slot)));
     if (__builtin_expect(actual && settle(token, cell, cells, ~0u, actual, least, least), 1)) return patterns;
   }
   return __cudainstr_cost_shared_wide(PASSED_ON, patterns);

@@ -16,7 +16,9 @@ template <class Key> CUDAINSTR_INLINE Key key_before(u32 lanes, Key key) {
 }
 
 // The match instruction takes two cycles for each distinct word, and twice that for 64 bits.
-CUDAINSTR_INLINE u32 matched_holders(u32 lanes, u32 key) { return ballot(lanes, is_first_of(same_key(lanes, key))); }
+CUDAINSTR_INLINE u32 matched_holders(u32 lanes, u32 key) {
+  return ballot(lanes, is_first_of(same_key(lanes, key)));
+}
 
 CUDAINSTR_INLINE u32 matched_holders(u32 lanes, u64 key) {
   u32 high = key >> 32;

@@ -46,9 +46,9 @@ struct Errand {
 
 // A block of counters, in the order of first use.
 struct Changes {
-  u64 last_grid;      // the highest number of a grid that has counted in it
-  u32 block;          // its index in `Counters::blocks`, plus one
-  u32 first_word;     // in `Kept::words`
+  u64 last_grid;  // the highest number of a grid that has counted in it
+  u32 block;      // its index in `Counters::blocks`, plus one
+  u32 first_word; // in `Kept::words`
   u32 generation, is_locked;
 };
 

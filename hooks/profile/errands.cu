@@ -40,7 +40,8 @@ CUDAINSTR_INLINE void close_survey(CUDAINSTR_GLOBAL Recorder *state, u32 key) {
   for (u32 level = survey.level; level < kSurveyLevels; level++) sectors += survey.sectors[level];
   u64 flags = kFootprintIsKnown | (survey.level ? kFootprintIsEstimate : 0);
   if (survey.head && !survey.is_spoiled)
-    raise_to(in_global((CopyHead *)survey.head)->footprint, sectors << survey.level << kFootprintShift | flags);
+    raise_to(in_global((CopyHead *)survey.head)->footprint,
+             sectors << survey.level << kFootprintShift | flags);
   survey.wishes = 0;
   fetch_add(state->open_surveys, -1u);
 }
@@ -76,7 +77,8 @@ CUDAINSTR_INLINE void keep_block(CUDAINSTR_GLOBAL Counters *state, u32 index) {
     while (compare_and_swap(changes.is_locked, 0u, 1u)) {
     }
   __syncthreads();
-  u32 generation = read_fresh(changes.generation) + 1, cells = block.cells, copies = block.place % kMostCopies + 1;
+  u32 generation = read_fresh(changes.generation) + 1, cells = block.cells,
+      copies = block.place % kMostCopies + 1;
   u64 first_copy = block.place & -kMostCopies;
   auto *words = in_global(state->kept)->words + changes.first_word;
   write_sums(first_copy, copies, cells, words + generation % 2 * cells * kCellWords);

@@ -29,7 +29,9 @@ struct Surveyed {
 };
 
 // Only global memory has a footprint.
-CUDAINSTR_INLINE u32 word_for(u32 space, u32 word) { return space == kGlobal || word & kWantsSpecimen ? word : 0; }
+CUDAINSTR_INLINE u32 word_for(u32 space, u32 word) {
+  return space == kGlobal || word & kWantsSpecimen ? word : 0;
+}
 
 CUDAINSTR_INLINE void survey_if_asked(Surveyed surveyed, u32 space, u32 lanes, u64 address) {
   if (__builtin_expect(word_for(space, surveyed.word), 0))
@@ -110,7 +112,8 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_count_matrix(u64 token, u32 cell, u
   u32 field = thread_in_block() % 128, pieces = kPiecesOfRow * rows;
   static_assert(__builtin_offsetof(Cell, lanes) == 8 && __builtin_offsetof(Cell, ideal) == 24);
   u32 amount = field == 0 ? (pieces + 31) / 32 : field == 1 ? pieces : pieces / kPiecesOfWavefront;
-  add_if((token != 0) & ((field < 2) | (field == 3)), FIELD(token, cell, requests) + field * sizeof(u64), amount);
+  add_if((token != 0) & ((field < 2) | (field == 3)), FIELD(token, cell, requests) + field * sizeof(u64),
+         amount);
 }
 
 // A request, and where it is counted.
@@ -133,10 +136,14 @@ CUDAINSTR_INLINE void add_cost(const Request &request, int actual, u32 counted_l
   if (!has_one_least) add_if(is_first_of(lanes) & (ideal != usual), FIELD(token, cell, ideal), ideal - usual);
   u32 rank = rank_if_worse(token, cell, cells, space, actual - ideal), word = word_for(space, surveyed.word);
   if (__builtin_expect(rank | word, 0))
-    __cudainstr_look_closer(token, cell, cells, lanes, rank << kRankShift | space, address, word, surveyed.plan);
+    __cudainstr_look_closer(token, cell, cells, lanes, rank << kRankShift | space, address, word,
+                            surveyed.plan);
 }
 
 // For any access. costing.cu has shorter hooks for the usual ones.
-extern "C" CUDAINSTR_DEVICE void __cudainstr_count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op, u32 size, u32 lanes, u64 address, u32 word, u64 plan) {
-  add_cost({token, cell, cells, space, size, lanes, address, {word, plan}}, actual_cost(lanes, space, op, size, address));
+extern "C" CUDAINSTR_DEVICE void __cudainstr_count_cost(u64 token, u32 cell, u32 cells, u32 space, u32 op,
+                                                        u32 size, u32 lanes, u64 address, u32 word,
+                                                        u64 plan) {
+  add_cost({token, cell, cells, space, size, lanes, address, {word, plan}},
+           actual_cost(lanes, space, op, size, address));
 }

@@ -158,15 +158,19 @@ __cudainstr_offer_sample(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank, u6
 }
 
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
-__cudainstr_look_closer(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank_and_space, u64 address, u32 word, u64 plan) {
-  if (u32 rank = rank_and_space >> kRankShift) __cudainstr_offer_sample(token, cell, cells, lanes, rank, address);
+__cudainstr_look_closer(u64 token, u32 cell, u32 cells, u32 lanes, u32 rank_and_space, u64 address, u32 word,
+                        u64 plan) {
+  if (u32 rank = rank_and_space >> kRankShift)
+    __cudainstr_offer_sample(token, cell, cells, lanes, rank, address);
   if (word) __cudainstr_survey(word, plan, rank_and_space % (1 << kRankShift), lanes, address);
 }
 
 #define ALWAYS_INLINE __attribute__((always_inline))
 
 // Calls `work` with the mask, as a constant if it is whole.
-template <class Work> CUDAINSTR_INLINE auto with_mask(u32 lanes, Work work) { return ~lanes ? work(lanes) : work(~0u); }
+template <class Work> CUDAINSTR_INLINE auto with_mask(u32 lanes, Work work) {
+  return ~lanes ? work(lanes) : work(~0u);
+}
 
 CUDAINSTR_INLINE u32 size_in(u32 packed) { return packed % (1 << kOpShift); }
 CUDAINSTR_INLINE u32 op_in(u32 packed) { return packed % (1 << kCellsShift) >> kOpShift; }
@@ -175,11 +179,12 @@ CUDAINSTR_INLINE u32 op_in(u32 packed) { return packed % (1 << kCellsShift) >> k
 extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) void
 __cudainstr_cost_global(u64 token, u32 cell, u32 packed, u32 lanes, u64 address, u32 word, u64 plan) {
   u32 actual = with_mask(lanes, [&](u32 mask) ALWAYS_INLINE { return first_holders(mask, address / 32); });
-  add_cost({token, cell, packed >> kCellsShift, kGlobal, size_in(packed), lanes, address, {word, plan}}, __builtin_popcount(actual));
+  add_cost({token, cell, packed >> kCellsShift, kGlobal, size_in(packed), lanes, address, {word, plan}},
+           __builtin_popcount(actual));
 }
 
-extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64
-__cudainstr_cost_shared_word(u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns) {
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_cost_shared_word(
+    u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns) {
   u32 op = op_in(packed), slot = address / 4, actual;
   if (~lanes) {
     bool has_own_banks = __builtin_popcount(union_of(lanes, 1u << slot % 32)) == __builtin_popcount(lanes);
@@ -198,8 +203,8 @@ __cudainstr_cost_shared_word(u64 token, u32 cell, u32 packed, u32 lanes, u32 add
   return patterns;
 }
 
-extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64
-__cudainstr_cost_shared_wide(u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns) {
+extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) u64 __cudainstr_cost_shared_wide(
+    u64 token, u32 cell, u32 packed, u32 lanes, u32 address, u32 word, u64 plan, u64 patterns) {
   u32 op = op_in(packed), size = size_in(packed), slot = address >> slot_shift(size);
   __builtin_assume(size > 4);
   u32 pattern = pattern_of(lanes, op, size, slot - low_among(lanes, slot));
@@ -220,8 +225,8 @@ __cudainstr_count_deviation(u64 token, u32 cell, u32 cells, u32 space, u32 op, u
   bool are_lanes_counted = !~lanes && !word && counts_lanes_in_line(size);
   if (!are_lanes_counted) count_missing_lanes(token, cell, lanes, made);
   if (is_made && size)
-    add_cost({token, cell, cells, space, size, made, address, {}}, actual_cost(made, space, op, size, address),
-             are_lanes_counted ? __builtin_popcount(made) : 32);
+    add_cost({token, cell, cells, space, size, made, address, {}},
+             actual_cost(made, space, op, size, address), are_lanes_counted ? __builtin_popcount(made) : 32);
   __nvvm_bar_warp_sync(lanes);
   if (is_made) survey_if_asked({word, plan}, space, made, address);
   __nvvm_bar_warp_sync(lanes);
@@ -245,8 +250,8 @@ CUDAINSTR_INLINE void count_request(u64 token, u32 cell, u32 cells, u32 lanes, u
 // For an access that only some lanes make, whose space is not known, or that is a loop over `length` bytes. One of
 // unknown size has a single turn.
 extern "C" CUDAINSTR_DEVICE void __cudainstr_count_each(u64 token, u32 first_cell, u32 cells, u32 op,
-                                                        u32 size, u32 spaces, const char *pointer,
-                                                        u64 length, u32 word, u64 plan) {
+                                                        u32 size, u32 spaces, const char *pointer, u64 length,
+                                                        u32 word, u64 plan) {
   u32 all = __nvvm_activemask();
 #pragma nounroll
   for (u64 done = 0; ballot(all, token && (done < length || !(done | size))); done += size ? size : 1) {

@@ -30,8 +30,8 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Survey &survey_of(u32 word) {
 // Entries are never cleared. Those of a survey that has ended count as free.
 CUDAINSTR_INLINE bool is_in_use(u64 entry) {
   auto &owner = counters()->surveys[(entry >> kEntryKeyShift) % kSurveys];
-  return entry && read_fresh(owner.wishes) && u64(read_fresh(owner.key)) << kEntryKeyShift >> kEntryKeyShift ==
-                                                  entry >> kEntryKeyShift;
+  return entry && read_fresh(owner.wishes) &&
+         u64(read_fresh(owner.key)) << kEntryKeyShift >> kEntryKeyShift == entry >> kEntryKeyShift;
 }
 
 // Finds or makes the entry for `name`. Returns its address, or zero if the table is too full.
@@ -83,7 +83,8 @@ CUDAINSTR_INLINE u32 mark_sectors(CUDAINSTR_GLOBAL Survey &survey, u64 start, u6
   auto *entry = in_global((u64 *)find_entry(survey.key, start / kGranuleBytes));
   if (!entry) survey.is_spoiled = true;
   if (!entry || !(bits & ~*entry)) return 0;
-  return __builtin_popcount(bits & ~__scoped_atomic_fetch_or(entry, bits, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE));
+  return __builtin_popcount(bits &
+                            ~__scoped_atomic_fetch_or(entry, bits, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE));
 }
 
 // Called by one lane alone.
@@ -149,7 +150,8 @@ CUDAINSTR_INLINE u32 survey_word() {
   return slot << kSurveySlotShift | kWantsFootprint | (is_specimen ? kWantsSpecimen : 0);
 }
 
-static CUDAINSTR_DEVICE __attribute__((noinline)) void add_to_specimen(u32 word, u64 site, u32 space, u32 lanes, u64 address) {
+static CUDAINSTR_DEVICE __attribute__((noinline)) void add_to_specimen(u32 word, u64 site, u32 space,
+                                                                       u32 lanes, u64 address) {
   u64 name = (site * 0x9e3779b97f4a7c15 + block_in_grid()) * 32 + thread_in_block() / 32;
   u32 is_wanted = is_first_of(lanes) && take_turn(word, name, kSpecimenTurns);
   if (from_lane(lanes, is_wanted, first_lane(lanes)))

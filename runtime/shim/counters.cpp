@@ -16,7 +16,8 @@ Counters *Session::allocate_counters(Context &context, char *rings_on_device) {
   bool ready = check(allocate_own(&counters, sizeof(Counters)), "allocate the counters") &&
                check(fill(counters, 0, sizeof(Counters), context.stream), "clear the counters") &&
                check(write_now(context, &counters->kept, &kept, sizeof kept), "set up the counters") &&
-               check(write_now(context, &counters->most_copies, &most_copies, sizeof most_copies), "set up the counters");
+               check(write_now(context, &counters->most_copies, &most_copies, sizeof most_copies),
+                     "set up the counters");
   return ready ? counters : nullptr;
 }
 

@@ -23,7 +23,8 @@ static CUresult run_recorded(Session &session, LaunchShape shape, CUstream strea
   RecordedLaunches recorded(context);
   CUresult status = call(kernel);
   if (status == CUDA_SUCCESS && shape.is_dependent) session.streams.tell(message::kDependentLaunch, stream);
-  if (status == CUDA_SUCCESS) session.after_launch(context, shape, stream_identity(stream), profiled.has_specimen());
+  if (status == CUDA_SUCCESS)
+    session.after_launch(context, shape, stream_identity(stream), profiled.has_specimen());
   for (Stop *stop : stops) stop->last_grid = session.next_grid(context);
   return status;
 }
@@ -38,11 +39,13 @@ static CUresult run_unrecorded(Session &session, CUfunction kernel, CUstream str
   return call(kernel);
 }
 
-template <class Make> static CUresult run_timed(Session &session, CUfunction handle, CUstream stream, Make call) {
+template <class Make>
+static CUresult run_timed(Session &session, CUfunction handle, CUstream stream, Make call) {
   bool is_admitted = session.regions.admit(1), is_wanted = is_admitted && session.selects_any_of_next(1);
   Context &context = session.attach();
   if (is_wanted && session.code.has_hooks(handle)) {
-    context.timer.note_untimed("of kernels that were built with hooks; give their sources, or nvcc's build", 1);
+    context.timer.note_untimed("of kernels that were built with hooks; give their sources, or nvcc's build",
+                               1);
     is_wanted = false;
   }
   if (is_wanted) context.timer.start(handle, session.code.known_kernel(handle), stream);
@@ -99,11 +102,13 @@ template <class Make> static CUresult launch(LaunchShape shape, CUstream stream,
 }
 
 template <class Make>
-static CUresult launch_as(const CUlaunchConfig &config, CUfunction kernel, void **arguments, CUstream stream, Make call) {
+static CUresult launch_as(const CUlaunchConfig &config, CUfunction kernel, void **arguments, CUstream stream,
+                          Make call) {
   LaunchShape shape = {kernel,
                        {config.gridDimX, config.gridDimY, config.gridDimZ},
                        {config.blockDimX, config.blockDimY, config.blockDimZ},
-                       config.sharedMemBytes, arguments};
+                       config.sharedMemBytes,
+                       arguments};
   std::vector<CUevent> events;
   for (unsigned index = 0; config.attrs && index < config.numAttrs; index++) {
     const CUlaunchAttribute &attribute = config.attrs[index];

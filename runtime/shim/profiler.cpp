@@ -42,9 +42,11 @@ u32 SurveyChoice::next(u64 threads, const std::vector<u32> &words) {
 // Empty with a driver older than CUDA 12.4.
 static std::vector<size_t> argument_bytes_of(const void *handle, const Kernel &kernel) {
   using GetInfo = CUresult (*)(const void *, size_t, size_t *, size_t *);
-  GetInfo get = kernel.context ? REAL_AS(GetInfo, cuFuncGetParamInfo) : REAL_AS(GetInfo, cuKernelGetParamInfo);
+  GetInfo get =
+      kernel.context ? REAL_AS(GetInfo, cuFuncGetParamInfo) : REAL_AS(GetInfo, cuKernelGetParamInfo);
   std::vector<size_t> sizes;
-  for (size_t offset, bytes; get(handle, sizes.size(), &offset, &bytes) == CUDA_SUCCESS;) sizes.push_back(bytes);
+  for (size_t offset, bytes; get(handle, sizes.size(), &offset, &bytes) == CUDA_SUCCESS;)
+    sizes.push_back(bytes);
   return sizes;
 }
 
@@ -70,8 +72,7 @@ bool Profiled::begin(Context &context) {
   return true;
 }
 
-Profiled::Profiled(Context &context, const LaunchShape &shape, CUstream stream)
-    : stream_(stream) {
+Profiled::Profiled(Context &context, const LaunchShape &shape, CUstream stream) : stream_(stream) {
   Session &session = Session::get();
   const Kernel *kernel = context.counters ? session.code.known_kernel(shape.kernel) : nullptr;
   bool may_have_hooks = kernel && (kernel->code->is_instrumented() || is_patching());

@@ -186,7 +186,8 @@ void Session::describe(Recorder &recorder, Context &context, char *rings_on_devi
   recorder.stop_counts.is_debugged = settings.is_debugged;
 
   bool selects_all_launches = settings.first_launch == 0 && settings.last_launch == ULLONG_MAX;
-  bool selects_all_blocks = settings.first_block == 0 && settings.last_block == UINT_MAX && !settings.unsampled;
+  bool selects_all_blocks =
+      settings.first_block == 0 && settings.last_block == UINT_MAX && !settings.unsampled;
   recorder.selects_all = selects_all_launches && selects_all_blocks;
   context.window_opened = launches_ >= settings.first_launch;
   recorder.first_grid = context.window_opened ? 0 : LLONG_MAX;
@@ -194,7 +195,8 @@ void Session::describe(Recorder &recorder, Context &context, char *rings_on_devi
   // Grids that the device launches have negative numbers, and no launch number to select them by.
   if (selects_all_launches) recorder.first_grid = LLONG_MIN;
 
-  if (settings.mode == message::kProfile && !is_timing()) context.counters = allocate_counters(context, rings_on_device);
+  if (settings.mode == message::kProfile && !is_timing())
+    context.counters = allocate_counters(context, rings_on_device);
   recorder.counters = context.counters;
 }
 
@@ -209,7 +211,8 @@ void Session::attach_module(Context &context, const DeviceCode &loaded) {
   }
   if (loaded.traits.has_unsized_stack && !context.programs_stack_bytes) enlarge_stacks(context);
   REAL(cuModuleGetFunction)(&attachment.marker, module, kMarkingKernel);
-  if (context.counters && REAL(cuModuleGetFunction)(&attachment.surveyor, module, kSurveyingKernel) == CUDA_SUCCESS)
+  if (context.counters &&
+      REAL(cuModuleGetFunction)(&attachment.surveyor, module, kSurveyingKernel) == CUDA_SUCCESS)
     REAL(cuModuleGetFunction)(&attachment.keeper, module, kKeepingKernel);
   attachment.switchboard = connect_hooks(context, loaded, module);
   attachment.are_hooks_on = attachment.switchboard;
@@ -354,7 +357,8 @@ void Session::before_launch(Context &context) {
   }
 }
 
-void Session::after_launch(const Context &context, const LaunchShape &shape, u64 stream, bool has_specimen, Replay replay) {
+void Session::after_launch(const Context &context, const LaunchShape &shape, u64 stream, bool has_specimen,
+                           Replay replay) {
   launches_++;
   if (!context.handle) collector.tell_gap("a kernel was launched by a thread that has no current context");
   const Kernel &kernel = code.launched_kernel(shape.kernel);

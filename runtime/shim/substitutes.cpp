@@ -75,7 +75,8 @@ static DeviceCode as_built(std::string_view fatbin) {
     code.image = fatbin;
   }
   if (!may_be_lean || code.units.size() != 1) return code;
-  DeviceCode lean = substitute_in(ask_about(message::LoadLean::kKind, {bytes_of(code.units.data(), 1), file->path()}));
+  DeviceCode lean =
+      substitute_in(ask_about(message::LoadLean::kKind, {bytes_of(code.units.data(), 1), file->path()}));
   return lean.is_instrumented() ? lean : code;
 }
 

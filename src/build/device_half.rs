@@ -135,19 +135,25 @@ impl Steps<'_> {
     }
 
     /// A unit that is linked with others has none, since one of those may lack it.
-    fn make_lean_forms(&self, plain: &Path, resources: &BTreeMap<String, Resources>) -> Result<Vec<embedded::LeanForm>> {
+    fn make_lean_forms(
+        &self,
+        plain: &Path,
+        resources: &BTreeMap<String, Resources>,
+    ) -> Result<Vec<embedded::LeanForm>> {
         let Compilation { compiler, flags, .. } = *self.compilation;
         if !flags.serves_later_runs || flags.relocatable || flags.device_debug {
             return Ok(Vec::new());
         }
-        let [Checks(bounds), Checks(race)] = [Check::Bounds, Check::Race].map(|check| Checks::from_iter([check]));
+        let [Checks(bounds), Checks(race)] =
+            [Check::Bounds, Check::Race].map(|check| Checks::from_iter([check]));
         let mut wanted = vec![bounds, !race];
         wanted.iter_mut().for_each(|checks| *checks &= flags.checks.0);
         wanted.retain(|&checks| checks != 0 && checks != flags.checks.0);
         wanted.dedup();
         let make = |checks| {
             let hooked = self.scratch.join("lean.bc");
-            let instrumented = bitcode::instrument_unit(self.compilation, plain, Checks(checks), resources, &hooked)?;
+            let instrumented =
+                bitcode::instrument_unit(self.compilation, plain, Checks(checks), resources, &hooked)?;
             Ok(embedded::LeanForm {
                 ptx: self.make_ptx(&hooked, &instrumented)?,
                 unit: instrumented.unit,

@@ -33,7 +33,9 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// `5%` or `0.1%`.
 pub fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').and_then(|number| number.parse().ok());
-    number.filter(|&number| number > 0.0 && number <= 100.0).ok_or("write a share above 0% and up to 100%, such as 5%")
+    number
+        .filter(|&number| number > 0.0 && number <= 100.0)
+        .ok_or("write a share above 0% and up to 100%, such as 5%")
 }
 
 /// The format of an answer.

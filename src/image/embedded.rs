@@ -58,7 +58,15 @@ pub struct LeanForm {
 
 impl Entry {
     pub fn new(unit: Unit, architecture: String, ptx: String, hook_ptx: Vec<String>) -> Entry {
-        Entry { unit, architecture, ptx, hook_ptx, library_directories: Vec::new(), lean_forms: Vec::new(), can_sample: true }
+        Entry {
+            unit,
+            architecture,
+            ptx,
+            hook_ptx,
+            library_directories: Vec::new(),
+            lean_forms: Vec::new(),
+            can_sample: true,
+        }
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {

@@ -346,7 +346,8 @@ impl<V> Function<V> {
     pub fn leave_alone(&mut self) {
         self.operations.clear();
         self.run_starts.clear();
-        self.events.retain(|event| matches!(event.kind, EventKind::Allocation { .. } | EventKind::Free { .. }));
+        self.events
+            .retain(|event| matches!(event.kind, EventKind::Allocation { .. } | EventKind::Free { .. }));
         if !self.calls_out {
             self.variables.clear();
         }

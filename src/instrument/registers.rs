@@ -26,7 +26,12 @@ pub fn limit<V>(kernel: &Function<V>, options: &Options) -> u32 {
     let own = options.own_registers(&kernel.symbol).unwrap_or(0);
     let is_small = kernel.instruction_count <= SMALL_KERNEL && !kernel.calls_out && own <= FOR_FULL_OCCUPANCY;
     let has_light_hooks = options.optimised && options.mode != Mode::Trace && !options.user_hook;
-    if is_small && has_light_hooks { FOR_FULL_OCCUPANCY } else { for_the_same_blocks(own) }
+    if is_small && has_light_hooks {
+        // One that needs nearly all of them itself would spill in its loop.
+        FOR_FULL_OCCUPANCY.max((own + GRANULE).next_multiple_of(GRANULE))
+    } else {
+        for_the_same_blocks(own)
+    }
 }
 
 /// Each quarter of a multiprocessor holds a whole number of warps, and the largest block is four times that.
@@ -57,12 +62,16 @@ pub fn within_bounds(threads_per_block: u32, blocks: u32) -> u32 {
 mod tests {
     use super::*;
     use crate::instrument::testing::{kernel, options};
+    use citrace::model::Resources;
 
     #[test]
     fn only_a_small_kernel_with_light_hooks_keeps_full_occupancy() {
         let mut function = kernel(Vec::new());
         assert_eq!(limit(&function, &options(Mode::Profile)), 32);
         assert_eq!(limit(&function, &options(Mode::Trace)), 64);
+        let resources =
+            [(function.symbol.clone(), Resources { registers: 30, ..Resources::default() })].into();
+        assert_eq!(limit(&function, &Options { resources: Some(&resources), ..options(Mode::Profile) }), 40);
         function.calls_out = true;
         assert_eq!(limit(&function, &options(Mode::Profile)), 64);
     }

@@ -25,7 +25,8 @@ fn word_in(space: Space, op: Op, root: Name, offset: i64) -> Access<Name> {
     let base = Base { root, indices: Vec::new() };
     access.linear =
         Some(Linear { base, offset, variable: None, struct_bytes: None, rows: None, known_bits: None });
-    access.origin = Some(Origin { pointer: root, fixed_root: Some(root), variable_in_own_space: None, is_narrow: false });
+    access.origin =
+        Some(Origin { pointer: root, fixed_root: Some(root), variable_in_own_space: None, is_narrow: false });
     access.is_whole = true;
     access.has_value = true;
     access

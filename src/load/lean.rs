@@ -19,7 +19,8 @@ impl Loader {
         let (source, machine) = (source?, machine?);
 
         let version = (&self.workshop.key, cache::stamp(&std::env::current_exe()?));
-        let key = (SUBSTITUTE, version, machine, &form.ptx, &form.ptxas_options, serde_json::to_vec(&form.unit)?);
+        let key =
+            (SUBSTITUTE, version, machine, &form.ptx, &form.ptxas_options, serde_json::to_vec(&form.unit)?);
         let directory = self.workshop.cache.step(key, |out| {
             let module = Instrumented {
                 ptx: form.ptx.clone(),

@@ -70,11 +70,12 @@ impl Loader {
         let settings =
             (self.device, self.mode, self.checks, self.values, self.with_stops, &self.library_directories);
         let filters = (self.kernels.as_ref().map(regex::Regex::as_str), self.skips_some_blocks);
-        let directory = self.workshop.cache.step((SUBSTITUTE, version, settings, filters, image, hints), |out| {
-            let sources = inputs::modules_of(&self.workshop.cache, image, self.device)?;
-            self.make_substitute(&sources, hints, &self.resources_in(image, &sources), out)?;
-            Ok(Vec::new())
-        })?;
+        let directory =
+            self.workshop.cache.step((SUBSTITUTE, version, settings, filters, image, hints), |out| {
+                let sources = inputs::modules_of(&self.workshop.cache, image, self.device)?;
+                self.make_substitute(&sources, hints, &self.resources_in(image, &sources), out)?;
+                Ok(Vec::new())
+            })?;
         Ok(directory.join(SUBSTITUTE))
     }
 

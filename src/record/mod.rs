@@ -206,7 +206,9 @@ fn serve(
     let _hangup = match (first.kind, &settings.stops) {
         (FindUnits::KIND, _) => modules::find_units(first.path(), settings).send(socket, None),
         (message::Load::KIND, _) => modules::substitute_for(&first.text, settings).send(socket, None),
-        (message::LoadLean::KIND, _) => modules::lean_substitute_for(&first.text, settings).send(socket, None),
+        (message::LoadLean::KIND, _) => {
+            modules::lean_substitute_for(&first.text, settings).send(socket, None)
+        }
         (message::Made::KIND, _) => modules::note_inputs(&first.text, settings).send(socket, None),
         (Debugger::KIND, Some(stops)) => stops.serve(socket, first),
         _ => Ok(()),

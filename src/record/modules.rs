@@ -20,7 +20,8 @@ pub fn find_units(path: &Path, settings: &Settings) -> Message {
         Err(error) => return Message::new(Gap {}).with(format!("{error:#}").as_bytes()),
     };
     // Every lean form lacks the check of races.
-    let may_be_lean = u64::from(settings.info.mode == Mode::Check && settings.device_checks() & Check::Race as u32 == 0);
+    let may_be_lean =
+        u64::from(settings.info.mode == Mode::Check && settings.device_checks() & Check::Race as u32 == 0);
     let mut found = Vec::new();
     for fatbin in fatbins {
         for id in fatbin.units {

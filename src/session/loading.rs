@@ -10,7 +10,13 @@ use anyhow::Result;
 use citrace::model::{Checks, Mode};
 use std::path::{Path, PathBuf};
 
-pub fn loader(program: &Program, device: &Device, filters: &record::Filters, values: bool, with_stops: bool) -> Loader {
+pub fn loader(
+    program: &Program,
+    device: &Device,
+    filters: &record::Filters,
+    values: bool,
+    with_stops: bool,
+) -> Loader {
     let workshop = program.workshop.clone();
     let with_checks = program.mode == Mode::Check;
     let hooks = move |source, machine: Architecture| {

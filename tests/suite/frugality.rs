@@ -12,6 +12,7 @@ pub fn add(suite: &mut Suite) {
         a_long_kernel_gets_every_check,
         a_pointer_plus_a_stride_is_checked,
     );
+    register!(suite.on_gpu: bounds_alone_cover_a_products_operands);
 }
 
 /// It exits with 0 if both kernels did their work. With an argument, `fill` goes one element too far.
@@ -31,7 +32,9 @@ int main(int count, char **) {
 }";
 
 fn requests_of(report: &Value, kernel: &str) -> u64 {
-    let rows = list(&report["lines"]).iter().filter(|row| row["kernel"] == kernel && row["op"] == "store" && row["space"] == "global");
+    let rows = list(&report["lines"])
+        .iter()
+        .filter(|row| row["kernel"] == kernel && row["op"] == "store" && row["space"] == "global");
     rows.filter_map(|row| row["requests"].as_u64()).sum()
 }
 
@@ -39,7 +42,9 @@ fn a_sample_is_an_even_share_of_blocks(sandbox: &Sandbox) {
     sandbox.write("a.cu", PROGRAM);
     for compiler in ["clang", "nvcc"] {
         sandbox
-            .cudainstr(&format!("run a.cu --compiler {compiler} --sample 10% -o t.citrace --json report.json"))
+            .cudainstr(&format!(
+                "run a.cu --compiler {compiler} --sample 10% -o t.citrace --json report.json"
+            ))
             .exits(0)
             .says("This is a sample: every figure counts only about 10% of each launch's blocks");
         let report = sandbox.report();
@@ -72,12 +77,23 @@ fn a_built_program_takes_the_leanest_form(sandbox: &Sandbox) {
 
 fn what_a_filter_leaves_out_still_works(sandbox: &Sandbox) {
     sandbox.write("a.cu", PROGRAM);
-    let filters = [("--kernel fill", [1001, 0]), ("--launch 1", [0, 1000]), ("--launch 2", [1, 0]), ("--block 7-9", [3, 3])];
+    let filters = [
+        ("--kernel fill", [1001, 0]),
+        ("--launch 1", [0, 1000]),
+        ("--launch 2", [1, 0]),
+        ("--block 7-9", [3, 3]),
+    ];
     for command in ["run", "profile"] {
         for (filter, requests) in filters {
-            sandbox.cudainstr(&format!("{command} a.cu --compiler nvcc {filter} --json report.json")).exits(0);
+            sandbox
+                .cudainstr(&format!("{command} a.cu --compiler nvcc {filter} --json report.json"))
+                .exits(0);
             let report = sandbox.report();
-            assert_eq!(["fill", "turn"].map(|kernel| requests_of(&report, kernel)), requests, "{command} {filter}");
+            assert_eq!(
+                ["fill", "turn"].map(|kernel| requests_of(&report, kernel)),
+                requests,
+                "{command} {filter}"
+            );
             assert_eq!(report["complete"], true);
         }
     }
@@ -102,14 +118,21 @@ int main(int count, char **) {
   walk<<<1, 32>>>({other - p, (long long)p}, 2);
   return cudaDeviceSynchronize();
 }"#;
-    sandbox.write("a.cu", program);
-    for checks in ["bounds", "bounds,init,race"] {
+    // nvcc reads a struct through a register if it is this large.
+    let with_large_struct = program.replace("start; };", "start; int unused[99]; };");
+    for (program, checks) in
+        [(program, "bounds"), (program, "bounds,init,race"), (&with_large_struct, "bounds")]
+    {
+        sandbox.write("a.cu", program);
         let line = format!("check a.cu --compiler nvcc --checks {checks} --json report.json");
         sandbox.cudainstr(&line).exits(0);
         sandbox.cudainstr(&format!("{line} -- far")).exits(1);
         let report = sandbox.report();
         let [finding] = list(&report["findings"]) else { panic!("{report}") };
-        assert_eq!([&finding["kind"], &finding["line"], &finding["count"]], [&json!("out-of-bounds"), &json!(4), &json!(32)]);
+        assert_eq!(
+            [&finding["kind"], &finding["line"], &finding["count"]],
+            [&json!("out-of-bounds"), &json!(4), &json!(32)]
+        );
     }
 }
 
@@ -137,7 +160,34 @@ int main(int, char **words) {{
         sandbox.cudainstr(&format!("{line} 0")).exits(0);
         for (bug, kind) in [(2, "out-of-bounds"), (3, "uninitialized-read"), (4, "race"), (5, "race")] {
             sandbox.cudainstr(&format!("{line} {bug}")).exits(1).says(&format!("a.cu:{bug}"));
-            assert!(list(&sandbox.report()["findings"]).iter().all(|finding| finding["kind"] == kind), "{}", sandbox.report());
+            assert!(
+                list(&sandbox.report()["findings"]).iter().all(|finding| finding["kind"] == kind),
+                "{}",
+                sandbox.report()
+            );
         }
+    }
+}
+
+/// The operands take 2,048 and 256 bytes, and the argument says how much shared memory there is.
+fn bounds_alone_cover_a_products_operands(sandbox: &Sandbox) {
+    let program = r#"__global__ void multiply(float *out) {
+  extern __shared__ __align__(128) char operands[];
+  unsigned long long a = __cvta_generic_to_shared(operands) % (1 << 18) / 16 | 8ull << 16 | 16ull << 32;
+  float sum[4] = {};
+  asm volatile("wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %5, 1, 1, 1, 0, 0; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) : "l"(a), "l"(a + 2048 / 16) : "memory");
+  out[threadIdx.x] = sum[0];
+}
+int main(int, char **words) {
+  float *out;
+  cudaMalloc(&out, 512);
+  multiply<<<1, 128, atoi(words[1])>>>(out);
+  cudaDeviceSynchronize();
+}"#;
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        let line = format!("check a.cu -arch=sm_90a --compiler {compiler} --checks bounds --");
+        sandbox.cudainstr(&format!("{line} 2304")).exits(0);
+        sandbox.cudainstr(&format!("{line} 2176")).exits(1).says("error[out-of-bounds]").says("a.cu:5");
     }
 }

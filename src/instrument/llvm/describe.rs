@@ -186,7 +186,12 @@ fn add_facts_for_checks<'c>(instruction: Value<'c>, access: &mut Access<Value<'c
     access.origin = pointer.map(|pointer| {
         let root = origins::root_of(pointer);
         let variable_in_own_space = (root.is_variable() && root.ty() == pointer.ty()).then_some(root);
-        Origin { pointer, fixed_root: origins::fixed_source(pointer), variable_in_own_space, is_narrow: false }
+        Origin {
+            pointer,
+            fixed_root: origins::fixed_source(pointer),
+            variable_in_own_space,
+            is_narrow: false,
+        }
     });
 }
 

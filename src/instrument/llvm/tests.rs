@@ -15,7 +15,9 @@ const OPTIONS: Options = Options {
     user_hook: false,
     directory: "",
     arguments: &[],
-    own_registers: None,
+    resources: None,
+    kernels: None,
+    skips_some_blocks: false,
 };
 
 /// A kernel declared on line 3, in which `!5` is line 7.

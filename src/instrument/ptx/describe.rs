@@ -285,7 +285,8 @@ impl<'p> Walk<'_, 'p> {
         let is_in_own_space =
             |&id: &u32| Some(self.code.symbols[id].model_space()) == access.target.known_space();
         let variable_in_own_space = variable.filter(is_in_own_space).map(Handle::Symbol);
-        let is_narrow = matches!(access.target, Target::Known(Space::Shared | Space::Local | Space::Constant));
+        let is_narrow =
+            matches!(access.target, Target::Known(Space::Shared | Space::Local | Space::Constant));
         access.origin = Some(Origin { pointer, fixed_root, variable_in_own_space, is_narrow });
         if let (true, Some(Handle::Parameter(id, _))) = (self.function.is_kernel, fixed_root) {
             let name = &self.code.symbols[id].name;
@@ -303,7 +304,9 @@ impl<'p> Walk<'_, 'p> {
         }
         let is_typed = matches!(instruction.memory(), Memory::Typed(_));
         // Only Triton's runs group copies and stores of matrices.
-        let is_grouped = is_typed || instruction.memory() == Memory::MatrixRows(Op::Load) || self.function.language == Language::Triton && self.options.mode == Mode::Profile;
+        let is_grouped = is_typed
+            || instruction.memory() == Memory::MatrixRows(Op::Load)
+            || self.function.language == Language::Triton && self.options.mode == Mode::Profile;
         if let Some((root, offset)) = self.distance_of(statement, address).filter(|_| is_grouped) {
             let name = variable.map(|id| &self.code.symbols[id]).filter(|symbol| symbol.is_named_in_source());
             let base = Base { root, indices: Vec::new() };

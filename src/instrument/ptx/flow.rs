@@ -131,7 +131,8 @@ impl Flow {
             };
             for trail in trails {
                 match trail {
-                    Trail::Register(id) => pending.extend(names.register(id).writers.iter().filter(|&&writer| seen.insert(writer))),
+                    Trail::Register(id) => pending
+                        .extend(names.register(id).writers.iter().filter(|&&writer| seen.insert(writer))),
                     Trail::Fixed(Handle::Parameter(id, offset)) => parameters.push((id, offset)),
                     Trail::NoPointer => {}
                     Trail::Fixed(_) | Trail::Unknown => return None,
@@ -140,7 +141,8 @@ impl Flow {
         }
         parameters.sort_unstable();
         parameters.dedup();
-        let parameters = Vec::from_iter(parameters.into_iter().map(|(id, offset)| Handle::Parameter(id, offset)));
+        let parameters =
+            Vec::from_iter(parameters.into_iter().map(|(id, offset)| Handle::Parameter(id, offset)));
         Some(parameters).filter(|all| !all.is_empty() && seen.len() <= MOST_MERGED)
     }
 }
@@ -236,7 +238,11 @@ impl Operands<'_, '_> {
 }
 
 /// The variable that an address surely lies in, and how far in. nvcc reads a large struct through a register.
-fn variable_behind<'p>(names: &Names<'p>, mut statement: usize, mut address: &'p Operand) -> Option<(SymbolId, i64)> {
+fn variable_behind<'p>(
+    names: &Names<'p>,
+    mut statement: usize,
+    mut address: &'p Operand,
+) -> Option<(SymbolId, i64)> {
     const MOST_STEPS: usize = 4;
     let mut distance = 0i64;
     for _ in 0..MOST_STEPS {

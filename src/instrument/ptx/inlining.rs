@@ -106,7 +106,13 @@ fn inlinable_body(text: &str, function: &Function) -> Option<String> {
         let replacement = if instruction.opcode() == "ret" {
             format!("bra {DONE};")
         } else if let Some((parameter, offset)) = position_in(&function.parameters) {
-            read_parameter(&names, index, instruction, (parameter, function.parameters[parameter].bytes()), offset)?
+            read_parameter(
+                &names,
+                index,
+                instruction,
+                (parameter, function.parameters[parameter].bytes()),
+                offset,
+            )?
         } else if let Some((_, offset)) = position_in(&function.results) {
             write_result(instruction, offset)?
         } else {

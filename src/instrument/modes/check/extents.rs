@@ -81,8 +81,7 @@ impl Lookup {
             code.move_to(root.spot, root.line);
         }
         let origin = address_of(code, root);
-        let shortcut =
-            call(code, Hook::Shortcut, &[Value(origin), self.if_initialised.into()], true, None);
+        let shortcut = call(code, Hook::Shortcut, &[Value(origin), self.if_initialised.into()], true, None);
         if is_early {
             code.move_to(root.spot, root.line);
         }

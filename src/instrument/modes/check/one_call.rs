@@ -4,7 +4,9 @@
 use super::plan::{Group, LeanHook};
 use super::screen::{self, Screened};
 use super::write::Checking;
-use crate::abi::checks::{HAS_LENGTH, IS_FOLLOWED, IS_SUSPECT, NEEDS_LOOK, TRIES_GLOBAL_HOOK, TRIES_SHARED_HOOK};
+use crate::abi::checks::{
+    HAS_LENGTH, IS_FOLLOWED, IS_SUSPECT, NEEDS_LOOK, TRIES_GLOBAL_HOOK, TRIES_SHARED_HOOK,
+};
 use crate::instrument::hooks::Hook;
 use crate::instrument::term::Term::Value;
 use crate::instrument::writer::Arithmetic::{And, Or};
@@ -13,7 +15,12 @@ use citrace::model::Space;
 
 impl<W: Writer> Checking<'_, '_, W> {
     /// The outcome has a bit for each access to skip.
-    pub(super) fn check_in_one_call(&mut self, plan: &Group, group: &Screened<W::Value>, instruction: W::Value) -> W::Value {
+    pub(super) fn check_in_one_call(
+        &mut self,
+        plan: &Group,
+        group: &Screened<W::Value>,
+        instruction: W::Value,
+    ) -> W::Value {
         let first = group.accesses[0].0;
         let gate = self.gate_of(plan, group);
         let is_following = self.is_following.filter(|_| first.target.may_be(Space::Global));
@@ -46,7 +53,8 @@ impl<W: Writer> Checking<'_, '_, W> {
 
         let has_work = gate.map(|gate| is_following.map_or(gate, |other| code.arithmetic(Or, gate, other)));
         let is_made = first.only_if.as_ref().map(|holds| holds.write(code, Type::Flag));
-        let only_if = has_work.into_iter().chain(is_made).reduce(|one, other| code.arithmetic(And, one, other));
+        let only_if =
+            has_work.into_iter().chain(is_made).reduce(|one, other| code.arithmetic(And, one, other));
         let Extent { start, size, origin } = group.extent;
         let values = [self.token, group.sites, orders, group.address, start, size, origin].map(Value);
         self.emitter.call_if(only_if, Hook::CheckInOne, &[&values[..], &[operand]].concat())

@@ -120,7 +120,9 @@ impl<V: Handle> Plan<V> {
 
         let mut plan = Plan {
             inlines: groups.len() <= MOST_INLINED_GROUPS,
-            has_one_call_each: groups.len() > MOST_GROUPS_WITH_SEVERAL_CALLS && (race || init) && options.optimised,
+            has_one_call_each: groups.len() > MOST_GROUPS_WITH_SEVERAL_CALLS
+                && (race || init)
+                && options.optimised,
             state: state(function, options.checks, has_barrier, signals),
             needs_general_hook: race && function.machinery.clocks,
             written_roots: None,

@@ -7,7 +7,7 @@ use crate::abi::checks::{
     CheckedSite, DECLARED_ARRAYS, HAS_VALUE, IN_BULK, IN_LOCKSTEP, LARGEST_GROUP, OF_MATRIX_TILE, OF_PROGRAM,
     OF_RUNTIME, OF_TENSOR, Strength,
 };
-use crate::instrument::emitter::Emitter;
+use crate::instrument::emitter::{Emitter, call};
 use crate::instrument::grouping::Grouping;
 use crate::instrument::hooks::Hook;
 use crate::instrument::operation::{
@@ -344,10 +344,11 @@ impl<W: Writer> Checking<'_, '_, W> {
         };
         let operand = self.operand_of(first, instruction);
         let Extent { start, size, origin } = group.extent;
-        let (hook, address, start) = match group.narrow.filter(|_| first.target.known_space() == Some(Space::Shared)) {
-            Some(narrow) => (Hook::CheckShared, narrow.address, narrow.start),
-            None => (Hook::Check, group.address, start),
-        };
+        let (hook, address, start) =
+            match group.narrow.filter(|_| first.target.known_space() == Some(Space::Shared)) {
+                Some(narrow) => (Hook::CheckShared, narrow.address, narrow.start),
+                None => (Hook::Check, group.address, start),
+            };
         let [token, sites, address, start, size, origin] =
             [self.token, group.sites, address, start, size, origin].map(Value);
         let count = Number(group.accesses.len() as u64);
@@ -389,10 +390,12 @@ impl<W: Writer> Checking<'_, '_, W> {
         // Only the check of races follows the reads of a matrix that is in bounds.
         let needs_look = (bulk.write.is_none() && !self.has(Check::Race)).then(|| {
             let arguments = [bulk.form.into(), bulk.from.clone(), bulk.extent.clone()];
-            let may_stray = Value(self.emitter.call(Hook::MatrixMayStray, &arguments));
+            // A call would have all the product's results saved, however long the function.
+            let may_stray = Value(call(&mut self.emitter.code, Hook::MatrixMayStray, &arguments, true, None));
             may_stray.is(Comparison::Different, Number(0)).write(&mut self.emitter.code, Type::Flag)
         });
-        let outcome = self.emitter.call_if(needs_look, Hook::CheckBulk, &[&own, &bulk.arguments()[..]].concat());
+        let outcome =
+            self.emitter.call_if(needs_look, Hook::CheckBulk, &[&own, &bulk.arguments()[..]].concat());
         self.stop_if_asked(operation.instruction, outcome);
     }
 

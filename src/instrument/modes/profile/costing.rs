@@ -42,13 +42,25 @@ impl<W: Writer> Writing<'_, '_, W> {
         ]
     }
 
-    pub(super) fn count_masked(&mut self, counter: &Counter, access: &Access<W::Value>, space: Space, size: u32) {
+    pub(super) fn count_masked(
+        &mut self,
+        counter: &Counter,
+        access: &Access<W::Value>,
+        space: Space,
+        size: u32,
+    ) {
         let is_made = access.only_if.clone().expect("it has a mask");
         self.lanes = self.emitter.call(Hook::CountMasked, &[Value(self.token), counter.cell.into(), is_made]);
         self.count_cost(counter, access, space, size);
     }
 
-    pub(super) fn count_cost(&mut self, counter: &Counter, access: &Access<W::Value>, space: Space, size: u32) {
+    pub(super) fn count_cost(
+        &mut self,
+        counter: &Counter,
+        access: &Access<W::Value>,
+        space: Space,
+        size: u32,
+    ) {
         let hook = if self.emitter.options.optimised { hook_for(space, size) } else { Hook::CountCost };
         let is_made = access.only_if.as_ref().map(|holds| holds.write(&mut self.emitter.code, Type::Flag));
         if hook == Hook::CountCost {

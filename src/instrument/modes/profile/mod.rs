@@ -298,7 +298,9 @@ impl<W: Writer> Writing<'_, '_, W> {
         }
         match (counter.counting, operation.access()) {
             (Counting::Cost { space, size }, Some(access)) => self.count_cost(counter, access, space, size),
-            (Counting::Masked { space, size }, Some(access)) => self.count_masked(counter, access, space, size),
+            (Counting::Masked { space, size }, Some(access)) => {
+                self.count_masked(counter, access, space, size)
+            }
             (Counting::Deviation { space, size }, Some(access)) => {
                 self.add_to_batch(counter, access, space, size)
             }
@@ -418,6 +420,9 @@ mod tests {
         let mut wide = shared(Load, B, 0);
         wide.size = 16;
         let (hooks, _) = hooks_written(&kernel(vec![shared(Load, A, 0), wide]), &options(Mode::Profile));
-        assert_eq!(hooks, [Hook::KernelCounters, Hook::CountExecution, Hook::CountSharedWord, Hook::CountSharedWide]);
+        assert_eq!(
+            hooks,
+            [Hook::KernelCounters, Hook::CountExecution, Hook::CountSharedWord, Hook::CountSharedWide]
+        );
     }
 }

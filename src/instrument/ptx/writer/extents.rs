@@ -146,7 +146,8 @@ impl PtxWriter<'_> {
             largest = self.compute(Type::Long, "max.s64", &sources);
         }
         let spot = Spot::Before(Handle::Setup);
-        let extent = of_root(self, Root { pointer: largest, kind: RootKind::Other, spot, line: Line::Declaration });
+        let extent =
+            of_root(self, Root { pointer: largest, kind: RootKind::Other, spot, line: Line::Declaration });
         self.likely_extents.insert(parameters, extent);
         Some(extent)
     }
