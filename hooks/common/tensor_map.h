@@ -11,8 +11,14 @@ constexpr u32 kMostDimensions = 5;
 class TensorMap {
 public:
   CUDAINSTR_DEVICE explicit TensorMap(u64 generic) {
+    // Volatile loads wait for one another, so there are few.
+    typedef u32 Four __attribute__((vector_size(16)));
 #pragma unroll
-    for (u32 index = 0; index < kWords; index++) words_[index] = ((const volatile u32 *)generic)[index];
+    for (u32 first = 0; first < kWords; first += 4) {
+      Four four = *(const volatile Four *)(generic + first * sizeof(u32));
+#pragma unroll
+      for (u32 index = 0; index < 4; index++) words_[first + index] = four[index];
+    }
   }
 
   CUDAINSTR_DEVICE u64 start() const { return words_[0] | u64(words_[1]) << 32; }
@@ -68,7 +74,7 @@ public:
   }
 
 private:
-  static constexpr u32 kWords = 15;
+  static constexpr u32 kWords = 16;
 
   CUDAINSTR_DEVICE u32 field(u32 word, u32 shift, u32 bits) const {
     return words_[word] >> shift & ((1u << bits) - 1);

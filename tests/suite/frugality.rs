@@ -138,17 +138,17 @@ int main(int count, char **) {
 
 /// It has so many accesses that each gets a single call. The argument chooses the bug on line 2, 3, 4 or 5.
 fn a_long_kernel_gets_every_check(sandbox: &Sandbox) {
-    let copies = String::from_iter((0..90).map(|row| format!("tile[t + s * {row}] = in[t + s * {row}]; out[t + s * {row}] = tile[t + s * {row}] + in[t * s * {row} % 7];")));
+    let copies = String::from_iter((0..132).map(|row| format!("tile[t + s * {row}] = in[t + s * {row}]; out[t + s * {row}] = tile[t + s * {row}] + in[t * s * {row} % 7];")));
     let program = format!(
-        r"__global__ void k(int *in, int *out, int *fresh, int s, int bug) {{ __shared__ int tile[64 * 90]; int t = threadIdx.x; {copies}
-  if (bug == 2) out[64 * 90 + t] = 1;
+        r"__global__ void k(int *in, int *out, int *fresh, int s, int bug) {{ __shared__ int tile[64 * 132]; int t = threadIdx.x; {copies}
+  if (bug == 2) out[64 * 132 + t] = 1;
   if (bug == 3) out[t] = fresh[t];
   if (bug == 4) tile[0] = t;
   if (bug == 5) out[0] = t;
   __syncthreads(); fresh[t] = tile[t];
 }}
 int main(int, char **words) {{
-  int *in, *out, *fresh, bytes = 4 * 64 * 90;
+  int *in, *out, *fresh, bytes = 4 * 64 * 132;
   cudaMalloc(&in, bytes), cudaMalloc(&out, bytes), cudaMalloc(&fresh, 256), cudaMemset(in, 1, bytes);
   k<<<1, 64>>>(in, out, fresh, 64, atoi(words[1]));
   return cudaDeviceSynchronize();

@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 /// A screen is short, so more of them are inlined than of other modes' hooks.
 const MOST_INLINED_GROUPS: usize = 4 * MOST_INLINED_HOOKS;
 /// With more, ptxas takes too long unless each has a single call.
-const MOST_GROUPS_WITH_SEVERAL_CALLS: usize = 320;
+const MOST_GROUPS_WITH_SEVERAL_CALLS: usize = 512;
 /// Each costs every load a comparison.
 const MOST_WRITTEN_OBJECTS: usize = 6;
 /// Shadow memory has a cell for each word.
