@@ -12,6 +12,8 @@ pub mod html;
 pub mod inspection;
 mod kernel_table;
 mod kernels;
+#[cfg(test)]
+mod measured;
 mod processes;
 mod spending;
 mod summary;

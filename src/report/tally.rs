@@ -169,33 +169,19 @@ fn add_frame<'r, Group: Eq + Hash>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use citrace::model::{Op, lanes};
-
-    #[derive(serde::Deserialize)]
-    struct Measured {
-        space: Space,
-        op: Op,
-        size: u32,
-        mask: String,
-        offsets: [u64; 32],
-        actual: u64,
-        ideal: u64,
-    }
+    use crate::report::measured::Measured;
 
     #[test]
     fn every_measured_pattern_is_reproduced() {
-        let text = ["warp-costs", "wide-loads"]
-            .map(|name| std::fs::read_to_string(format!("testdata/reference/{name}.jsonl")).unwrap())
-            .concat();
-        assert_eq!(text.lines().count(), 1204);
-        for line in text.lines() {
-            let Measured { space, op, size, mask, offsets, actual, ideal } =
-                serde_json::from_str(line).unwrap();
-            let mask = u32::from_str_radix(&mask[2..], 16).unwrap();
+        let all = Measured::all();
+        assert_eq!(all.len(), 1204);
+        for measured in &all {
+            let Measured { space, op, size, actual, ideal, .. } = *measured;
+            let sample = measured.sample();
             assert_eq!(
-                costs::of(space, op, size, mask, &Vec::from_iter(lanes(mask).map(|lane| offsets[lane]))),
+                costs::of(space, op, size, sample.mask, &sample.addresses),
                 Cost { actual, ideal },
-                "{line}"
+                "{measured:?}"
             );
         }
     }

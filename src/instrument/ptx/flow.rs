@@ -8,6 +8,7 @@ use super::handle::{Handle, RegisterId, SymbolId};
 use super::names::{Named, Names, Symbols};
 use crate::ptx::{Instruction, Operand, StateSpace};
 use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 
 /// Past this many registers, the pointers that merge into one are not searched for a common root.
 const MOST_MERGED: usize = 256;
@@ -117,33 +118,32 @@ impl Flow {
     /// For a sum whose operands may each be the pointer: all the parameters that it is made of, in order. None if
     /// anything else may be its pointer.
     pub fn parameters_in_sum(&self, names: &Names, symbols: &Symbols, sum: usize) -> Option<Vec<Handle>> {
-        let mut parameters = Vec::new();
-        let (mut pending, mut seen) = (vec![sum], FxHashSet::from_iter([sum]));
-        while let Some(statement) = pending.pop().filter(|_| seen.len() <= MOST_MERGED) {
+        let mut parameters = BTreeSet::new();
+        let mut pending = vec![sum];
+        let mut seen = FxHashSet::from_iter([sum]);
+        while let Some(statement) = pending.pop() {
             let instruction = names.instruction(statement)?;
-            let operands = Operands { ratings: &self.ratings, names, symbols, statement, instruction };
-            let trails = match operands.outcome() {
-                (_, Step::Follows(Trail::Unknown)) if matches!(instruction.opcode(), "add" | "sub") => {
-                    [1, 2].map(|index| operands.source(index).1)
-                }
-                (_, Step::Follows(trail)) => [trail, Trail::NoPointer],
-                (_, Step::Chooses(trails)) => trails,
-            };
-            for trail in trails {
+            for trail in (Operands { ratings: &self.ratings, names, symbols, statement, instruction })
+                .possible_trails()
+            {
                 match trail {
-                    Trail::Register(id) => pending
-                        .extend(names.register(id).writers.iter().filter(|&&writer| seen.insert(writer))),
-                    Trail::Fixed(Handle::Parameter(id, offset)) => parameters.push((id, offset)),
+                    Trail::Register(id) => {
+                        let writers = names.register(id).writers.iter().copied();
+                        pending.extend(writers.filter(|&writer| seen.insert(writer)));
+                    }
+                    Trail::Fixed(Handle::Parameter(id, offset)) => _ = parameters.insert((id, offset)),
                     Trail::NoPointer => {}
                     Trail::Fixed(_) | Trail::Unknown => return None,
                 }
             }
+            if seen.len() > MOST_MERGED {
+                return None;
+            }
         }
-        parameters.sort_unstable();
-        parameters.dedup();
-        let parameters =
-            Vec::from_iter(parameters.into_iter().map(|(id, offset)| Handle::Parameter(id, offset)));
-        Some(parameters).filter(|all| !all.is_empty() && seen.len() <= MOST_MERGED)
+        if parameters.is_empty() {
+            return None;
+        }
+        Some(parameters.into_iter().map(|(id, offset)| Handle::Parameter(id, offset)).collect())
     }
 }
 
@@ -220,6 +220,17 @@ impl Operands<'_, '_> {
             _ => (Rating::Integer, Trail::NoPointer),
         };
         (rating, Step::Follows(trail))
+    }
+
+    /// Where the result may come from. A sum or a difference whose trail ends may come from either operand.
+    fn possible_trails(&self) -> [Trail; 2] {
+        match self.outcome().1 {
+            Step::Follows(Trail::Unknown) if matches!(self.instruction.opcode(), "add" | "sub") => {
+                [1, 2].map(|index| self.source(index).1)
+            }
+            Step::Follows(trail) => [trail, Trail::NoPointer],
+            Step::Chooses(trails) => trails,
+        }
     }
 
     /// Whether it clears low bits and no others.

@@ -89,42 +89,26 @@ impl SharedRequest<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::measured::Measured;
     use std::collections::{BTreeMap, BTreeSet};
-
-    #[derive(serde::Deserialize)]
-    struct Measured {
-        space: Space,
-        op: Op,
-        size: u32,
-        mask: String,
-        offsets: [u64; 32],
-        actual: u64,
-    }
 
     /// The picture stacks the words that a group wants from one bank, and the groups below each other.
     #[test]
     fn groups_stack_as_high_as_nsight_compute_measured() {
-        let text = ["warp-costs", "wide-loads"]
-            .map(|name| std::fs::read_to_string(format!("testdata/reference/{name}.jsonl")).unwrap())
-            .concat();
         let mut checked = 0;
-        for line in text.lines() {
-            let Measured { space, op, size, mask, offsets, actual } = serde_json::from_str(line).unwrap();
-            if space != Space::Shared {
-                continue;
-            }
-            let mask = u32::from_str_radix(&mask[2..], 16).unwrap();
-            let sample = Sample { mask, addresses: lanes(mask).map(|lane| offsets[lane]).collect() };
+        for measured in Measured::all().iter().filter(|measured| measured.space == Space::Shared) {
+            let Measured { op, size, offsets, actual, .. } = *measured;
+            let sample = measured.sample();
             let mut height = 0;
             for group in (SharedRequest { op, size, sample: &sample }).groups() {
                 let mut stacks = BTreeMap::<_, BTreeSet<_>>::new();
-                for lane in lanes(mask).filter(|lane| group.contains(lane)) {
+                for lane in lanes(sample.mask).filter(|lane| group.contains(lane)) {
                     let word = offsets[lane] / 4;
                     stacks.entry(word % 32).or_default().insert((word, (op == Op::Atomic).then_some(lane)));
                 }
                 height += stacks.values().map(BTreeSet::len).max().unwrap();
             }
-            assert_eq!(height as u64, actual, "{line}");
+            assert_eq!(height as u64, actual, "{measured:?}");
             checked += 1;
         }
         assert!(checked > 500, "only {checked} patterns are of shared memory");

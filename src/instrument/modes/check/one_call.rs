@@ -27,36 +27,57 @@ impl<W: Writer> Checking<'_, '_, W> {
         let operand = self.operand_of(first, instruction);
         let code = &mut self.emitter.code;
 
-        let mut orders = group.accesses.len() as u32;
-        let mut is_suspect = None;
-        match plan.lean_hook {
-            Some(LeanHook::Global { .. }) => orders |= TRIES_GLOBAL_HOOK,
-            Some(LeanHook::Shared | LeanHook::SharedInLine) => {
-                orders |= TRIES_SHARED_HOOK;
-                is_suspect = Some(screen::is_suspect(code, group));
-            }
-            None => {}
-        }
-        if first.length.is_some() || first.bytes_read.is_some() {
-            orders |= HAS_LENGTH;
-        }
-        if gate.is_none() {
-            orders |= NEEDS_LOOK;
-        }
-        let mut orders = code.constant(Type::Word, orders.into());
-        for (flag, bit) in [(gate, NEEDS_LOOK), (is_suspect, IS_SUSPECT), (is_following, IS_FOLLOWED)] {
-            let Some(flag) = flag else { continue };
-            let [yes, no] = [bit, 0].map(|number| code.constant(Type::Word, number.into()));
-            let chosen = code.select(flag, yes, no);
-            orders = code.arithmetic(Or, orders, chosen);
-        }
+        let orders = write_orders(code, plan, group, gate, is_following);
 
-        let has_work = gate.map(|gate| is_following.map_or(gate, |other| code.arithmetic(Or, gate, other)));
+        // With no gate, there is always work.
+        let has_work = match (gate, is_following) {
+            (Some(gate), Some(is_following)) => Some(code.arithmetic(Or, gate, is_following)),
+            _ => gate,
+        };
         let is_made = first.only_if.as_ref().map(|holds| holds.write(code, Type::Flag));
-        let only_if =
-            has_work.into_iter().chain(is_made).reduce(|one, other| code.arithmetic(And, one, other));
+        let only_if = match (has_work, is_made) {
+            (Some(has_work), Some(is_made)) => Some(code.arithmetic(And, has_work, is_made)),
+            _ => has_work.or(is_made),
+        };
         let Extent { start, size, origin } = group.extent;
         let values = [self.token, group.sites, orders, group.address, start, size, origin].map(Value);
         self.emitter.call_if(only_if, Hook::CheckInOne, &[&values[..], &[operand]].concat())
     }
+}
+
+/// The word that tells the hook how many accesses there are, and which steps to take.
+fn write_orders<W: Writer>(
+    code: &mut W,
+    plan: &Group,
+    group: &Screened<W::Value>,
+    gate: Option<W::Value>,
+    is_following: Option<W::Value>,
+) -> W::Value {
+    let first = group.accesses[0].0;
+    let mut known_bits = group.accesses.len() as u32;
+    let mut is_suspect = None;
+    match plan.lean_hook {
+        Some(LeanHook::Global { .. }) => known_bits |= TRIES_GLOBAL_HOOK,
+        Some(LeanHook::Shared | LeanHook::SharedInLine) => {
+            known_bits |= TRIES_SHARED_HOOK;
+            is_suspect = Some(screen::is_suspect(code, group));
+        }
+        None => {}
+    }
+    if first.length.is_some() || first.bytes_read.is_some() {
+        known_bits |= HAS_LENGTH;
+    }
+    if gate.is_none() {
+        known_bits |= NEEDS_LOOK;
+    }
+
+    // The other bits are known only as the kernel runs.
+    let mut orders = code.constant(Type::Word, known_bits.into());
+    for (flag, bit) in [(gate, NEEDS_LOOK), (is_suspect, IS_SUSPECT), (is_following, IS_FOLLOWED)] {
+        let Some(flag) = flag else { continue };
+        let [yes, no] = [bit, 0].map(|number| code.constant(Type::Word, number.into()));
+        let chosen = code.select(flag, yes, no);
+        orders = code.arithmetic(Or, orders, chosen);
+    }
+    orders
 }
