@@ -63,7 +63,7 @@ CUDAINSTR_INLINE u32 check_access(const Touch &touch, u32 checks, bool is_own_sh
   return found;
 }
 
-// Checks `count` accesses at constant distances from `pointer`. `operand` is a length, or the value stored.
+// Checks `count` accesses at constant distances from `pointer`. `operand` is a length, or the stored value's digest.
 HOOK u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 pointer, u64 base, u64 extent, u64 origin,
                            u64 operand) {
   if (!recorder()) return 0;

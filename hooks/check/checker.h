@@ -18,6 +18,8 @@ CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker *checker() {
 
 CUDAINSTR_INLINE u32 enabled_checks() { return read_fixed(checker()->checks); }
 
+CUDAINSTR_INLINE bool has_filter() { return !recorder()->selects_all | bool(__cudainstr_module.kernels); }
+
 CUDAINSTR_INLINE bool is_following() { return recorder() && enabled_checks() & kFollowing; }
 
 CUDAINSTR_INLINE bool holds_poison(u64 byte) {

@@ -8,12 +8,16 @@
 
 namespace cudainstr {
 
-CUDAINSTR_INLINE bool memory_holds(u64 address, u32 bytes, u64 value) {
-  u32 differences = 0;
+// Up to eight bytes are their own digest. The pass computes the same of a store's value.
+CUDAINSTR_INLINE u64 digest_of(const volatile unsigned char *bytes, u32 size) {
+  u64 digest = 0;
 #pragma nounroll
-  for (u32 byte = 0; byte < bytes; byte++)
-    differences |= ((volatile unsigned char *)address)[byte] ^ (unsigned char)(value >> 8 * byte);
-  return !differences;
+  for (u32 byte = 0; byte < size; byte++) {
+    // Without the shift, two changes of sign would cancel.
+    if (byte % 8 == 0) digest = (digest + (digest >> 32)) * kDigestFactor;
+    digest += u64(bytes[byte]) << byte % 8 * 8;
+  }
+  return digest;
 }
 
 // That the thread which left `record` is about to store this access's value at its address.
@@ -41,7 +45,7 @@ CUDAINSTR_INLINE bool stores_same_value(const Touch &touch, u64 record, Site *ot
 #pragma nounroll
   for (u32 tries = 0; tries < 200; tries++)
     if (read_fresh(slot) == digest ||
-        memory_holds(access.address, access.size < 8 ? access.size : 8, touch.value))
+        digest_of((const volatile unsigned char *)access.address, access.size) == touch.value)
       return true;
   return false;
 }

@@ -17,6 +17,7 @@ CUDAINSTR_DEVICE u32 __cudainstr_check(u64 token, u64 sites, u32 count, u64 poin
 CUDAINSTR_DEVICE u32 __cudainstr_check_in_one(u64 token, u64 sites, u32 orders, u64 pointer, u64 base,
                                               u64 extent, u64 origin, u64 operand);
 CUDAINSTR_DEVICE void __cudainstr_begin_checking(u64 kernel);
+CUDAINSTR_DEVICE u32 __cudainstr_needs_hooks_despite_filter(u32 may_meet_unwritten);
 CUDAINSTR_DEVICE u32 __cudainstr_claim_shared_part(u64 cell, u64 own);
 CUDAINSTR_DEVICE u32 __cudainstr_claim_shared_word(u64 cell, u64 own);
 CUDAINSTR_DEVICE u32 __cudainstr_claim_shared_8(u64 cell, u64 own);
@@ -78,6 +79,12 @@ extern "C" CUDAINSTR_DEVICE void __cudainstr_enter_checked_kernel(u64 kernel) {
   bool may_be_first =
       !(__nvvm_read_ptx_sreg_tid_x() | __nvvm_read_ptx_sreg_ctaid_x() | __nvvm_read_ptx_sreg_ctaid_y());
   if (__builtin_expect(may_be_first || __cudainstr_module.kernels, 0)) __cudainstr_begin_checking(kernel);
+}
+
+// Called by every thread of a block, which all get the same answer.
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_needs_hooks(u32 may_meet_unwritten) {
+  if (!recorder()) return false;
+  return __builtin_expect(!has_filter(), 1) || __cudainstr_needs_hooks_despite_filter(may_meet_unwritten);
 }
 
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_is_following() { return is_following(); }

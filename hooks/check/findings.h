@@ -12,9 +12,7 @@ CUDAINSTR_DEVICE cudainstr::u32 __cudainstr_stop_at_finding(cudainstr::u64 place
 namespace cudainstr {
 
 // By the filters.
-CUDAINSTR_INLINE bool is_selected() {
-  return (recorder()->selects_all & !__cudainstr_module.kernels) || __cudainstr_enter_function();
-}
+CUDAINSTR_INLINE bool is_selected() { return !has_filter() || __cudainstr_enter_function(); }
 
 // Null if the table is full, or if it is not there and `is_new` is null.
 CUDAINSTR_INLINE CUDAINSTR_GLOBAL Checker::Count *find_count(u32 verdict, u64 site, u64 other_site,

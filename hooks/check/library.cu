@@ -20,7 +20,13 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel);
 
 HOOK void __cudainstr_begin_checking(u64 kernel) { __cudainstr_enter_kernel(kernel); }
 
-HOOK u32 __cudainstr_is_checked() { return recorder() && is_selected(); }
+// A block that is left out must still leave histories, and note what it writes where not all is written yet.
+HOOK u32 __cudainstr_needs_hooks_despite_filter(u32 may_meet_unwritten) {
+  if (is_selected()) return true;
+  bool has_notes = is_following() || (may_meet_unwritten && enabled_checks() & kInit);
+  // Another stream may change either while the block starts, and all its warps must go one way.
+  return __cudainstr_vote_in_block(has_notes, false);
+}
 
 HOOK Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised) {
   if (!recorder()) return Extent{0, ~0ull >> 1};

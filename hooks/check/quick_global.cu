@@ -64,7 +64,7 @@ template <u32 words> CUDAINSTR_INLINE bool is_sole_writer(Record *cell, u64 own)
   for (u64 writer : before) writers.add(writer);
   if (are_own_or_long_ago(writers, own, 0)) return are_own_or_long_ago(readers, own, 15);
 #pragma unroll
-  for (u32 word = 0; word < words; word++) compare_and_swap(cell[2 * word], own | 15, before[word]);
+  for (u32 word = 0; word < words; word++) take_back_word(cell + 2 * word, own, before[word]);
   return false;
 }
 

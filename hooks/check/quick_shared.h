@@ -116,12 +116,12 @@ template <u32 words> CUDAINSTR_INLINE bool is_quick_write(Record *cell, u64 own)
   for (u32 word = 0; word < words; word++) readers[word] = read_fresh(cell[2 * word + 1]);
   bool is_fine = true;
 #pragma unroll
-  for (u32 word = 0; word < words; word++) {
-    bool is_over = is_write_over(writers[word], own);
-    if (!is_over) compare_and_swap(cell[2 * word], own | 15, writers[word]);
-    is_fine &= is_over & are_reads_over(readers[word], own);
-  }
-  return is_fine;
+  for (u32 word = 0; word < words; word++)
+    is_fine &= is_write_over(writers[word], own) & are_reads_over(readers[word], own);
+  if (is_fine) return true;
+#pragma unroll
+  for (u32 word = 0; word < words; word++) take_back_word(cell + 2 * word, own, writers[word]);
+  return false;
 }
 
 // A part of a word takes this way only once the rest was written, since the record says that all of it is.

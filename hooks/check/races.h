@@ -144,7 +144,7 @@ CUDAINSTR_INLINE u32 note_write(const Touch &touch, const Moment &now, Record *c
   u32 outcome = writer & 15;
   // The same site at the same time by another lane: this very request, whose stores have yet to happen.
   u32 lanes = __nvvm_activemask(), other_lane = writer >> kLaneShift & 31;
-  bool is_twin = !((writer ^ own) >> kSiteShift) && lanes >> other_lane & 1 && writer & own & kWholeWord &&
+  bool is_twin = are_of_one_request(writer, own) && lanes >> other_lane & 1 && writer & own & kWholeWord &&
                  other_lane != lane_id();
   if (__nvvm_vote_any_sync(lanes, is_twin)) {
     u32 source = is_twin ? other_lane : lane_id();

@@ -42,6 +42,31 @@ template <u32 space> CUDAINSTR_INLINE Records read_records(u64 cell) {
   return found;
 }
 
+// Or of an earlier request that its warp made at that site, with no synchronisation between.
+CUDAINSTR_INLINE bool are_of_one_request(u64 record, u64 other) { return !((record ^ other) >> kSiteShift); }
+
+// These two put back the record that `own` displaced, so that another hook can start afresh. Lanes that store to one word
+// displace each other. Only the first of them holds the record that matters, and it finds its own gone.
+//
+// This one needs no loop, and so no more registers. It may erase what another warp left meanwhile, but that warp has seen
+// this request's record.
+CUDAINSTR_INLINE void take_back_word(Record *cell, u64 own, u64 displaced) {
+  if (!are_of_one_request(displaced, own)) exchange(cell[0], displaced);
+  compare_and_swap(cell[0], own | 15, displaced);
+}
+
+// This one keeps the bytes that others have marked as written meanwhile.
+CUDAINSTR_INLINE void take_back_bytes(Record *cell, u64 own, u64 displaced) {
+  u64 left = own | (displaced & 15) | (own >> kBytesShift & 15);
+#pragma nounroll
+  while (true) {
+    u64 seen = compare_and_swap(cell[0], left, displaced);
+    if (seen == left || are_of_one_request(displaced, own) || !are_of_one_request(seen, own)) return;
+    left = seen;
+    displaced |= seen & 15;
+  }
+}
+
 // Of two records of shared memory.
 CUDAINSTR_INLINE bool has_barrier_between(u64 record, u64 own) {
   return u32((record ^ own) >> 32) >> (kWhenShift + 5 + kTickBits - 32);

@@ -10,10 +10,6 @@
 
 namespace cudainstr {
 
-CUDAINSTR_INLINE void take_back_write(Record *cell, u64 own, u64 writer) {
-  compare_and_swap(cell[0], own | (writer & 15) | (own >> kBytesShift & 15), writer);
-}
-
 template <u32 space> CUDAINSTR_INLINE bool follows_reader(const Moment &now, u64 reader, u64 own) {
   if (!may_meet_reader<space>(reader, own)) return true;
   Past past = past_of<space>(reader);
@@ -23,7 +19,7 @@ template <u32 space> CUDAINSTR_INLINE bool follows_reader(const Moment &now, u64
 template <u32 space> CUDAINSTR_INLINE bool is_routine_write(const Moment &now, Record *cell, u64 own) {
   u64 writer = swap_writer(cell, own), reader = read_fresh(cell[1]);
   if (follows_writer<space>(now, writer, own)) return follows_reader<space>(now, reader, own);
-  take_back_write(cell, own, writer);
+  take_back_bytes(cell, own, writer);
   return false;
 }
 
@@ -40,14 +36,14 @@ template <u32 space> CUDAINSTR_INLINE bool is_displaced_for_good(u64 writer, u64
   return past_of<space>(writer).relation == Past::kLongAgo;
 }
 
-// It looks first, since of the lanes that swap one word's record, only the last could put the old one back.
+// It looks first, since many lanes swap one word's record, and putting the old one back is then slow.
 template <u32 space>
 CUDAINSTR_INLINE bool is_routine_atomic(const Moment &now, Record *cell, u64 own, bool must_be_written) {
   u64 seen = read_records<space>(u64(cell)).writer;
   if ((must_be_written && ~seen & 15) || !is_displaced_for_good<space>(seen, own)) return false;
   u64 writer = exchange(cell[0], own | 15), reader = read_fresh(cell[1]);
   if (writer == seen || is_of_numbered_atomic(writer)) return follows_reader<space>(now, reader, own);
-  take_back_write(cell, own, writer);
+  take_back_bytes(cell, own, writer);
   return false;
 }
 
@@ -90,7 +86,7 @@ public:
   CUDAINSTR_DEVICE void take_back() const {
 #pragma unroll
     for (u32 word = 0; word < kVectorWords; word++)
-      if (word < words_) take_back_write(cell_ + 2 * word, record_, before_[word].writer);
+      if (word < words_) take_back_word(cell_ + 2 * word, record_, before_[word].writer);
   }
 
 private:

@@ -10,7 +10,7 @@ struct Touch {
   const Access &access;
   Block *block;
   u32 space;
-  u64 value;
+  u64 value; // the digest of what it stores
 };
 
 // The last number stands for all the sites that come too late. Those just below it go to the first atomics whose scope

@@ -163,7 +163,9 @@ extern "C" CUDAINSTR_DEVICE __attribute__((noinline)) bool __cudainstr_kernel_se
       high = middle;
   }
   u32 grid = grid_key();
-  recorder()->skipped_grids[grid % kSkippedGrids] = grid;
+  // All the grid's warps come here, and their stores to one word would take turns.
+  auto &skipped = recorder()->skipped_grids[grid % kSkippedGrids];
+  if (holds_for_any(__nvvm_activemask(), skipped != grid)) skipped = grid;
   return false;
 }
 

@@ -42,12 +42,8 @@ CUDAINSTR_INLINE void acquire_everything(Block *block) {
   write_through(block->acquired_at, ~0ull);
 }
 
-CUDAINSTR_INLINE u64 first_bytes_of(const PatchedAccess &access) {
-  u64 value = 0;
-#pragma nounroll
-  for (u32 byte = 0; access.value && !access.is_load() && byte < access.size && byte < sizeof value; byte++)
-    value |= u64(((const unsigned char *)access.value)[byte]) << 8 * byte;
-  return value;
+CUDAINSTR_INLINE u64 stored_by(const PatchedAccess &access) {
+  return access.value && !access.is_load() ? digest_of((const unsigned char *)access.value, access.size) : 0;
 }
 
 CUDAINSTR_INLINE void check_shared(Block *block, Site *site, const PatchedAccess &access) {
@@ -56,7 +52,7 @@ CUDAINSTR_INLINE void check_shared(Block *block, Site *site, const PatchedAccess
   Access whole = {site, generic, access.size, 0, 0, 0};
   Moment now = block ? moment_in<kShared>(lanes, u64(block)) : Moment{};
   Region region = {0, block ? u64(block) + block->cells_origin : 0, true};
-  check_access({whole, block, kShared, first_bytes_of(access)}, enabled_checks() & ~kInit, true, region, now);
+  check_access({whole, block, kShared, stored_by(access)}, enabled_checks() & ~kInit, true, region, now);
 }
 
 CUDAINSTR_INLINE void check_global_races(Block *block, Site *site, const PatchedAccess &access,
@@ -65,7 +61,7 @@ CUDAINSTR_INLINE void check_global_races(Block *block, Site *site, const Patched
   Access whole = {site, access.address, access.size, 0, 0, 0};
   Moment now = moment_in<kGlobal>(lanes, u64(block));
   if (holds(holder, access.address, access.size) && holder->shadow)
-    check_words<kGlobal>({whole, block, kGlobal, first_bytes_of(access)}, kRace, holder->shadow, true, now);
+    check_words<kGlobal>({whole, block, kGlobal, stored_by(access)}, kRace, holder->shadow, true, now);
   __nvvm_bar_warp_sync(lanes);
 }
 

@@ -114,6 +114,9 @@ shared! {
     /// How many arrays a kernel can declare to its block's state.
     pub const DECLARED_ARRAYS: usize = 12;
 
+    /// A store of more than eight bytes is known by a digest. `digest_of` in `hooks/check/conflicts.h` defines it.
+    pub const DIGEST_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
     /// A site's trait: the hook is given a store's value, a load's may be replaced, and an atomic's is a ticket.
     pub const HAS_VALUE: u8 = 1;
     /// Another: the lanes of a warp act as one thread, and do not race with each other.

@@ -115,6 +115,8 @@ pub fn instrument_unit(
         is_whole_program: !flags.relocatable,
         user_hook: flags.hooks.is_some(),
         directory: &directory,
+        // The filters are not known before it runs.
+        skips_some_blocks: true,
         ..Options::default()
     };
     let managed =

@@ -116,11 +116,7 @@ impl<'o, W: Writer> Emitter<'o, W> {
 
     /// Lets the blocks that a filter leaves out, whose token is zero, run as fast as without hooks.
     pub fn offer_plain_path(&mut self, function: &Function<W::Value>, token: W::Value) {
-        if self.options.skips_some_blocks
-            && self.options.optimised
-            && function.is_kernel
-            && !function.operations.is_empty()
-        {
+        if self.options.wants_plain_path(function) {
             let is_taken =
                 Value(token).is(Comparison::Different, Number(0)).write(&mut self.code, Type::Flag);
             self.code.keep_hooks_only_if(is_taken);

@@ -85,7 +85,7 @@ hooks! {
 
     // `check`: a block's state.
     EnterCheckedKernel = "enter_checked_kernel" (kernel: Long);
-    IsChecked = "is_checked" () -> Word;
+    NeedsHooks = "needs_hooks" (may_meet_unwritten: Word) -> Word;
     OpenWarp = "open_warp" () -> Long;
     OpenBlock = "open_block" (needs: Word) -> Long;
     FindBlock = "find_block" () -> Long;

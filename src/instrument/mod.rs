@@ -66,7 +66,7 @@ pub struct Options<'a> {
     pub limit_registers: bool,
     /// The run takes only the kernels whose names match, so the others need no hooks at their accesses.
     pub kernels: Option<&'a regex::Regex>,
-    /// The run leaves out some launches or blocks.
+    /// The run may leave out some launches or blocks.
     pub skips_some_blocks: bool,
 }
 
@@ -80,8 +80,19 @@ impl Options<'_> {
         self.checks.has(Check::Init) || self.checks.has(Check::Streams)
     }
 
+    fn leaves_out(&self, kernel: &str) -> bool {
+        self.kernels.is_some_and(|pattern| !pattern.is_match(&short_name(kernel)))
+    }
+
     fn leaves_alone(&self, kernel: &str) -> bool {
-        !self.follows_all() && self.kernels.is_some_and(|pattern| !pattern.is_match(&short_name(kernel)))
+        self.leaves_out(kernel) && !self.follows_all()
+    }
+
+    /// Whether it is worth a copy without hooks, for the blocks that are left out. The user's hook must see those too.
+    fn wants_plain_path<V>(&self, function: &operation::Function<V>) -> bool {
+        let has_hooks = function.is_kernel && !function.operations.is_empty();
+        let may_be_left_out = self.skips_some_blocks || self.leaves_out(&function.symbol);
+        has_hooks && may_be_left_out && self.optimised && !self.user_hook
     }
 
     fn is_users(&self, path: &Path) -> bool {

@@ -29,6 +29,7 @@ macro_rules! forwarded {
 forwarded! {
     LLVMABISizeOfType LLVMAddAttributeAtIndex LLVMAddCallSiteAttribute LLVMAddFunction LLVMAddGlobal
     LLVMAddGlobalInAddressSpace LLVMAddIncoming LLVMAddNamedMetadataOperand LLVMAppendModuleInlineAsm
+    LLVMAppendBasicBlockInContext
     LLVMBasicBlockAsValue LLVMBuildAlloca LLVMBuildBinOp LLVMBuildBitCast LLVMBuildBr LLVMBuildCall2
     LLVMBuildCondBr LLVMBuildExtractElement LLVMBuildExtractValue LLVMBuildFNeg LLVMBuildGEP2
     LLVMBuildICmp LLVMBuildInsertValue LLVMBuildIntCast2 LLVMBuildIntToPtr LLVMBuildLoad2 LLVMBuildPhi
@@ -64,7 +65,7 @@ forwarded! {
     LLVMGetUser LLVMGetValueKind LLVMGetValueName2 LLVMGetVectorSize LLVMGetVersion LLVMGetVolatile
     LLVMGlobalGetValueType LLVMInitializeNVPTXAsmPrinter LLVMInitializeNVPTXTarget
     LLVMInitializeNVPTXTargetInfo LLVMInitializeNVPTXTargetMC LLVMInsertBasicBlockInContext
-    LLVMInsertIntoBuilder LLVMInstructionEraseFromParent LLVMInstructionGetDebugLoc
+    LLVMInsertIntoBuilder LLVMInstructionClone LLVMInstructionEraseFromParent LLVMInstructionGetDebugLoc
     LLVMInstructionRemoveFromParent LLVMInstructionSetDebugLoc LLVMIntTypeInContext LLVMIsAArgument
     LLVMIsACallInst LLVMIsAConstant LLVMIsAConstantArray LLVMIsAConstantDataArray LLVMIsAConstantExpr
     LLVMIsAConstantInt LLVMIsAFunction LLVMIsAGlobalVariable LLVMIsAInlineAsm LLVMIsAInstruction
@@ -76,6 +77,7 @@ forwarded! {
     LLVMRemoveEnumAttributeAtIndex LLVMReplaceAllUsesWith LLVMRunPasses LLVMSetAlignment
     LLVMSetCurrentDebugLocation2 LLVMSetFunctionCallConv LLVMSetGlobalConstant LLVMSetInitializer
     LLVMSetLinkage LLVMSetOperand LLVMSetSection LLVMSetSuccessor LLVMSetValueName2 LLVMStoreSizeOfType
-    LLVMStripModuleDebugInfo LLVMStructGetTypeAtIndex LLVMTypeIsSized LLVMTypeOf LLVMValueAsMetadata
+    LLVMStripModuleDebugInfo LLVMStructGetTypeAtIndex LLVMTypeIsSized LLVMTypeOf LLVMValueAsBasicBlock
+    LLVMValueAsMetadata
     LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
 }

@@ -8,6 +8,7 @@
 
 mod builder;
 mod control;
+mod copying;
 mod debug;
 mod functions;
 mod global;

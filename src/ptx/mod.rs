@@ -82,6 +82,11 @@ impl Declaration {
         let declared = self.elements.unwrap_or(1).saturating_mul(self.vector_length.unwrap_or(1).into());
         self.element_bytes.saturating_mul(declared.max(self.initial.len() as u64))
     }
+
+    /// Whether it is a variable in memory, and not a register or a call's argument.
+    pub fn is_memory(&self) -> bool {
+        !matches!(self.space, StateSpace::Register | StateSpace::Parameter)
+    }
 }
 
 #[derive(Debug, Default)]

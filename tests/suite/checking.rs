@@ -54,7 +54,8 @@ pub fn add(suite: &mut Suite) {
     register!(suite.on_each_device: a_wait_for_a_skipped_access_ends, an_argument_is_named);
     register!(suite.on_each_device: a_finding_tells_its_story, results_are_kept, what_is_not_checked_never_passes, leaks_are_reported_on_request);
     register!(suite.on_each_device: a_mask_that_names_lanes_at_a_barrier_is_found);
-    register!(suite.on_cpu: stores_of_one_value_only_warn_in_any_order, a_dead_comparison_draws_no_ticket);
+    register!(suite.on_cpu: stores_of_one_value_only_warn_in_any_order, wide_stores_are_compared_whole,
+        lanes_that_agree_hide_no_race, a_whole_grid_may_store_one_value, a_dead_comparison_draws_no_ticket);
     register!(suite.alone_on_gpu: no_room_for_shadow_fails);
     register!(suite.on_gpu: libraries_raise_no_alarm, a_fault_is_blamed_on_its_line,  debug_stops_at_a_finding);
 }
@@ -126,6 +127,65 @@ fn stores_of_one_value_only_warn_in_any_order(sandbox: &Sandbox) {
         assert_eq!(named_lines(&sandbox.report()), ["2 same-value".to_owned()].into());
         sandbox.cudainstr(&format!("check a.cu --json report.json --shuffle {seed} -- differ")).exits(1);
         assert!(named_lines(&sandbox.report()).contains("2 race"));
+    }
+}
+
+/// Each line has one word, to which all of a warp's lanes store one value, and the next warp's another. The first launch
+/// has no race, and lets the second take the quick hooks.
+fn lanes_that_agree_hide_no_race(sandbox: &Sandbox) {
+    let program = "template <class T> __device__ T of_warp(int step) { T all{}; all.x = threadIdx.x / 32 * step; return all; }
+__global__ void k(int1 *word, int4 *four, char1 *byte, int step) { __shared__ int1 s_word; __shared__ int4 s_four; __shared__ char1 s_byte;
+  *word = of_warp<int1>(step);
+  *four = of_warp<int4>(step);
+  *byte = of_warp<char1>(step);
+  s_word = of_warp<int1>(step);
+  s_four = of_warp<int4>(step);
+  s_byte = of_warp<char1>(step);
+  __syncthreads();
+  if (threadIdx.x == 0) word[1].x = s_word.x + s_four.x + s_four.y + s_four.z + s_four.w + s_byte.x;
+}
+int main() {
+  int4 *p;
+  cudaMalloc(&p, 48);
+  for (int step : {0, 1}) k<<<1, 64>>>((int1 *)p, p + 1, (char1 *)(p + 2), step);
+  return cudaDeviceSynchronize();
+}";
+    sandbox.write("a.cu", format!("#include <initializer_list>\n{program}"));
+    for compiler in ["clang", "nvcc"] {
+        sandbox
+            .cudainstr(&format!("check a.cu --compiler {compiler} --no-warnings --json report.json"))
+            .exits(1);
+        assert_eq!(named_lines(&sandbox.report()), (4..=9).map(|line| format!("{line} race")).collect());
+    }
+}
+
+fn a_whole_grid_may_store_one_value(sandbox: &Sandbox) {
+    let program = "__global__ void k(int *found, int value) { __shared__ int seen;\n\
+        seen = value; __syncthreads();\n\
+        *found = seen; }\n\
+        int main(int, char **words) { int *p; cudaMalloc(&p, 4);\n\
+        for (int i = 1; i < 9; i++) k<<<atoi(words[1]), 256>>>(p, i); return cudaDeviceSynchronize(); }";
+    sandbox.write("a.cu", program);
+    let blocks = if sandbox.device == "gpu" { 4000 } else { 4 };
+    sandbox.cudainstr(&format!("check a.cu --json report.json -- {blocks}")).exits(0);
+    assert_eq!(named_lines(&sandbox.report()), ["2 same-value", "3 same-value"].map(String::from).into());
+}
+
+/// The arguments are what the second warp stores.
+fn wide_stores_are_compared_whole(sandbox: &Sandbox) {
+    let program = "__global__ void k(double2 *out, double first, double second) {\n\
+        *out = threadIdx.x < 32 ? double2{1, 2} : double2{first, second}; }\n\
+        int main(int, char **words) { double2 *p; cudaMalloc(&p, 16);\n\
+        k<<<1, 64>>>(p, atof(words[1]), atof(words[2])); return cudaDeviceSynchronize(); }";
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        let line = format!("check a.cu --compiler {compiler} --json report.json --");
+        sandbox.cudainstr(&format!("{line} 1 2")).exits(0);
+        assert_eq!(named_lines(&sandbox.report()), ["2 same-value".to_owned()].into());
+        for other in ["1 3", "-1 -2"] {
+            sandbox.cudainstr(&format!("{line} {other}")).exits(1);
+            assert!(named_lines(&sandbox.report()).contains("2 race"));
+        }
     }
 }
 

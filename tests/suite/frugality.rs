@@ -9,6 +9,8 @@ pub fn add(suite: &mut Suite) {
         a_sample_is_an_even_share_of_blocks,
         a_built_program_takes_the_leanest_form,
         a_filter_checks_only_its_blocks, what_a_filter_leaves_out_still_works,
+        what_is_left_out_runs_without_hooks, what_is_left_out_still_notes_its_first_writes,
+        assembly_with_lasting_names_is_not_copied,
         a_long_kernel_gets_every_check,
         a_pointer_plus_a_stride_is_checked,
     );
@@ -83,11 +85,10 @@ fn what_a_filter_leaves_out_still_works(sandbox: &Sandbox) {
         ("--launch 2", [1, 0]),
         ("--block 7-9", [3, 3]),
     ];
-    for command in ["run", "profile"] {
+    let commands = ["run --compiler nvcc", "profile --compiler nvcc", "run", "profile"];
+    for command in commands {
         for (filter, requests) in filters {
-            sandbox
-                .cudainstr(&format!("{command} a.cu --compiler nvcc {filter} --json report.json"))
-                .exits(0);
+            sandbox.cudainstr(&format!("{command} a.cu {filter} --json report.json")).exits(0);
             let report = sandbox.report();
             assert_eq!(
                 ["fill", "turn"].map(|kernel| requests_of(&report, kernel)),
@@ -100,6 +101,72 @@ fn what_a_filter_leaves_out_still_works(sandbox: &Sandbox) {
     // `turn` reads what only `fill` wrote.
     for checks in ["bounds,race", "init"] {
         sandbox.cudainstr(&format!("check a.cu --compiler nvcc --kernel turn --checks {checks}")).exits(0);
+    }
+}
+
+/// A hook would skip the store that strays into `other`, so its arrival shows that none ran. The check of streams follows
+/// a program's first 256 tiny launches in any case.
+fn what_is_left_out_runs_without_hooks(sandbox: &Sandbox) {
+    let program = "__global__ void first(int *p) { *p = 1; }
+__global__ void stray(int *p, long distance, const int *optional) { p[distance] = optional ? *optional : 7; }
+int main() {
+  int *p, *other, arrived;
+  cudaMalloc(&p, 4), cudaMalloc(&other, 4), cudaMemset(other, 0, 4);
+  first<<<1, 1>>>(p);
+  for (int i = 0; i < 300; i++) stray<<<1, 1>>>(p, 0, nullptr);
+  stray<<<2, 64>>>(p, other - p, nullptr);
+  cudaMemcpy(&arrived, other, 4, cudaMemcpyDeviceToHost);
+  return arrived;
+}";
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        let line = format!("check a.cu --compiler {compiler}");
+        for options in ["--launch 0", "--kernel first", "--launch 0 --checks bounds"] {
+            sandbox.cudainstr(&format!("{line} {options}")).exits(7);
+        }
+        sandbox.cudainstr(&format!("{line} --launch 301")).exits(1).says("error[out-of-bounds]");
+    }
+}
+
+/// The unwritten word shares its eight bytes with a written one, so the filling alone could not tell.
+fn what_is_left_out_still_notes_its_first_writes(sandbox: &Sandbox) {
+    let program = "__global__ void fill(int *p) { p[threadIdx.x] = 1; }
+__global__ void add(int *out, const int *p) { out[threadIdx.x] = p[threadIdx.x] + 1; }
+int main(int, char **words) {
+  int *p, *out;
+  cudaMalloc(&p, 16), cudaMalloc(&out, 16);
+  for (int i = 0; i < 3; i++) fill<<<1, atoi(words[1])>>>(p);
+  add<<<1, 4>>>(out, p);
+  return cudaDeviceSynchronize();
+}";
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        for filter in ["--launch 3", "--kernel add"] {
+            let line = format!("check a.cu --compiler {compiler} {filter} --");
+            sandbox.cudainstr(&format!("{line} 4")).exits(0);
+            sandbox.cudainstr(&format!("{line} 3")).exits(1).says("uninitialized-read").says("a.cu:2");
+        }
+    }
+}
+
+fn assembly_with_lasting_names_is_not_copied(sandbox: &Sandbox) {
+    let program = r#"__global__ void k(int *p, int value) {
+  asm volatile(".reg .u32 kept;");
+  asm volatile("mov.u32 kept, %0;" : : "r"(value));
+  asm volatile("add.u32 %0, kept, 1;" : "=r"(value));
+  *p = value;
+}
+int main() {
+  int *p, last;
+  cudaMalloc(&p, 4);
+  k<<<1, 1>>>(p, 1), k<<<1, 1>>>(p, 6);
+  cudaMemcpy(&last, p, 4, cudaMemcpyDeviceToHost);
+  return last;
+}"#;
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        sandbox.cudainstr(&format!("run a.cu --compiler {compiler} --launch 0 --json report.json")).exits(7);
+        assert_eq!(requests_of(&sandbox.report(), "k"), 1);
     }
 }
 
@@ -119,15 +186,12 @@ int main() {
   return last == 7 ? 0 : 9;
 }";
     sandbox.write("a.cu", program);
-    // Without `init` and `streams`, the other blocks take a copy of the kernel that has no hooks.
-    for checks in ["--checks bounds,race", ""] {
+    for options in ["--compiler nvcc --checks bounds,race", "--compiler nvcc", "--compiler clang"] {
         for (filter, has_race) in
             [("--block 3", true), ("--block 4", false), ("--launch 0", true), ("--launch 1", false)]
         {
-            let outcome = sandbox
-                .cudainstr(&format!("check a.cu --compiler nvcc {checks} {filter}"))
-                .exits(has_race.into());
-            assert_eq!(outcome.stderr.contains("error[race]"), has_race, "{checks} {filter}");
+            let outcome = sandbox.cudainstr(&format!("check a.cu {options} {filter}")).exits(has_race.into());
+            assert_eq!(outcome.stderr.contains("error[race]"), has_race, "{options} {filter}");
         }
     }
 }

@@ -61,6 +61,26 @@ fn parse(text: &str) -> Option<Vec<Instruction>> {
     Some(statements.into_iter().filter_map(as_instruction).collect())
 }
 
+/// Whether a function may have this instruction twice. Assembly may not if it defines a variable, or a name that
+/// outlasts it.
+pub fn may_be_repeated(instruction: Value) -> bool {
+    let Some((text, _)) = instruction.callee().and_then(Value::as_assembly) else { return true };
+    let Ok(statements) = ptx::parse_statements(&as_ptx(&text)) else { return false };
+    let mut depth = 0;
+    for statement in statements {
+        match statement {
+            Statement::Open => depth += 1,
+            Statement::Close => depth -= 1,
+            Statement::Declare(declared) if declared.is_memory() => return false,
+            Statement::Declare(_) | Statement::Label(_) | Statement::BranchTargets(..) if depth <= 0 => {
+                return false;
+            }
+            _ => {}
+        }
+    }
+    depth == 0
+}
+
 /// An intrinsic's arguments become the operands, and its pointers the addresses.
 pub fn as_instruction(call: Value) -> Option<Instruction> {
     let name = call.callee()?.name().strip_prefix("llvm.nvvm.")?.to_owned();

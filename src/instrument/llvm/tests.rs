@@ -96,3 +96,25 @@ fn a_volatile_load_means_the_same_in_assembly() {
         function.operations.iter().map(|operation| operation.access().unwrap().semantics.consistency);
     assert_eq!(Vec::from_iter(consistencies), [crate::ptx::Consistency::Volatile; 2]);
 }
+
+#[test]
+fn blocks_that_are_left_out_get_a_copy_without_hooks() {
+    let body = "br label %again
+        again:
+        %at = phi ptr [ %p, %0 ], [ %next, %again ]
+        store i32 41, ptr %at
+        %next = getelementptr i32, ptr %at, i64 1
+        %is_done = icmp eq ptr %next, %q
+        br i1 %is_done, label %done, label %again
+        done:";
+    for mode in [Mode::Trace, Mode::Profile, Mode::Check] {
+        let context = Context::create().unwrap();
+        let module = kernel(&context, body);
+        let checks = citrace::model::Checks::ON_DEVICE;
+        instrument(&module, None, &Options { mode, checks, skips_some_blocks: true, ..OPTIONS }).unwrap();
+        let text = String::from_utf8(module.text()).unwrap();
+        let blocks = text.split("\n\n").filter(|block| block.contains("store i32 41"));
+        let [_hooked, plain] = Vec::from_iter(blocks)[..] else { panic!("{text}") };
+        assert!(plain.contains(" phi ") && plain.contains(" icmp eq ") && !plain.contains("call"), "{plain}");
+    }
+}

@@ -1,7 +1,7 @@
 //! Writes hooks as LLVM IR.
 
 use super::pointer::{self, GENERIC};
-use super::{locations, origins};
+use super::{assembly, locations, origins};
 use crate::instrument::Options;
 use crate::instrument::hooks::Hook;
 use crate::instrument::writer::{Arithmetic, Comparison, Extent, Line, OfRoot, Special, Spot, Type, Writer};
@@ -20,6 +20,8 @@ pub struct IrWriter<'m, 'c> {
     /// A placeholder at the top of the current function. Extents that hold for all of it go before this, and so
     /// before every hook that uses them.
     mark: Option<Value<'c>>,
+    /// The first of the function's own instructions after that.
+    start: Option<Value<'c>>,
     origins: Option<origins::Finder<'m, 'c>>,
     /// By instruction: the flag under which it runs. Blocks are split only at the end, when all handles are done with.
     conditions: FxHashMap<Value<'c>, Value<'c>>,
@@ -31,7 +33,15 @@ impl<'m, 'c> IrWriter<'m, 'c> {
             link_for_inlining(module, hooks)?;
         }
         let builder = Builder::nowhere(module);
-        Ok(IrWriter { module, options, builder, mark: None, origins: None, conditions: FxHashMap::default() })
+        Ok(IrWriter {
+            module,
+            options,
+            builder,
+            mark: None,
+            start: None,
+            origins: None,
+            conditions: FxHashMap::default(),
+        })
     }
 
     pub fn begin(&mut self, function: Value<'c>) {
@@ -39,6 +49,7 @@ impl<'m, 'c> IrWriter<'m, 'c> {
             Builder::before(self.module, function.first_after_stack_slots(), function.declared_at());
         let mark = builder.opaque(self.module.int(32).zero(), "=r,0");
         self.mark = Some(mark);
+        self.start = mark.next();
         self.origins = Some(origins::Finder::new(self.module, mark));
     }
 
@@ -285,5 +296,12 @@ impl<'c> Writer for IrWriter<'_, 'c> {
         let extent = origins.extent_of(pointer, &mut |root| of_root(self, root));
         self.origins = Some(origins);
         extent
+    }
+
+    fn keep_hooks_only_if(&mut self, flag: Value<'c>) {
+        let start = self.start.expect("a function has begun");
+        if self.function().instructions().all(assembly::may_be_repeated) {
+            self.module.branch_to_copy(start, flag);
+        }
     }
 }

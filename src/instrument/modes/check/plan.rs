@@ -32,7 +32,7 @@ pub struct Plan<V> {
     pub inlines: bool,
     pub has_one_call_each: bool,
     pub state: State,
-    /// The blocks that a filter leaves out can go without any hook.
+    /// The blocks that a filter leaves out can go without any hook, if they have nothing to note.
     pub has_plain_path: bool,
     /// It is a kernel that calls nothing, and so can count its epochs in a register.
     pub counts_epochs: bool,
@@ -121,8 +121,7 @@ impl<V: Handle> Plan<V> {
                 && (race || init)
                 && options.optimised,
             state,
-            has_plain_path: options.skips_some_blocks
-                && !options.follows_all()
+            has_plain_path: options.wants_plain_path(function)
                 && is_self_contained
                 && !matters_to_others(function),
             counts_epochs: is_self_contained && state.has_block(),
@@ -317,17 +316,27 @@ fn written_roots<V: Handle>(operations: &[Operation<V>]) -> Option<Vec<V>> {
     if operations.iter().filter_map(Operation::bulk).any(|bulk| bulk.form & TO_GLOBAL != 0) {
         return None;
     }
+    let writes = operations.iter().filter_map(Operation::access).filter(|access| access.op != Op::Load);
+    roots_in_global_memory(writes).filter(|roots| roots.len() <= MOST_WRITTEN_OBJECTS)
+}
+
+/// The roots of all that a function may touch in global memory, if they are known.
+pub fn global_roots<V: Handle>(operations: &[Operation<V>]) -> Option<Vec<V>> {
+    if operations.iter().any(|operation| operation.bulk().is_some()) {
+        return None;
+    }
+    roots_in_global_memory(operations.iter().filter_map(Operation::access))
+}
+
+fn roots_in_global_memory<'a, V: Handle + 'a>(
+    accesses: impl Iterator<Item = &'a Access<V>>,
+) -> Option<Vec<V>> {
     let mut roots = Vec::new();
-    for access in operations.iter().filter_map(Operation::access) {
-        if access.op == Op::Load || !access.target.may_be(Space::Global) {
-            continue;
-        }
+    let mut seen = FxHashSet::default();
+    for access in accesses.filter(|access| access.target.may_be(Space::Global)) {
         let root = access.origin?.fixed_root?;
-        if !roots.contains(&root) {
+        if seen.insert(root) {
             roots.push(root);
-        }
-        if roots.len() > MOST_WRITTEN_OBJECTS {
-            return None;
         }
     }
     Some(roots)

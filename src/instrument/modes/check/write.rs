@@ -1,12 +1,12 @@
 //! Writes a function's plan.
 
 use super::lean::{self, LeanHook};
-use super::plan::{Group, Plan, State};
+use super::plan::{Group, Plan, State, global_roots};
 use super::screen::Screened;
 use super::{extents, one_call, ordering};
 use crate::abi::checks::{
-    CheckedSite, DECLARED_ARRAYS, HAS_VALUE, IN_BULK, IN_LOCKSTEP, LARGEST_GROUP, OF_MATRIX_TILE, OF_PROGRAM,
-    OF_RUNTIME, OF_TENSOR, Strength,
+    CheckedSite, DECLARED_ARRAYS, DIGEST_FACTOR, HAS_VALUE, IN_BULK, IN_LOCKSTEP, LARGEST_GROUP,
+    OF_MATRIX_TILE, OF_PROGRAM, OF_RUNTIME, OF_TENSOR, Strength,
 };
 use crate::instrument::emitter::Emitter;
 use crate::instrument::grouping::Grouping;
@@ -113,8 +113,9 @@ impl<W: Writer> Checking<'_, '_, W> {
             let kernel = self.emitter.tables.add_kernel(function);
             self.emitter.call(Hook::EnterCheckedKernel, &[Number(kernel)]);
             if plan.has_plain_path {
-                let is_checked = self.emitter.call(Hook::IsChecked, &[]);
-                self.emitter.offer_plain_path(function, is_checked);
+                let may_meet_unwritten = self.may_meet_unwritten();
+                let needs_hooks = self.emitter.call_in_line(Hook::NeedsHooks, &[may_meet_unwritten]);
+                self.emitter.offer_plain_path(function, needs_hooks);
             }
         }
         match plan.state {
@@ -141,6 +142,25 @@ impl<W: Writer> Checking<'_, '_, W> {
             self.emitter.move_to_start(function);
             self.shared_cells = self.emitter.call(Hook::SharedCells, &[Value(self.token), bytes.into()]);
         }
+    }
+
+    /// Whether some object in global memory that the kernel may touch has a byte that was never written.
+    fn may_meet_unwritten(&mut self) -> Term<W::Value> {
+        if !self.has(Check::Init) {
+            return Number(0);
+        }
+        let Some(roots) = global_roots(&self.function.operations) else { return Number(1) };
+        let objects = Vec::from_iter(roots.into_iter().map(|root| extents::of_pointer(self.emitter, root)));
+        self.emitter.move_to_start(self.function);
+        let code = &mut self.emitter.code;
+        let mut doubt = code.constant(Type::Word, 0);
+        for Extent { size, origin, .. } in objects {
+            // An optional argument that is null stands for no object.
+            let is_given = Value(origin).is(Comparison::Different, Number(0));
+            let is_doubtful = Value(size).is(Comparison::Equal, Number(0)).with(Arithmetic::And, is_given);
+            doubt = is_doubtful.with(Arithmetic::Or, Value(doubt)).write(code, Type::Word);
+        }
+        Value(doubt)
     }
 
     /// Lets callees find the bounds of the arrays that they may be handed, and findings name an `mbarrier` by its address.
@@ -338,17 +358,30 @@ impl<W: Writer> Checking<'_, '_, W> {
         Extent { start: zero, size: zero, origin: zero }
     }
 
-    /// What the general hook takes last: a length, or the value stored.
+    /// What the general hook takes last: a length, or the digest of the value stored.
     pub(super) fn operand_of(&mut self, access: &Access<W::Value>, instruction: W::Value) -> Term<W::Value> {
         if let Some(length) = access.length {
             Value(length)
         } else if let Some(bytes_read) = &access.bytes_read {
             bytes_read.clone()
         } else if self.passes_stored_value(access) {
-            Value(self.emitter.code.moved_value(instruction, 0, access.size.min(8)))
+            Value(self.digest_of_stored(instruction, access.size))
         } else {
             Number(0)
         }
+    }
+
+    fn digest_of_stored(&mut self, store: W::Value, size: u32) -> W::Value {
+        let code = &mut self.emitter.code;
+        let mut digest = code.moved_value(store, 0, size.min(8));
+        for offset in (8..size).step_by(8) {
+            let piece = code.moved_value(store, offset.into(), (size - offset).min(8));
+            let high_half = Value(digest).with(Arithmetic::ShiftRight, Number(32));
+            let folded = Value(digest).with(Arithmetic::Add, high_half);
+            let stirred = folded.with(Arithmetic::Multiply, Number(DIGEST_FACTOR));
+            digest = stirred.with(Arithmetic::Add, Value(piece)).write(code, Type::Long);
+        }
+        digest
     }
 
     /// Unless the screen finds no need. The outcome has a bit for each access to skip.

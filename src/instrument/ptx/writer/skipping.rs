@@ -49,7 +49,8 @@ impl PtxWriter<'_> {
     /// The copy has a scope of its own, which keeps its labels apart. There is none if that would repeat a variable.
     pub(super) fn branch_to_plain_copy(&mut self, flag: Handle) {
         let Function { body, spans, .. } = self.function();
-        let declares_memory = |statement: &Statement| matches!(statement, Statement::Declare(declared) if !matches!(declared.space, StateSpace::Register | StateSpace::Parameter));
+        let declares_memory =
+            |statement: &Statement| matches!(statement, Statement::Declare(declared) if declared.is_memory());
         let Some(last) =
             spans.last().filter(|_| !body[names::first_code(body)..].iter().any(declares_memory))
         else {
