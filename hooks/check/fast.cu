@@ -52,6 +52,12 @@ CUDAINSTR_INLINE u64 generic_of_shared(u32 address) {
   return generic;
 }
 
+// All that the block has. It is the only bound of an address that comes from no known pointer.
+extern "C" CUDAINSTR_DEVICE Extent __cudainstr_shared_extent() {
+  u32 start = recorder() ? shared_start() : 0;
+  return Extent{generic_of_shared(start), shared_bytes()};
+}
+
 // The general hook for addresses within shared memory. Generic ones are slow to make, and so are made only here.
 extern "C" CUDAINSTR_DEVICE u32 __cudainstr_check_shared(u64 token, u64 sites, u32 count, u32 address,
                                                          u32 start, u32 size, u64 origin, u64 operand) {

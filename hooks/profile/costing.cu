@@ -81,7 +81,7 @@ CUDAINSTR_INLINE u32 recalled_cost(u64 patterns, u32 lanes, u32 pattern) {
 CUDAINSTR_INLINE u64 with_pattern(u64 patterns, u32 lanes, u32 pattern, u32 cost) {
   u32 first = patterns, second = patterns >> 32;
   u32 kept = pattern == kNoPattern ? 0 : pattern | (cost - 1) << kCostShift;
-  if (holds_for_any(lanes, !lane_id() & (first ^ second) & kTurnBit))
+  if (holds_for_any(lanes, u32(lane_id() == 0) & (first ^ second) & kTurnBit))
     second = kept | (~second & kTurnBit);
   else
     first = kept | (~first & kTurnBit);

@@ -96,6 +96,7 @@ hooks! {
     Shortcut = "shortcut" (address: Long, if_initialised: Word) -> Pair;
     Extent = "extent" (address: Long, shortcut: Pair, if_initialised: Word) -> Pair;
     TensorExtent = "tensor_extent" (address: Long, shortcut: Pair, if_initialised: Word) -> Pair;
+    SharedExtent = "shared_extent" () -> Pair;
     ReportDeferred = "report_deferred" (sites: Long, slots: Pointer, marks: Word, origin: Long);
     Check = "check"
         (token: Long, sites: Long, count: Word, address: Long, start: Long, size: Long, origin: Long, operand: Long)

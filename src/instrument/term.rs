@@ -43,6 +43,15 @@ impl<V: Copy> Term<V> {
         }
     }
 
+    /// The number that it is, or that it adds something to.
+    pub fn first_value(&self) -> Option<V> {
+        match self {
+            Term::Value(value) => Some(*value),
+            Term::Arithmetic(Arithmetic::Add, terms) => terms[0].first_value(),
+            _ => None,
+        }
+    }
+
     /// Computes it in 64 bits, and converts the result.
     pub fn write(&self, code: &mut impl Writer<Value = V>, ty: Type) -> V {
         let value = match self {

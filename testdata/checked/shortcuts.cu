@@ -201,3 +201,29 @@ __global__ void copied_while_written(bool bug, int *out, int4 *values) {
   out[threadIdx.x] = s[threadIdx.x].z;
 }
 CASE(copied_while_written) { launch_twice<fixed>(copied_while_written, 2, 32, fresh(32), zeroed<int4>(64)); }
+
+// Which of its members the kernel writes through decides whether reads need records.
+struct Ends {
+  int step;
+  const int *from;
+  int *to;
+};
+__global__ void through_members(bool bug, Ends apart, Ends same) {
+  int t = threadIdx.x;
+  if (bug)
+    same.to[t] = same.from[(t + same.step) % 64] + 1; //= race
+  else
+    apart.to[t] = apart.from[(t + apart.step) % 64] * 3;
+}
+CASE(through_members) {
+  int *both = zeroed(64);
+  launch_twice<fixed>(through_members, 1, 64, Ends{32, zeroed(64), fresh(64)}, Ends{32, both, both});
+}
+
+// The address comes from memory, so only the end of the block's shared memory bounds it.
+__global__ void numbered_address(bool bug, volatile unsigned *address) {
+  __shared__ int s[32];
+  *address = __cvta_generic_to_shared(s) + (bug ? 4096 : 124);
+  asm volatile("st.shared.u32 [%0], 1;" ::"r"(*address) : "memory"); //= out-of-bounds
+}
+CASE(numbered_address) { launch_twice<fixed>(numbered_address, 1, 1, fresh<unsigned>(1)); }

@@ -12,7 +12,7 @@ pub fn add(suite: &mut Suite) {
         what_is_left_out_runs_without_hooks, what_is_left_out_still_notes_its_first_writes,
         assembly_with_lasting_names_is_not_copied,
         a_long_kernel_gets_every_check,
-        a_pointer_plus_a_stride_is_checked,
+        a_pointer_plus_a_stride_is_checked, a_shared_address_in_assembly_is_held_to_its_array,
     );
     register!(suite.on_gpu: bounds_alone_cover_a_products_operands);
 }
@@ -226,6 +226,22 @@ int main(int count, char **) {
             [&finding["kind"], &finding["line"], &finding["count"]],
             [&json!("out-of-bounds"), &json!(4), &json!(32)]
         );
+    }
+}
+
+/// One of the two arrays has the other behind it, whichever way they are laid out.
+fn a_shared_address_in_assembly_is_held_to_its_array(sandbox: &Sandbox) {
+    let program = r#"__global__ void k(int offset) {
+  __shared__ int first[32], second[32];
+  asm volatile("st.shared.u32 [%0], 1;" : : "r"(unsigned(__cvta_generic_to_shared(first)) + offset) : "memory");
+  asm volatile("st.shared.u32 [%0+4], 2;" : : "r"(unsigned(__cvta_generic_to_shared(second + offset / 4 - 1))) : "memory");
+}
+int main(int, char **words) { k<<<1, 1>>>(atoi(words[1])); return cudaDeviceSynchronize(); }"#;
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        let line = format!("check a.cu --compiler {compiler} --checks bounds --");
+        sandbox.cudainstr(&format!("{line} 124")).exits(0);
+        sandbox.cudainstr(&format!("{line} 128")).exits(1).says("a.cu:3").says("a.cu:4");
     }
 }
 

@@ -163,9 +163,10 @@ fn commands_share_a_private_cache(sandbox: &Sandbox) {
     sandbox.write("a.cu", fs_err::read(repository("examples/transpose.cu")).unwrap());
     let run = |number: u32| {
         let mut command = sandbox.command(&format!("run a.cu -o {number}.citrace"));
-        Outcome::of(command.env("CUDAINSTR_CACHE", &cache).env("CUDA_PATH", &toolkit))
-            .exits(0)
-            .says("8,192 requests");
+        let outcome = Outcome::of(command.env("CUDAINSTR_CACHE", &cache).env("CUDA_PATH", &toolkit));
+        // The hooks are compiled here, and users would see their warnings.
+        assert!(!outcome.stderr.contains("warning:"), "{}", outcome.stderr);
+        outcome.exits(0).says("8,192 requests");
     };
     std::thread::scope(|scope| (0..3).for_each(|number| _ = scope.spawn(move || run(number))));
     assert_eq!(cache.join("builds").metadata().unwrap().permissions().mode() & 0o077, 0);

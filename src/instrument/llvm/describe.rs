@@ -1,7 +1,7 @@
 //! Describes a function as plain data, for the modes to plan from.
 
 use super::copies::CopyCall;
-use super::{access, address, assembly, locations, origins, semantics, uses, variables};
+use super::{access, address, assembly, locations, members, origins, pointer, semantics, uses, variables};
 use crate::instrument::Options;
 use crate::instrument::machinery::Machinery;
 use crate::instrument::operation::{
@@ -10,7 +10,7 @@ use crate::instrument::operation::{
 use crate::instrument::term::Term;
 use crate::llvm::{Builder, Module, Opcode, Type, Value};
 use crate::ptx::{Consistency, Order, Scope};
-use citrace::model::{Mode, Op};
+use citrace::model::{Mode, Op, Space};
 use rustc_hash::FxHashMap;
 
 /// What `cudainstr_pool.h` calls. Nothing defines them on the device.
@@ -41,7 +41,7 @@ pub fn function<'c>(module: &Module<'c>, function: Value<'c>, options: &Options)
         machinery,
         prelude: instructions.iter().copied().take_while(is_in_prelude).collect(),
         instruction_count: instructions.len(),
-        start: start(function, &operations, options),
+        start: start(module, function, &operations, options),
         operations,
         events: if options.mode == Mode::Check { events(&instructions, options) } else { Vec::new() },
         variables: variables::reached_by(function)
@@ -93,12 +93,17 @@ fn gather_stack_slots<'c>(module: &Module<'c>, function: Value<'c>) {
 }
 
 /// Unoptimised code first saves its arguments, and a debugger cannot show them until it has.
-fn start<'c>(function: Value<'c>, operations: &[Operation<Value<'c>>], options: &Options) -> Value<'c> {
+fn start<'c>(
+    module: &Module<'c>,
+    function: Value<'c>,
+    operations: &[Operation<Value<'c>>],
+    options: &Options,
+) -> Value<'c> {
     let first_operation = operations.first().map(|operation| operation.instruction);
     let saves_argument = |store: Value<'c>| {
         store.opcode() == Some(Opcode::LLVMStore) && store.operand(0).as_parameter().is_some()
     };
-    let mut start = function.first_after_stack_slots();
+    let mut start = members::first_after(module, function);
     while !options.optimised
         && options.mode != Mode::Check
         && saves_argument(start)
@@ -134,6 +139,7 @@ fn local_arrays<'c>(function: Value<'c>, options: &Options) -> Vec<Value<'c>> {
 
 fn operations<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) -> Vec<Operation<Value<'c>>> {
     let shared_addresses = variables::shared_addresses(module, function, options.is_whole_program);
+    let members = members::at_top(module, function);
     let mut operations: Vec<Operation<Value>> = Vec::new();
     for (instruction, mut effect) in access::collect(module, function, options) {
         if let Effect::Access(access) = &mut effect {
@@ -144,7 +150,7 @@ fn operations<'c>(module: &Module<'c>, function: Value<'c>, options: &Options) -
                 access.uses = uses::of(instruction);
             }
             if options.mode == Mode::Check {
-                add_facts_for_checks(instruction, access, options);
+                add_facts_for_checks(instruction, access, &members, options);
             }
         }
         if let Effect::Bulk(bulk) = &mut effect
@@ -181,7 +187,12 @@ fn add_linear_form<'c>(
     access.linear = Some(linear);
 }
 
-fn add_facts_for_checks<'c>(instruction: Value<'c>, access: &mut Access<Value<'c>>, options: &Options) {
+fn add_facts_for_checks<'c>(
+    instruction: Value<'c>,
+    access: &mut Access<Value<'c>>,
+    members: &[Value<'c>],
+    options: &Options,
+) {
     let consistency = &mut access.semantics.consistency;
     // CUB moves any type, padding and all, as words.
     let is_assembly = instruction.callee().is_some_and(|callee| callee.as_assembly().is_some());
@@ -193,7 +204,7 @@ fn add_facts_for_checks<'c>(instruction: Value<'c>, access: &mut Access<Value<'c
 
     let pointer = match &access.address {
         Address::Pointer { pointer, .. } => Some(*pointer),
-        Address::Computed(address) => address.pointer(),
+        Address::Computed(address) => address.pointer().or_else(|| pointer_in_number(address, access)),
         Address::Unknown => None,
     };
     access.origin = pointer.map(|pointer| {
@@ -201,11 +212,18 @@ fn add_facts_for_checks<'c>(instruction: Value<'c>, access: &mut Access<Value<'c
         let variable_in_own_space = (root.is_variable() && root.ty() == pointer.ty()).then_some(root);
         Origin {
             pointer,
-            fixed_root: origins::fixed_source(pointer),
+            fixed_root: origins::fixed_source(pointer, members),
             variable_in_own_space,
             is_narrow: false,
         }
     });
+}
+
+/// Only a pointer of the access's own space can be its origin. Any other merely lends its low bits.
+fn pointer_in_number<'c>(address: &Term<Value<'c>>, access: &Access<Value<'c>>) -> Option<Value<'c>> {
+    let pointer = origins::pointer_behind(address.first_value()?)?;
+    let space = pointer::space_of(pointer).unwrap_or(Space::Global);
+    (access.target.known_space() == Some(space)).then_some(pointer)
 }
 
 /// Atomics and volatile accesses may wait for other threads, and lanes can part or meet there.

@@ -15,6 +15,7 @@ mod fusion;
 mod library_calls;
 mod locations;
 pub mod managed;
+mod members;
 mod narrowing;
 mod origins;
 mod pointer;
@@ -112,6 +113,10 @@ fn bring_into_shape(module: &Module, options: &Options) -> Result<()> {
         repairs::unwrap_parameters(module);
         fusion::fuse_multiply_adds(module);
         narrowing::settle_load_widths(module);
+        repairs::give_matrices_their_spaces(module);
+        if options.mode == Mode::Check {
+            members::hoist(module)?;
+        }
     }
     Ok(())
 }

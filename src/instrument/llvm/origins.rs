@@ -25,6 +25,8 @@ pub struct Finder<'m, 'c> {
     module: &'m Module<'c>,
     /// What holds for the whole function is computed before this instruction.
     start: Value<'c>,
+    /// What comes before even that, as `members::at_top` gives it.
+    members: Vec<Value<'c>>,
     found: FxHashMap<Value<'c>, Parts<'c>>,
     /// By stack slot. None if the slot is used in ways that cannot be followed.
     companions: FxHashMap<Value<'c>, Option<Parts<'c>>>,
@@ -55,7 +57,7 @@ fn merged<'c>(value: Value<'c>) -> Option<impl Iterator<Item = Value<'c>> + use<
 }
 
 /// The one root of all that merges into a pointer, as in one that steps through an array.
-fn only_source(pointer: Value) -> Option<Value> {
+pub fn only_source(pointer: Value) -> Option<Value> {
     let mut pending = vec![pointer];
     let mut seen = FxHashSet::default();
     let mut source = None;
@@ -72,16 +74,37 @@ fn only_source(pointer: Value) -> Option<Value> {
     source
 }
 
-/// The parameter or variable that a pointer surely comes from.
-pub fn fixed_source(pointer: Value) -> Option<Value> {
-    only_source(pointer).filter(|root| root.is_variable() || root.as_parameter().is_some())
+/// The parameter, variable or member of an argument that a pointer surely comes from.
+pub fn fixed_source<'c>(pointer: Value<'c>, members: &[Value<'c>]) -> Option<Value<'c>> {
+    only_source(pointer)
+        .filter(|root| root.is_variable() || root.as_parameter().is_some() || members.contains(root))
+}
+
+/// The pointer that a number was made of, and then perhaps moved on from. Assembly takes shared addresses as such numbers.
+pub fn pointer_behind(number: Value) -> Option<Value> {
+    /// The work doubles with each.
+    const MOST_STEPS: u32 = 8;
+    pointer_within_steps(number, MOST_STEPS)
+}
+
+fn pointer_within_steps(number: Value, steps: u32) -> Option<Value> {
+    let steps = steps.checked_sub(1)?;
+    let behind = |index| pointer_within_steps(number.operand(index), steps);
+    match number.opcode()? {
+        LLVMPtrToInt => Some(number.operand(0)),
+        LLVMTrunc | LLVMZExt | LLVMFreeze => behind(0),
+        LLVMAdd | LLVMOr | LLVMXor => behind(0).xor(behind(1)),
+        LLVMSub if behind(1).is_none() => behind(0),
+        _ => None,
+    }
 }
 
 impl<'m, 'c> Finder<'m, 'c> {
-    pub fn new(module: &'m Module<'c>, start: Value<'c>) -> Self {
+    pub fn new(module: &'m Module<'c>, start: Value<'c>, members: Vec<Value<'c>>) -> Self {
         Finder {
             module,
             start,
+            members,
             found: FxHashMap::default(),
             companions: FxHashMap::default(),
             unfinished: Vec::new(),
@@ -156,7 +179,8 @@ impl<'m, 'c> Finder<'m, 'c> {
     }
 
     fn is_there_from_start(&self, root: Value<'c>) -> bool {
-        !root.is_instruction() || root.is_stack_slot() && root.shares_block_with(self.start)
+        let is_fixed_slot = || root.is_stack_slot() && root.shares_block_with(self.start);
+        !root.is_instruction() || is_fixed_slot() || self.members.contains(&root)
     }
 
     fn place_after(&self, root: Value<'c>) -> (Spot<Value<'c>>, Line<Value<'c>>) {
@@ -178,7 +202,9 @@ impl<'m, 'c> Finder<'m, 'c> {
         let variable = match variables::by_value_argument(module, root) {
             Some(argument) => argument,
             None if root.is_variable() => variables::describe(module, root),
-            None if root.as_parameter().is_some() => return RootKind::Parameter,
+            None if root.as_parameter().is_some() || self.members.contains(&root) => {
+                return RootKind::Parameter;
+            }
             None => return RootKind::Other,
         };
         match variable.description.size {

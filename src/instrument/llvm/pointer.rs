@@ -6,7 +6,7 @@ use citrace::model::Space;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub const GENERIC: u32 = 0;
-const KERNEL_PARAMETERS: u32 = 101;
+pub const KERNEL_PARAMETERS: u32 = 101;
 
 /// NVPTX's number for an address space.
 pub fn address_space(space: Space) -> u32 {
@@ -21,6 +21,16 @@ pub fn address_space(space: Space) -> u32 {
 pub fn space_of(pointer: Value) -> Option<Space> {
     let number = pointer.ty().address_space()?;
     Space::ALL.into_iter().find(|&space| address_space(space) == number)
+}
+
+/// Shared or global memory, if a variable or a kernel's parameter is known to point there.
+pub fn space_of_root(root: Value) -> Option<Space> {
+    match root.as_parameter() {
+        Some((function, _)) => {
+            (function.is_kernel() && root.by_value_type().is_none()).then_some(Space::Global)
+        }
+        None => space_of(root).filter(|space| matches!(space, Space::Shared | Space::Global)),
+    }
 }
 
 pub struct Resolver<'c> {

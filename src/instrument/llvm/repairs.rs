@@ -1,6 +1,7 @@
 //! Mends what clang and LLVM get wrong for code that nvcc builds.
 
 use super::copies::CopyCall;
+use super::origins;
 use super::{pointer, variables};
 use crate::llvm::{Builder, Module, Value};
 use anyhow::Result;
@@ -63,5 +64,28 @@ pub fn unwrap_parameters(module: &Module) {
             Builder::before(module, call, call.location()).to_pointer(call.operand(0), call.ty()),
         );
         call.erase();
+    }
+}
+
+/// clang gives `wmma` generic addresses even where their space is plain, and the hooks for those are the slowest.
+pub fn give_matrices_their_spaces(module: &Module) {
+    for intrinsic in module.functions().collect::<Vec<_>>() {
+        let name = intrinsic.name();
+        let Some(stem) = name.strip_suffix(".p0").filter(|stem| stem.starts_with("llvm.nvvm.wmma.")) else {
+            continue;
+        };
+        for call in intrinsic.users().collect::<Vec<_>>() {
+            let mut arguments = call.arguments();
+            let Some(space) = origins::only_source(arguments[0]).and_then(pointer::space_of_root) else {
+                continue;
+            };
+            let number = pointer::address_space(space);
+            let builder = Builder::before(module, call, call.location());
+            arguments[0] = builder.to_pointer(arguments[0], module.pointer(number));
+            let parameters = Vec::from_iter(arguments.iter().map(|argument| argument.ty()));
+            let in_space = module.declare(&format!("{stem}.p{number}"), call.ty(), &parameters);
+            call.replace_with(builder.call(in_space, &arguments));
+            call.erase();
+        }
     }
 }

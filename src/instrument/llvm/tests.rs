@@ -22,9 +22,13 @@ const OPTIONS: Options = Options {
 
 /// A kernel declared on line 3, in which `!5` is line 7.
 fn kernel<'c>(context: &'c Context, body: &str) -> Module<'c> {
+    kernel_with(context, "ptr %p, ptr %q", body)
+}
+
+fn kernel_with<'c>(context: &'c Context, parameters: &str, body: &str) -> Module<'c> {
     let text = format!(
         r#"target triple = "nvptx64-nvidia-cuda"
-        define ptx_kernel void @k(ptr %p, ptr %q) !dbg !3 {{
+        define ptx_kernel void @k({parameters}) !dbg !3 {{
           {body}
           ret void
         }}
@@ -117,4 +121,45 @@ fn blocks_that_are_left_out_get_a_copy_without_hooks() {
         let [_hooked, plain] = Vec::from_iter(blocks)[..] else { panic!("{text}") };
         assert!(plain.contains(" phi ") && plain.contains(" icmp eq ") && !plain.contains("call"), "{plain}");
     }
+}
+
+fn described<'c>(module: &Module<'c>) -> Vec<crate::instrument::operation::Operation<Value<'c>>> {
+    let options = Options { mode: Mode::Check, ..OPTIONS };
+    bring_into_shape(module, &options).unwrap();
+    describe::function(module, module.function("k").unwrap(), &options).operations
+}
+
+#[test]
+fn the_pointers_in_an_argument_are_fixed_roots() {
+    let body = "br i1 %is_wanted, label %copy, label %done
+        copy:
+        %from = load ptr, ptr %ends, align 16
+        %second = getelementptr i8, ptr %ends, i64 8
+        %to = load ptr, ptr %second, align 8
+        %loaded = load ptr, ptr %from
+        store i32 1, ptr %to
+        store i32 2, ptr %loaded
+        br label %done
+        done:";
+    let context = Context::create().unwrap();
+    let module = kernel_with(&context, "ptr byval({ptr, ptr}) align 16 %ends, i1 %is_wanted", body);
+    let operations = described(&module);
+    let roots = operations.iter().map(|operation| operation.access().unwrap().origin.unwrap().fixed_root);
+    let [Some(from), Some(to), None] = Vec::from_iter(roots)[..] else { panic!("they are not fixed") };
+    assert!(from != to);
+}
+
+#[test]
+fn a_matrix_is_in_the_space_of_its_pointer() {
+    let store = |pointer| {
+        let values = ", float 0.0".repeat(8);
+        format!(
+            "call void @llvm.nvvm.wmma.m16n16k16.store.d.row.stride.f32.p0(ptr {pointer}{values}, i32 16)\n"
+        )
+    };
+    let context = Context::create().unwrap();
+    let module = kernel(&context, &format!("%far = load ptr, ptr %q\n{}{}", store("%p"), store("%far")));
+    let operations = described(&module);
+    let spaces = operations[1..].iter().map(|operation| operation.access().unwrap().target.known_space());
+    assert_eq!(Vec::from_iter(spaces), [Some(citrace::model::Space::Global), None]);
 }

@@ -1,7 +1,7 @@
 //! Writes hooks as LLVM IR.
 
 use super::pointer::{self, GENERIC};
-use super::{assembly, locations, origins};
+use super::{assembly, locations, members, origins};
 use crate::instrument::Options;
 use crate::instrument::hooks::Hook;
 use crate::instrument::writer::{Arithmetic, Comparison, Extent, Line, OfRoot, Special, Spot, Type, Writer};
@@ -22,6 +22,8 @@ pub struct IrWriter<'m, 'c> {
     mark: Option<Value<'c>>,
     /// The first of the function's own instructions after that.
     start: Option<Value<'c>>,
+    /// Nothing that needs an argument's members may come before this.
+    last_member: Option<Value<'c>>,
     origins: Option<origins::Finder<'m, 'c>>,
     /// By instruction: the flag under which it runs. Blocks are split only at the end, when all handles are done with.
     conditions: FxHashMap<Value<'c>, Value<'c>>,
@@ -39,18 +41,21 @@ impl<'m, 'c> IrWriter<'m, 'c> {
             builder,
             mark: None,
             start: None,
+            last_member: None,
             origins: None,
             conditions: FxHashMap::default(),
         })
     }
 
     pub fn begin(&mut self, function: Value<'c>) {
+        let members = members::at_top(self.module, function);
+        self.last_member = members.last().copied();
         let builder =
-            Builder::before(self.module, function.first_after_stack_slots(), function.declared_at());
+            Builder::before(self.module, members::first_after(self.module, function), function.declared_at());
         let mark = builder.opaque(self.module.int(32).zero(), "=r,0");
         self.mark = Some(mark);
         self.start = mark.next();
-        self.origins = Some(origins::Finder::new(self.module, mark));
+        self.origins = Some(origins::Finder::new(self.module, mark, members));
     }
 
     pub fn end(&mut self) {
@@ -121,7 +126,10 @@ impl<'c> Writer for IrWriter<'_, 'c> {
 
     fn move_to(&mut self, spot: Spot<Value<'c>>, line: Line<Value<'c>>) {
         let next = match spot {
-            Spot::Top => self.function().first_after_stack_slots(),
+            Spot::Top => {
+                let after_members = self.last_member.and_then(Value::next);
+                after_members.unwrap_or_else(|| self.function().first_after_stack_slots())
+            }
             Spot::Before(instruction) => instruction,
             Spot::After(instruction) => instruction.next().expect("a block ends in a jump or a return"),
         };

@@ -3,6 +3,7 @@
 
 use crate::instrument::emitter::{Emitter, Tables, call};
 use crate::instrument::hooks::Hook;
+use crate::instrument::operation::Function;
 use crate::instrument::term::Term::{self, Value};
 use crate::instrument::writer::{Extent, Line, Root, RootKind, Spot, Type, Writer};
 use citrace::model::{Check, KNOWN_ORIGIN, LOCAL_ARRAY, Language};
@@ -34,6 +35,21 @@ pub fn of_written_object<W: Writer>(
     let kind = if is_parameter { RootKind::Parameter } else { RootKind::Other };
     let root = Root { pointer, kind, spot: Spot::Before(start), line: Line::Declaration };
     Lookup::new(emitter, false).write(&mut emitter.code, &root)
+}
+
+/// The current spot is lost.
+pub fn of_shared_memory<W: Writer>(
+    emitter: &mut Emitter<W>,
+    function: &Function<W::Value>,
+) -> Extent<W::Value> {
+    emitter.move_to_start(function);
+    let pair = emitter.call_in_line(Hook::SharedExtent, &[]);
+    let code = &mut emitter.code;
+    Extent {
+        start: code.half_of_pair(pair, 0),
+        size: code.half_of_pair(pair, 1),
+        origin: code.constant(Type::Long, 0),
+    }
 }
 
 fn of_root<W: Writer>(

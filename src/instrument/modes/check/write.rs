@@ -30,6 +30,8 @@ pub struct Checking<'a, 'o, W: Writer> {
     pub(super) token: W::Value,
     /// The objects of the plan's written roots.
     pub(super) written: Vec<Extent<W::Value>>,
+    /// It is computed when an access first needs it.
+    all_shared_memory: Option<Extent<W::Value>>,
     /// Where the cell of shared address zero would lie, if the plan keeps those in line.
     pub(super) shared_cells: W::Value,
     /// The flag under which global accesses go into the histories of their words, if streams are checked.
@@ -58,6 +60,7 @@ pub fn hook<W: Writer>(emitter: &mut Emitter<W>, function: &Function<W::Value>, 
         sites,
         token: zero,
         written: Vec::new(),
+        all_shared_memory: None,
         shared_cells: zero,
         is_following: None,
     };
@@ -351,11 +354,24 @@ impl<W: Writer> Checking<'_, '_, W> {
     }
 
     pub(super) fn extent_for(&mut self, access: &Access<W::Value>) -> Extent<W::Value> {
-        if let Some(origin) = access.origin {
-            return extents::of_pointer(self.emitter, origin.pointer);
+        let extent = match access.origin {
+            Some(origin) => extents::of_pointer(self.emitter, origin.pointer),
+            None => {
+                let zero = self.emitter.code.constant(Type::Long, 0);
+                Extent { start: zero, size: zero, origin: zero }
+            }
+        };
+        let has_no_origin = self.emitter.code.as_number(extent.origin) == Some(0);
+        if has_no_origin
+            && access.target.known_space() == Some(Space::Shared)
+            && self.emitter.options.optimised
+        {
+            let (emitter, function) = (&mut *self.emitter, self.function);
+            return *self
+                .all_shared_memory
+                .get_or_insert_with(|| extents::of_shared_memory(emitter, function));
         }
-        let zero = self.emitter.code.constant(Type::Long, 0);
-        Extent { start: zero, size: zero, origin: zero }
+        extent
     }
 
     /// What the general hook takes last: a length, or the digest of the value stored.
