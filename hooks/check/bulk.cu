@@ -258,6 +258,8 @@ CUDAINSTR_COLD u32 check_copy(u64 token, Site *sites, const Bulk &copy) {
 HOOK u32 __cudainstr_check_bulk(u64 token, u64 sites, BULK_PARAMETERS) {
   if (!recorder()) return 0;
   Bulk bulk = BULK_OF_PARAMETERS;
+  // A block that a filter leaves out only notes what it writes to global memory.
+  if (!token && !bulk.has(kToGlobal) && !is_selected()) return 0;
   u32 lanes = __nvvm_activemask(), outcome = 0;
   Block *block = is_quiet(token) ? nullptr : (Block *)token;
   // Its kernel is of another unit, and did not know that it would need clocks.

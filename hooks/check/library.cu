@@ -17,15 +17,18 @@
 #include "tensors.cu"
 
 extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel);
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_is_grid_selected();
+
+// A filter may take some blocks of a cluster, and those need the others' states.
+CUDAINSTR_INLINE bool may_serve_its_cluster() { return cluster_size() > 1 && __cudainstr_is_grid_selected(); }
 
 HOOK void __cudainstr_begin_checking(u64 kernel) { __cudainstr_enter_kernel(kernel); }
 
-// A block that is left out must still leave histories, and note what it writes where not all is written yet.
+// A block that is left out must still note what it writes, where not all is written yet.
 HOOK u32 __cudainstr_needs_hooks_despite_filter(u32 may_meet_unwritten) {
-  if (is_selected()) return true;
-  bool has_notes = is_following() || (may_meet_unwritten && enabled_checks() & kInit);
-  // Another stream may change either while the block starts, and all its warps must go one way.
-  return __cudainstr_vote_in_block(has_notes, false);
+  if (is_selected() || may_serve_its_cluster()) return true;
+  // Another stream may fill an object while the block starts, and all its warps must go one way.
+  return enabled_checks() & kInit && __cudainstr_vote_in_block(may_meet_unwritten, false);
 }
 
 HOOK Extent __cudainstr_search_extent(u64 pointer, u32 if_initialised) {
@@ -50,8 +53,7 @@ HOOK u64 __cudainstr_open_block(u32 needs) {
   u32 checks = (enabled_checks() | kForCallees) & needs, thread = thread_in_block();
   bool has_use = checks & ~kInit || (checks && shared_bytes());
   bool has_clocks = checks & kRace && needs & kWithClocks, is_linked = has_clocks && cluster_size() > 1;
-  // A filter may take some blocks of a cluster, and those need the others' states.
-  if (!has_use || !(is_linked || is_wanted)) return 0;
+  if (!has_use || !(is_wanted || (is_linked && may_serve_its_cluster()))) return 0;
   Outline outline =
       outline_of(needs & kWithoutShared ? 0 : shared_bytes(), checks & kRace && needs & kWithGroups);
   if (has_clocks) add_clocks(outline, needs & kWithGates);

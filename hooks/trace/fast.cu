@@ -38,10 +38,13 @@ extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_kernel(u64 kernel) {
   return attached ? token_if(recorded) : 0;
 }
 
-extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_function() {
-  if (!recorder()) return 0;
+extern "C" CUDAINSTR_DEVICE u32 __cudainstr_is_grid_selected() {
   u32 grid = grid_key();
-  return token_if(grid_in_window() && recorder()->skipped_grids[grid % kSkippedGrids] != grid);
+  return grid_in_window() && recorder()->skipped_grids[grid % kSkippedGrids] != grid;
+}
+
+extern "C" CUDAINSTR_DEVICE u64 __cudainstr_enter_function() {
+  return recorder() ? token_if(__cudainstr_is_grid_selected()) : 0;
 }
 
 // Tells the collector where a variable lies, once per grid. `announced` holds the last grid that did.

@@ -75,17 +75,13 @@ impl Options<'_> {
         Some(self.resources?.get(kernel)?.registers)
     }
 
-    /// The checks of initialisation and of streams must see what every kernel does, whatever the filters.
-    fn follows_all(&self) -> bool {
-        self.checks.has(Check::Init) || self.checks.has(Check::Streams)
-    }
-
     fn leaves_out(&self, kernel: &str) -> bool {
         self.kernels.is_some_and(|pattern| !pattern.is_match(&short_name(kernel)))
     }
 
+    /// The check of initialisation must see what every kernel writes, whatever the filters.
     fn leaves_alone(&self, kernel: &str) -> bool {
-        self.leaves_out(kernel) && !self.follows_all()
+        self.leaves_out(kernel) && !self.checks.has(Check::Init)
     }
 
     /// Whether it is worth a copy without hooks, for the blocks that are left out. The user's hook must see those too.

@@ -10,7 +10,7 @@ pub fn add(suite: &mut Suite) {
         a_built_program_takes_the_leanest_form,
         a_filter_checks_only_its_blocks, what_a_filter_leaves_out_still_works,
         what_is_left_out_runs_without_hooks, what_is_left_out_still_notes_its_first_writes,
-        assembly_with_lasting_names_is_not_copied,
+        assembly_with_lasting_names_is_not_copied, a_filter_may_take_part_of_a_cluster,
         a_long_kernel_gets_every_check,
         a_pointer_plus_a_stride_is_checked, a_shared_address_in_assembly_is_held_to_its_array,
     );
@@ -104,17 +104,14 @@ fn what_a_filter_leaves_out_still_works(sandbox: &Sandbox) {
     }
 }
 
-/// A hook would skip the store that strays into `other`, so its arrival shows that none ran. The check of streams follows
-/// a program's first 256 tiny launches in any case.
+/// A hook would skip the store that strays into `other`, so its arrival shows that none ran.
 fn what_is_left_out_runs_without_hooks(sandbox: &Sandbox) {
     let program = "__global__ void first(int *p) { *p = 1; }
 __global__ void stray(int *p, long distance, const int *optional) { p[distance] = optional ? *optional : 7; }
 int main() {
   int *p, *other, arrived;
   cudaMalloc(&p, 4), cudaMalloc(&other, 4), cudaMemset(other, 0, 4);
-  first<<<1, 1>>>(p);
-  for (int i = 0; i < 300; i++) stray<<<1, 1>>>(p, 0, nullptr);
-  stray<<<2, 64>>>(p, other - p, nullptr);
+  first<<<1, 1>>>(p), stray<<<2, 64>>>(p, other - p, nullptr);
   cudaMemcpy(&arrived, other, 4, cudaMemcpyDeviceToHost);
   return arrived;
 }";
@@ -124,7 +121,7 @@ int main() {
         for options in ["--launch 0", "--kernel first", "--launch 0 --checks bounds"] {
             sandbox.cudainstr(&format!("{line} {options}")).exits(7);
         }
-        sandbox.cudainstr(&format!("{line} --launch 301")).exits(1).says("error[out-of-bounds]");
+        sandbox.cudainstr(&format!("{line} --launch 1")).exits(1).says("error[out-of-bounds]");
     }
 }
 
@@ -193,6 +190,36 @@ int main() {
             let outcome = sandbox.cudainstr(&format!("check a.cu {options} {filter}")).exits(has_race.into());
             assert_eq!(outcome.stderr.contains("error[race]"), has_race, "{options} {filter}");
         }
+    }
+}
+
+/// In the second launch, block 1 reads its neighbour's word with no barrier after the store.
+fn a_filter_may_take_part_of_a_cluster(sandbox: &Sandbox) {
+    let program = r#"#define MEET asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")
+__global__ void __cluster_dims__(2) k(int *out, bool is_ordered) {
+  __shared__ int word;
+  unsigned place;
+  MEET;
+  if (blockIdx.x == 0) word = 5;
+  if (is_ordered) MEET;
+  asm volatile("mapa.shared::cluster.u32 %0, %1, 0;" : "=r"(place) : "r"(unsigned(__cvta_generic_to_shared(&word))));
+  if (blockIdx.x == 1) asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(out[is_ordered]) : "r"(place) : "memory");
+  MEET;
+}
+int main() {
+  int *out, seen;
+  cudaMalloc(&out, 8), cudaMemset(out, 0, 8);
+  k<<<2, 1>>>(out, true), k<<<2, 1>>>(out, false);
+  cudaMemcpy(&seen, out + 1, 4, cudaMemcpyDeviceToHost);
+  return seen == 5 ? 0 : 9;
+}"#;
+    sandbox.write("a.cu", program);
+    for compiler in ["clang", "nvcc"] {
+        let line = format!("check a.cu -arch=sm_90 --compiler {compiler}");
+        for filter in ["--launch 0", "--launch 0 --block 1"] {
+            sandbox.cudainstr(&format!("{line} {filter}")).exits(0);
+        }
+        sandbox.cudainstr(&format!("{line} --launch 1")).exits(1).says("error[race]");
     }
 }
 

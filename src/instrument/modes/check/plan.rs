@@ -123,7 +123,7 @@ impl<V: Handle> Plan<V> {
             state,
             has_plain_path: options.wants_plain_path(function)
                 && is_self_contained
-                && !matters_to_others(function),
+                && !allocates_or_frees(function),
             counts_epochs: is_self_contained && state.has_block(),
             signals,
             polls,
@@ -243,11 +243,11 @@ fn members_of_groups<V>(
     groups
 }
 
-/// Whether blocks that are checked need to know what an unchecked one does: in its cluster, or to a pool.
-fn matters_to_others<V>(function: &Function<V>) -> bool {
+/// The blocks that are checked must know of that, whichever block does it.
+fn allocates_or_frees<V>(function: &Function<V>) -> bool {
     let changes_objects =
         |event: &Event<V>| matches!(event.kind, EventKind::Allocation { .. } | EventKind::Free { .. });
-    function.machinery.clocks || function.events.iter().any(changes_objects)
+    function.events.iter().any(changes_objects)
 }
 
 /// Whether it has a fence, a warp's barrier, a wait or anything else that orders accesses and is not its block's barrier.
@@ -313,19 +313,23 @@ fn state<V>(function: &Function<V>, checks: Checks, signals: bool, polls: bool) 
 
 /// Of a kernel that calls nothing. What it does not write cannot race within it.
 fn written_roots<V: Handle>(operations: &[Operation<V>]) -> Option<Vec<V>> {
-    if operations.iter().filter_map(Operation::bulk).any(|bulk| bulk.form & TO_GLOBAL != 0) {
+    if writes_in_bulk(operations) {
         return None;
     }
     let writes = operations.iter().filter_map(Operation::access).filter(|access| access.op != Op::Load);
     roots_in_global_memory(writes).filter(|roots| roots.len() <= MOST_WRITTEN_OBJECTS)
 }
 
-/// The roots of all that a function may touch in global memory, if they are known.
+/// The roots of all that a function may touch in global memory, if they are known. What it reads in bulk is left out.
 pub fn global_roots<V: Handle>(operations: &[Operation<V>]) -> Option<Vec<V>> {
-    if operations.iter().any(|operation| operation.bulk().is_some()) {
+    if writes_in_bulk(operations) {
         return None;
     }
     roots_in_global_memory(operations.iter().filter_map(Operation::access))
+}
+
+fn writes_in_bulk<V>(operations: &[Operation<V>]) -> bool {
+    operations.iter().filter_map(Operation::bulk).any(|bulk| bulk.form & TO_GLOBAL != 0)
 }
 
 fn roots_in_global_memory<'a, V: Handle + 'a>(
