@@ -13,25 +13,42 @@ use std::iter::successors;
 const MOST_HOISTED: usize = 24;
 
 /// Loads the pointers among the members of each kernel's arguments first, and once.
-pub fn hoist<'c>(module: &Module<'c>) -> Result<()> {
+pub fn hoist(module: &Module) -> Result<()> {
     let mut has_moved_any = false;
     for kernel in module.defined_functions().into_iter().filter(|function| function.is_kernel()) {
-        let is_pointer_member =
-            |&value: &Value<'c>| value.ty().address_space().is_some() && is_member(module, value);
-        let pointers: Vec<_> = kernel.instructions().filter(is_pointer_member).take(MOST_HOISTED).collect();
-        let mut moved: FxHashSet<_> = at_top(module, kernel).into_iter().collect();
-        let builder = Builder::before(module, first_after(module, kernel), None);
-        for pointer in pointers {
-            let steps = successors(Some(pointer), |step| {
-                Some(step.operand(0)).filter(|source| source.is_instruction())
-            });
-            for step in Vec::from_iter(steps).into_iter().rev().filter(|&step| moved.insert(step)) {
-                builder.take(step);
-                has_moved_any = true;
-            }
+        has_moved_any |= move_to_top(module, kernel);
+    }
+    // A member that several branches loaded is now loaded several times in a row.
+    if has_moved_any { module.run_passes("function(early-cse)") } else { Ok(()) }
+}
+
+/// Returns whether it moved anything.
+fn move_to_top<'c>(module: &Module<'c>, kernel: Value<'c>) -> bool {
+    let is_pointer_member =
+        |&value: &Value<'c>| value.ty().address_space().is_some() && is_member(module, value);
+    let pointers: Vec<_> = kernel.instructions().filter(is_pointer_member).take(MOST_HOISTED).collect();
+    let mut in_place: FxHashSet<_> = at_top(module, kernel).into_iter().collect();
+    let builder = Builder::before(module, first_after(module, kernel), None);
+    let mut has_moved_any = false;
+    for step in pointers.into_iter().flat_map(steps_to) {
+        if in_place.insert(step) {
+            builder.take(step);
+            has_moved_any = true;
         }
     }
-    if has_moved_any { module.run_passes("function(early-cse)") } else { Ok(()) }
+    has_moved_any
+}
+
+/// The instructions that lead from an argument to its member, in order. Each takes the one before as its first operand.
+fn steps_to(member: Value) -> Vec<Value> {
+    let mut steps = Vec::new();
+    let mut step = member;
+    while step.is_instruction() {
+        steps.push(step);
+        step = step.operand(0);
+    }
+    steps.reverse();
+    steps
 }
 
 /// The instructions that follow the stack slots, and only get members of arguments. None of them needs a hook.

@@ -1,8 +1,7 @@
-//! Mends what clang and LLVM get wrong for code that nvcc builds.
+//! Mends what clang and LLVM get wrong, or leave slow, in code that nvcc builds.
 
 use super::copies::CopyCall;
-use super::origins;
-use super::{pointer, variables};
+use super::{origins, pointer, variables};
 use crate::llvm::{Builder, Module, Value};
 use anyhow::Result;
 use citrace::model::Space;
