@@ -55,6 +55,30 @@ __global__ void walk_rows(unsigned *out, Walk walk, int rows) {
   out[blockIdx.x * 256 + threadIdx.x] = sum;
 }
 
+// Its pointers come in a struct, as a template library's do.
+struct Operands {
+  const unsigned *in;
+  unsigned *out;
+};
+
+__global__ void sum_neighbours(Operands operands, int count) {
+  int at = blockIdx.x * 256 + threadIdx.x;
+  unsigned sum = 0;
+  for (int step = 0; step < 16; step++) sum += operands.in[(at + step) % count];
+  operands.out[at] = sum;
+}
+
+// Assembly reads its tile, through addresses that are only numbers.
+__global__ void reread_tile(unsigned *out, const unsigned *in) {
+  __shared__ unsigned tile[256];
+  unsigned at = blockIdx.x * 256 + threadIdx.x, start = __cvta_generic_to_shared(tile), sum = 0, value;
+  tile[threadIdx.x] = in[at];
+  __syncthreads();
+  for (int step = 0; step < 32; step++, sum += value)
+    asm volatile("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(start + 4 * (threadIdx.x ^ step)) : "memory");
+  out[at] = sum;
+}
+
 // It shows what a launch costs before any access.
 __global__ void tiny(unsigned *out) { out[threadIdx.x] = 0; }
 
@@ -71,5 +95,7 @@ int main(int argc, char **argv) {
           [&] { dot_rows<<<dim3(side / 16, side / 16), dim3(16, 16)>>>(out, in, side); });
   measure("walk_rows", repeats,
           [&] { walk_rows<<<count / 32 / 256, 256>>>(out, {(long long)in, count / 8}, 32); });
+  measure("sum_neighbours", repeats, [&] { sum_neighbours<<<count / 256, 256>>>({in, out}, count); });
+  measure("reread_tile", repeats, [&] { reread_tile<<<count / 256, 256>>>(out, in); });
   measure("tiny", repeats, [&] { tiny<<<1, 32>>>(out); });
 }
